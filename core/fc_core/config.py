@@ -1,0 +1,139 @@
+"""What a session runs with: where requests go, what they offer, and how that changes."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from attrs import evolve, field, fields, frozen, validators
+
+from fc_core.jsonvalue import JsonObject, clean_text
+from fc_core.messages import Message
+
+Mode: TypeAlias = Literal["build", "auto", "plan", "explore", "danger"]
+MODES: tuple[Mode, ...] = ("build", "auto", "plan", "explore", "danger")
+READ_ONLY_MODES: tuple[Mode, ...] = ("plan", "explore")
+
+DEFAULT_OUTPUT_CAP = 32_000
+
+
+@frozen
+class Route:
+    """One model behind one endpoint. It is journalled, so it never holds a key."""
+
+    provider: str
+    dialect: str
+    model: str
+    base_url: str = ""
+    window: int = 100_000
+    max_output: int = DEFAULT_OUTPUT_CAP
+    system_in_history: bool = False
+    """The endpoint takes system messages after the history."""
+    quirks: JsonObject = field(factory=dict)
+    """How this endpoint departs from its dialect. Only the codec reads it."""
+
+    @property
+    def key(self) -> str:
+        """Two routes with one key can read each other's reasoning."""
+        return f"{self.dialect}:{self.provider}/{self.model}"
+
+
+@frozen
+class CallOptions:
+    """Per-request choices. None leaves one to the route."""
+
+    effort: str | None = None
+    max_output_tokens: int | None = None
+    temperature: float | None = None
+    cache_ttl: Literal["5m", "1h"] = "5m"
+    defaulted: tuple[str, ...] = ()
+    """The fields that `for_route` filled in. Another route derives them afresh."""
+
+    def for_route(self, route: Route) -> "CallOptions":
+        if self.max_output_tokens is not None:
+            return self
+        cap = min(route.max_output, DEFAULT_OUTPUT_CAP, route.window // 4)
+        return evolve(self, max_output_tokens=cap, defaulted=("max_output_tokens",))
+
+
+@frozen
+class ToolSpec:
+    """What the model and the scheduler know of a tool. The host has its body."""
+
+    name: str
+    description: str = field(converter=clean_text)
+    parameters: JsonObject
+    """A JSON Schema for an object."""
+    read_only: bool = False
+    """It changes nothing, so it may run beside others and needs no fsync first."""
+    read_only_when: Mapping[str, tuple[str, ...]] = field(factory=dict)
+    """It is also read-only when each of these arguments has one of the listed values."""
+    needs_approval: bool = False
+    """It reaches things that the permission policy cannot see, so it asks unless a rule or the mode allows it."""
+
+    def is_read_only(self, arguments: JsonObject) -> bool:
+        when = self.read_only_when
+        return self.read_only or (bool(when) and all(arguments.get(name) in when[name] for name in when))
+
+
+def _sorted_by_name(tools: tuple[ToolSpec, ...] | None) -> tuple[ToolSpec, ...] | None:
+    return None if tools is None else tuple(sorted(tools, key=lambda tool: tool.name))
+
+
+@frozen(kw_only=True)
+class Change:
+    """New values for some fields of `Config`. None keeps a field as it is."""
+
+    route: Route | None = None
+    call: CallOptions | None = None
+    system: str | None = None
+    tools: tuple[ToolSpec, ...] | None = field(default=None, converter=_sorted_by_name)
+    mode: Mode | None = field(default=None, validator=validators.optional(validators.in_(MODES)))
+    max_parallel: int | None = field(
+        default=None, validator=validators.optional([validators.instance_of(int), validators.ge(1)])
+    )
+    policies: Mapping[str, JsonObject] | None = None
+    session_id: str | None = None
+    workspace: str | None = None
+
+
+@frozen(kw_only=True)
+class Config:
+    route: Route | None = None
+    call: CallOptions = CallOptions()
+    system: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    mode: Mode = "build"
+    max_parallel: int = 10
+    policies: Mapping[str, JsonObject] | None = None
+    """The policies that decide, by name, with their settings. None means all that the state was made with."""
+    session_id: str = ""
+    """Also the cache key, and the seed of all jitter."""
+    workspace: str = ""
+
+    def tool(self, name: str) -> ToolSpec | None:
+        return next((tool for tool in self.tools if tool.name == name), None)
+
+    def changed(self, change: Change) -> "Config":
+        values = {each.name: getattr(change, each.name) for each in fields(Change)}
+        return evolve(self, **{name: value for name, value in values.items() if value is not None})
+
+    def news_in(self, change: Change) -> Change:
+        """`change` without what holds already."""
+        same = [each.name for each in fields(Change) if getattr(change, each.name) == getattr(self, each.name)]
+        return evolve(change, **dict.fromkeys(same))
+
+
+@frozen
+class Header:
+    """Everything in a request but its messages."""
+
+    route: Route
+    call: CallOptions
+    system: str
+    tools: tuple[ToolSpec, ...]
+
+
+@frozen
+class ModelRequest:
+    header: Header
+    messages: tuple[Message, ...]
+    cache_key: str = ""

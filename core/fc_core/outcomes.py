@@ -1,0 +1,103 @@
+"""What a host reports when one of the machine's own effects ends."""
+
+from typing import Literal, TypeAlias
+
+from attrs import field, frozen
+
+from fc_core.jsonvalue import clean_text
+from fc_core.messages import AssistantMessage, Image
+from fc_core.payloads import Reply
+
+Finish: TypeAlias = Literal["stop", "tool_calls", "length", "refusal"]
+ErrorKind: TypeAlias = Literal[
+    "auth",
+    "quota",
+    "rate_limit",
+    "overloaded",
+    "context_overflow",
+    "invalid_request",
+    "not_found",
+    "server",
+    "transport",
+    "timeout",
+    "empty_response",
+    "storage",
+    "internal",
+]
+
+
+@frozen
+class Timing:
+    """Milliseconds from sending a request."""
+
+    first_byte_ms: int = 0
+    total_ms: int = 0
+
+
+@frozen
+class Answer(Reply):
+    type = "answer"
+    message: AssistantMessage
+    finish: Finish = "stop"
+    interrupted: bool = False
+    """The stream was cancelled, and this is what had arrived."""
+    timing: Timing = Timing()
+
+
+@frozen
+class Failed(Reply):
+    """Any effect can end this way. Recovery sees only the provider's failures, never `internal` or `storage`."""
+
+    type = "failed"
+    kind: ErrorKind
+    message: str = field(converter=clean_text)
+    status: int | None = None
+    retry_after_s: float | None = None
+    should_retry: bool | None = None
+    """The server's own word on it, if it gave one."""
+    window: int | None = None
+    """The context window that an overflow revealed."""
+    rejected: Literal["images", "reasoning"] | None = None
+    """The part of the history that the provider refused."""
+
+
+@frozen
+class FileTouch:
+    """A file that a tool saw or changed. The digests are `jsonvalue.digest` of its bytes; "" means no file."""
+
+    path: str = field(converter=clean_text)
+    """Relative to the workspace if inside it, else absolute."""
+    before: str
+    after: str
+    tracked: bool = True
+    """It lies in the workspace and git does not ignore it."""
+
+    @property
+    def is_mutation(self) -> bool:
+        return self.tracked and self.before != self.after
+
+
+@frozen
+class ToolDone(Reply):
+    type = "tool_done"
+    output: str = field(converter=clean_text)
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    files: tuple[FileTouch, ...] = ()
+    full_digest: str = ""
+    """Of the whole output, if `output` is only a part of it."""
+
+
+@frozen
+class Done(Reply):
+    """The effect ended and has nothing to tell, as a `Sleep` does."""
+
+    type = "done"
+
+
+@frozen
+class Aborted(Reply):
+    """The host stopped the effect after an `Abort`."""
+
+    type = "aborted"
+    started: bool = True

@@ -1,0 +1,56 @@
+"""Tagged values, and the three open families that policies add to.
+
+The machine carries a policy's requests, their replies and its notes without knowing them. Subclass one of the
+families with `attrs.frozen`, and the journal can store it.
+"""
+
+import builtins
+from typing import ClassVar
+
+from attrs import frozen
+
+from fc_core.jsonvalue import JsonObject
+
+TAGS: dict[str, type["Tagged"]] = {}
+
+
+class Tagged:
+    """A value that is serialised with its `type`. The default is the class's dotted name."""
+
+    __slots__ = ()
+    type: ClassVar[str]
+
+    @classmethod
+    def __attrs_init_subclass__(cls: builtins.type["Tagged"]) -> None:
+        if "type" not in vars(cls):
+            cls.type = f"{cls.__module__}.{cls.__qualname__}"
+        known = TAGS.get(cls.type, cls)
+        if known.__qualname__ != cls.__qualname__:
+            raise TypeError(f"{cls.__qualname__} needs another type: {known.__qualname__} already has {cls.type!r}")
+        TAGS[cls.type] = cls
+
+
+class Request(Tagged):
+    """Something that a policy asks the host to do."""
+
+    __slots__ = ()
+
+
+class Reply(Tagged):
+    """What came of an effect."""
+
+    __slots__ = ()
+
+
+class Note(Tagged):
+    """An event of a policy's own. It changes nothing but the state of the policies that fold it."""
+
+    __slots__ = ()
+
+
+@frozen
+class Unknown(Request, Reply, Note):
+    """A journalled payload whose class is not loaded. It is written back as it was read."""
+
+    type = "unknown"
+    data: JsonObject

@@ -1,0 +1,22 @@
+"""What a call would touch. Only the host can tell, because paths are judged after resolving links."""
+
+from attrs import frozen
+
+from fc_core.payloads import Reply, Request
+
+
+@frozen
+class Inspect(Request):
+    """Answer with the `Access` of this call, as things stand now."""
+
+    type = "access/inspect"
+    call_id: str
+
+
+@frozen
+class Access(Reply):
+    type = "access/found"
+    reads: tuple[str, ...] = ()
+    """Absolute paths with links resolved, like `writes`."""
+    writes: tuple[str, ...] = ()
+    command: str | None = None

@@ -1,0 +1,1 @@
+"""The trio shell of fc-agent."""

@@ -1,0 +1,1 @@
+"""The fc-agent command. Private: import from `fc_agent`."""

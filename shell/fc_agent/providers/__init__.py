@@ -1,0 +1,1 @@
+"""Routes and the HTTP transport. Private: import from `fc_agent`."""

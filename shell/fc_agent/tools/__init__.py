@@ -1,0 +1,1 @@
+"""The built-in tools, one a file. Private: import from `fc_agent`."""

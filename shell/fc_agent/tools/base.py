@@ -1,0 +1,48 @@
+"""What a tool is, what it is given and what it gives back."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+
+from attrs import field, frozen
+
+from fc_agent.storage.outputs import OutputStore
+from fc_agent.workspace.ledger import FileLedger
+from fc_core.config import ToolSpec
+from fc_core.jsonvalue import JsonObject
+from fc_core.outcomes import ToolDone
+from fc_core.policies.access import Access
+
+
+class ToolError(Exception):
+    """Raise this to give the model an error result with exactly this message."""
+
+
+@frozen(kw_only=True)
+class ToolContext:
+    """One call's view of its agent."""
+
+    call_id: str
+    workspace: Path
+    """Absolute, with links resolved."""
+    max_chars: int = 30_000
+    """How much of the result the model will see. The pipeline stores and cuts a longer one."""
+    outputs: OutputStore
+    ledger: FileLedger
+    env: Mapping[str, str] = field(factory=dict, repr=False)
+    """For child processes. It holds no provider key."""
+    show: Callable[[str], None] = lambda text: None
+    """Passes output to observers as it is produced."""
+
+
+def _touches_nothing(arguments: JsonObject, workspace: Path) -> Access:
+    return Access()
+
+
+@frozen
+class Tool:
+    spec: ToolSpec
+    run: Callable[[JsonObject, ToolContext], Awaitable[ToolDone]]
+    """Gets validated arguments. When cancelled it may clean up for 3 s under a shield, and return what it has."""
+    access: Callable[[JsonObject, Path], Access] = _touches_nothing
+    timeout_s: float | None = 120
+    """None for a tool that keeps its own time."""
