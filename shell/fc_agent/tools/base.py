@@ -30,6 +30,8 @@ class ToolContext:
     ledger: FileLedger
     env: Mapping[str, str] = field(factory=dict, repr=False)
     """For child processes. It holds no provider key."""
+    may_read: Callable[[Path], bool] = lambda path: True
+    """False for a file that a search must leave out: a secret, or one under a deny rule."""
     show: Callable[[str], None] = lambda text: None
     """Passes output to observers as it is produced."""
 
