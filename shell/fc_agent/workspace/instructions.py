@@ -1,0 +1,72 @@
+"""The instruction files that join the system prompt."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from fc_agent.workspace.textfile import decode_text, is_binary
+from fc_core.jsonvalue import clean_text
+
+_NAMES = ("AGENTS.md", "CLAUDE.md")
+_MAX_CHARS = 40_000
+_MAX_BYTES = 8 * (_MAX_CHARS + 1)  # Enough in any encoding: a CRLF in UTF-32 takes eight bytes.
+
+
+class _Unusable(Exception):
+    """Why a file is skipped."""
+
+
+def load_instructions(workspace: Path, user_dir: Path) -> tuple[str, list[str]]:
+    """Text for the system prompt, and warnings: the user's file, then one a folder from the git root down."""
+    text = ""
+    warnings: list[str] = []
+    for path, content in _files(Path(os.path.realpath(workspace)), user_dir, warnings):
+        heading = ("\n\n" if text else "") + clean_text(f"## Instructions from {path}\n\n")
+        room = max(0, _MAX_CHARS - len(text) - len(heading))
+        if room:
+            text += heading + content[:room]
+        if len(content) > room:
+            fate = "cut short" if room else "left out"
+            warnings.append(f"{path} was {fate}: instruction files may hold {_MAX_CHARS:,} characters in all.")
+    return text, [clean_text(warning) for warning in warnings]
+
+
+def _files(workspace: Path, user_dir: Path, warnings: list[str]) -> Iterator[tuple[Path, str]]:
+    """The first usable file of each folder, unless it is empty or a link to one that came before."""
+    folders = _project_folders(workspace)
+    seen: set[Path] = set()
+    for folder, project in [(user_dir, None), *((folder, folders[0]) for folder in folders)]:
+        for path in filter(os.path.lexists, (folder / name for name in _NAMES)):
+            target = Path(os.path.realpath(path))
+            try:
+                content = _read(target, project)
+            except (_Unusable, OSError) as error:
+                reason = f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else error
+                warnings.append(f"{path} was skipped: {reason}.")
+                continue
+            if content and target not in seen:
+                seen.add(target)
+                yield path, content
+            break
+
+
+def _project_folders(workspace: Path) -> list[Path]:
+    """From the git root down to the workspace. In a worktree or a submodule, `.git` is a file."""
+    upwards = [workspace, *workspace.parents]
+    depth = next((index for index, folder in enumerate(upwards) if os.path.exists(folder / ".git")), 0)
+    return upwards[depth::-1]
+
+
+def _read(target: Path, project: Path | None) -> str:
+    # Otherwise a cloned repository could have any of the user's files sent to the provider.
+    if project is not None and not target.is_relative_to(project):
+        raise _Unusable("it is a link that leads out of the project")
+    if not stat.S_ISREG(target.stat().st_mode):
+        raise _Unusable("it is not a regular file")
+    with target.open("rb") as file:
+        data = file.read(_MAX_BYTES)
+    if is_binary(data):
+        raise _Unusable("it is not text")
+    text = decode_text(data)
+    return text if len(data) == _MAX_BYTES else text.rstrip().lstrip("\n")

@@ -1,0 +1,39 @@
+"""Paths as models and people give them, and as results name them."""
+
+import errno
+import os
+from pathlib import Path
+
+from fc_core.jsonvalue import clean_text
+
+
+def resolve(workspace: Path, given: str) -> Path:
+    """The absolute path that `given` leads to, with no link left in it. It need not exist.
+
+    Raises ValueError, with a message for the model, if it can lead nowhere.
+    """
+    if "\0" in given:
+        raise ValueError(f"The path {given!r} holds a NUL character, which no file name can.")
+    joined = os.path.join(workspace, os.path.expanduser(given))
+    try:
+        return Path(os.path.realpath(joined, strict=True))
+    except OSError:
+        resolved = os.path.realpath(joined)
+    # At a loop, realpath gives up quietly and leaves the links after it unresolved.
+    if _loops(joined) or _loops(resolved) or os.path.realpath(resolved) != resolved:
+        raise ValueError(f"The path {given!r} runs into a loop of symbolic links.")
+    return Path(resolved)
+
+
+def label(workspace: Path, path: Path) -> str:
+    """A resolved path in the form of `FileTouch.path`: relative inside the workspace, else absolute."""
+    inside = path.is_relative_to(workspace)
+    return clean_text((path.relative_to(workspace) if inside else path).as_posix())
+
+
+def _loops(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return error.errno == errno.ELOOP
+    return False
