@@ -1,0 +1,164 @@
+"""The `read` tool: a page of a file's lines or of a directory's names, in flat memory."""
+
+import codecs
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from hashlib import blake2b
+from itertools import chain
+from typing import BinaryIO
+
+import trio
+
+from fc_agent.tools._files import MAX_CHANGE_BYTES, PATH_SCHEMA, Target, counted, reads_file, run_on_file
+from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_agent.workspace.textfile import Encoding, detect_encoding, usual_line_end
+from fc_core.config import ToolSpec
+from fc_core.jsonvalue import JsonObject
+from fc_core.outcomes import FileTouch, ToolDone
+
+_DEFAULT_LINES = 2000
+_LINE_CHARS = 2000
+_CHUNK_BYTES = 2**20
+_CUT = " [line cut]"
+_FOOTER_CHARS = 100
+
+
+class _Page:
+    """Is given every line in turn, and keeps those that were asked for and fit."""
+
+    def __init__(self, arguments: JsonObject, max_chars: int, *, numbered: bool) -> None:
+        self._first = int(arguments.get("offset", 1))
+        self._limit = int(arguments.get("limit", _DEFAULT_LINES))
+        self._room = max_chars - _FOOTER_CHARS
+        self._numbered = numbered
+        self._shown: list[str] = []
+        self._total = 0
+        self.is_full = False
+
+    def add(self, lines: list[str]) -> None:
+        start = max(0, self._first - 1 - self._total)
+        self._total += len(lines)
+        for line in () if self.is_full else lines[start:]:
+            if len(line) > _LINE_CHARS:
+                line = line[:_LINE_CHARS] + _CUT
+            if self._numbered:
+                line = f"{self._first + len(self._shown)}\t{line}"
+            if not self._shown and len(line) > self._room:  # A page always makes progress.
+                line = line[: max(0, self._room - len(_CUT))] + _CUT
+            elif len(self._shown) == self._limit or len(line) > self._room:
+                self.is_full = True
+                return
+            self._shown.append(line)
+            self._room -= len(line) + 1
+
+    def render(self, name: str, *, saw_all: bool = True) -> str:
+        if not self._total:
+            return f"[{name} is empty.]"
+        if not self._shown:
+            raise ToolError(f"offset {self._first} is past the end: {name} has {counted(self._total, 'line')}.")
+        text = "\n".join(self._shown)
+        if not self.is_full:
+            return text
+        last = self._first + len(self._shown) - 1
+        total = f" of {self._total}" if saw_all else ""
+        return f"{text}\n[Lines {self._first}-{last}{total}. Read on with offset={last + 1}.]"
+
+
+class _Chunks:
+    """A file's bytes, hashed as they pass in the way of `jsonvalue.digest`."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.hash = blake2b(digest_size=12)
+
+    def __iter__(self) -> Iterator[bytes]:
+        while chunk := self._file.read(_CHUNK_BYTES):
+            self.hash.update(chunk)
+            yield chunk
+            if len(chunk) == _CHUNK_BYTES:
+                with suppress(RuntimeError):  # Not in a thread: the file was small when the call began.
+                    trio.from_thread.check_cancelled()
+
+
+def _read(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDone:
+    page = _Page(arguments, context.max_chars, numbered=not target.is_directory)
+    if target.is_directory:
+        with os.scandir(target.path) as entries:
+            page.add(sorted(map(_entry_name, entries)))
+        return ToolDone(page.render(target.name))
+    with target.open() as file:
+        size = os.fstat(file.fileno()).st_size
+        # A digest guards against overwriting. A file too large for write and edit needs none, so it is not read out.
+        read_out = size <= MAX_CHANGE_BYTES
+        chunks = _Chunks(file)
+        head = next(iter(chunks), b"")
+        if encoding := detect_encoding(head):
+            for lines in _lines(head, chunks, encoding):
+                page.add(lines)
+                if page.is_full and not read_out:
+                    break
+            output = page.render(target.name, saw_all=read_out)
+        else:
+            output = f"[{target.name} is a binary file of {size:,} bytes, which cannot be shown as text.]"
+            if read_out and size > len(head):
+                for _ in chunks:
+                    pass
+    seen = chunks.hash.hexdigest()
+    return ToolDone(output, files=(FileTouch(target.name, seen, seen),) if read_out else ())
+
+
+def _lines(head: bytes, rest: Iterable[bytes], encoding: Encoding) -> Iterator[list[str]]:
+    """The lines of each chunk. Of a line that spans chunks, only enough is kept to show it and see that it is cut."""
+    decoder = codecs.getincrementaldecoder(encoding.codec)(_REPLACE_EACH)
+    start = decoder.decode(head[len(encoding.bom) :])
+    line_end = "\r" if usual_line_end(start) == "\r" else "\n"
+    unfinished = ""
+    for text in chain([start], map(decoder.decode, rest)):
+        *lines, unfinished = (unfinished + text).replace("\r\n", "\n").split(line_end)
+        unfinished = unfinished[: _LINE_CHARS + 2]
+        yield lines
+    if unfinished := unfinished + decoder.decode(b"", final=True):
+        yield [unfinished]
+
+
+def _replace_each(error: UnicodeError) -> tuple[str, int]:
+    """One U+FFFD for each invalid byte of UTF-8, as edit counts them. The stock handler merges some."""
+    assert isinstance(error, UnicodeDecodeError)
+    return "\ufffd" * (error.end - error.start if error.encoding == "utf-8" else 1), error.end
+
+
+_REPLACE_EACH = "fc_agent.replace_each"
+codecs.register_error(_REPLACE_EACH, _replace_each)
+
+
+def _entry_name(entry: os.DirEntry[str]) -> str:
+    name = entry.name if entry.name.isprintable() else repr(entry.name)
+    with suppress(OSError):
+        if entry.is_dir():
+            return name + "/"
+    return name
+
+
+READ = Tool(
+    ToolSpec(
+        "read",
+        "Read a text file, or list a directory. Paths are absolute or relative to the workspace. Each line comes "
+        "after its number and a tab, which are not part of the file. Gives up to 2000 lines, cut at 2000 characters "
+        "each, and says how to read on. To see several files, call it for all of them at once.",
+        {
+            "type": "object",
+            "properties": {
+                "file_path": PATH_SCHEMA,
+                "offset": {"type": "integer", "minimum": 1, "description": "First line, counted from 1"},
+                "limit": {"type": "integer", "minimum": 1, "description": "Number of lines"},
+            },
+            "required": ["file_path"],
+            "additionalProperties": False,
+        },
+        read_only=True,
+    ),
+    partial(run_on_file, "read", _read),
+    reads_file,
+)
