@@ -1,0 +1,103 @@
+"""Requests to bytes, encoding each message once."""
+
+from collections.abc import Mapping
+from itertools import compress, count
+from operator import is_not
+
+import orjson
+from attrs import field, frozen
+from returns.pipeline import is_successful
+
+from fc_core.config import ModelRequest, Route
+from fc_core.messages import Message
+from fc_core.wire._dialect import Cursor, Envelope, load
+from fc_core.wire._quirks import Quirks
+
+
+@frozen
+class HttpRequest:
+    path: str
+    """To append to the base URL."""
+    headers: Mapping[str, str]
+    body: bytes = field(repr=False)
+
+
+class Codec:
+    """Encodes the requests of one conversation. What it remembers changes its speed, never its output."""
+
+    def __init__(self) -> None:
+        self._history: _History | None = None
+
+    def encode(self, request: ModelRequest) -> HttpRequest:
+        """Raises ValueError if the route's dialect or quirks are not valid."""
+        route = request.header.route
+        # Taken out while it changes, so that an exception cannot leave half an update behind.
+        history, self._history = self._history, None
+        if history is None or history.route != route:
+            history = _History(route)
+        history.become(request.messages)
+        self._history = history
+        envelope = history.dialect.envelope(request.header, _quirks(route), request.cache_key)
+        extra = {name.lower(): value for name, value in history.quirks.headers.items()}
+        headers = {"content-type": "application/json", "accept": "text/event-stream", **envelope.headers, **extra}
+        return HttpRequest(envelope.path, headers, history.inside(envelope))
+
+
+class _History:
+    """The messages as one route spells them, in one buffer that can be cut back to any message."""
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self.dialect = load(route.dialect)
+        self.quirks = _quirks(route)
+        self._messages: tuple[Message, ...] = ()
+        self._cursors = [Cursor()]
+        self._buffer = bytearray()
+
+    def become(self, messages: tuple[Message, ...]) -> None:
+        # By identity, in C. Equality would not do: arguments that differ in key order, or as 1 and true, are equal.
+        changes = compress(count(), map(is_not, self._messages, messages))
+        kept = next(changes, min(len(self._messages), len(messages)))
+        del self._cursors[kept + 1 :]
+        del self._buffer[self._cursors[-1].size :]
+        for message in messages[kept:]:
+            data, cursor = self.dialect.append(self._cursors[-1], message, self.route, self.quirks)
+            self._buffer += data
+            self._cursors.append(cursor)
+        self._messages = messages
+
+    def inside(self, envelope: Envelope) -> bytes:
+        """The whole body, made with one copy of the buffer."""
+        cursor = self._cursors[-1]
+        before, after = self.dialect.close(envelope.head, cursor)
+        view, start = memoryview(self._buffer), 0
+        pieces: list[bytes | memoryview] = [envelope.head, before]
+        for offset in cursor.breakpoints:
+            pieces += (view[start:offset], envelope.marker)
+            start = offset
+        return b"".join((*pieces, view[start:], after, envelope.tail))
+
+
+def auth_headers(route: Route, key: str) -> dict[str, str]:
+    """The headers that carry `key`. A local server needs none, so an empty key gives none."""
+    if not key:
+        return {}
+    match _quirks(route).auth:
+        case "dialect":
+            return load(route.dialect).auth(key)
+        case "bearer":
+            return {"authorization": f"Bearer {key}"}
+        case "api-key":
+            return {"api-key": key}
+
+
+def blocks(dialect: str, body: bytes) -> list[bytes]:
+    """A request as a prefix cache sees it. One request extends another if `new[:len(old)] == old`."""
+    return [orjson.dumps(block) for block in load(dialect).blocks(orjson.loads(body))]
+
+
+def _quirks(route: Route) -> Quirks:
+    quirks = Quirks.read(route.quirks)
+    if not is_successful(quirks):
+        raise ValueError(f"provider {route.provider!r}: {quirks.failure()}")
+    return quirks.unwrap()

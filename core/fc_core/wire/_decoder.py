@@ -1,0 +1,105 @@
+"""One response's bytes to an answer or a failure."""
+
+from collections.abc import Mapping
+
+from attrs import evolve
+
+from fc_core.config import Route
+from fc_core.messages import AssistantMessage
+from fc_core.outcomes import Answer, Failed
+from fc_core.usage import Usage
+from fc_core.wire._dialect import load
+from fc_core.wire._errors import classify, excerpt
+from fc_core.wire._json import loads
+from fc_core.wire._reader import Delta
+from fc_core.wire.sse import MAX_EVENT_BYTES, Event, Framer
+
+_MAX_ERROR_BYTES = 2**18
+
+
+class Decoder:
+    """Reads one response. No bytes make it raise. `headers` has lower-case names."""
+
+    def __init__(self, route: Route, status: int, headers: Mapping[str, str]) -> None:
+        self._origin = route.key
+        self._status = status
+        self._headers = headers
+        self._reader = load(route.dialect).reader()
+        self._framer = Framer()
+        self._error_body = None if 200 <= status < 300 else bytearray()
+        self._saw_event = False
+
+    @property
+    def usage(self) -> Usage:
+        """As reported so far. `finish` may add to it."""
+        return self._reader.usage
+
+    def feed(self, chunk: bytes) -> list[Delta]:
+        if self._error_body is not None:
+            self._error_body += chunk[: _MAX_ERROR_BYTES - len(self._error_body)]
+        elif self._reader.failure is None:
+            for event in self._framer.feed(chunk):
+                self._read(event)
+        deltas, self._reader.deltas = self._reader.deltas, []
+        return deltas
+
+    def partial(self) -> Answer:
+        """What a cancelled stream keeps: its text and reasoning, and none of its calls."""
+        return Answer(AssistantMessage(self._reader.prose_parts(), self._origin), interrupted=True)
+
+    def finish(self) -> Answer | Failed:
+        """The outcome, once the body has ended."""
+        if self._error_body is not None:
+            return self._failure(bytes(self._error_body))
+        for event in self._framer.finish():
+            self._read(event, maybe_cut=True)
+        self._read_stray()
+        reader = self._reader
+        if reader.failure is not None:
+            return evolve(reader.failure, status=self._status)
+        if reader.stop is None:
+            return self._unfinished()
+        message = AssistantMessage(reader.parts(), self._origin)
+        return Answer(message, "tool_calls" if reader.stop == "stop" and message.calls else reader.stop)
+
+    def _read(self, event: Event, *, maybe_cut: bool = False) -> None:
+        reader = self._reader
+        if reader.failure is not None:
+            return
+        value = loads(event.data)
+        if isinstance(value, dict):
+            self._saw_event = True
+            error = value if event.name == b"error" else reader.error_in(value)
+            reader.read_event(value)  # An error, too, may carry usage.
+            if error is not None:
+                reader.failure = classify(self._status, self._headers, error, event.data)
+        elif event.name == b"error":
+            reader.failure = self._failure(event.data)
+        elif event.data.lstrip().startswith(b"{"):
+            self._saw_event = True
+            if not maybe_cut:  # Skipping it could drop a piece from the middle of a file that the model is writing.
+                reader.failure = Failed("transport", f"The stream held a broken event: {excerpt(event.data)}")
+
+    def _read_stray(self) -> None:
+        reader = self._reader
+        if reader.failure is not None:
+            return
+        if self._framer.overflowed:
+            reason = f"One event of the response passed the limit of {MAX_EVENT_BYTES >> 20} MB."
+            reader.failure = Failed("server", reason, should_retry=False)
+        elif (stray := bytes(self._framer.stray)) and isinstance(body := loads(stray), dict):
+            if (error := reader.error_in(body)) is not None:
+                reader.failure = classify(self._status, self._headers, error, stray)
+            elif not self._saw_event and reader.stop is None:
+                reader.read_whole(body)
+
+    def _failure(self, body: bytes) -> Failed:
+        return classify(self._status, self._headers, loads(body.removeprefix(b"data:")), body)
+
+    def _unfinished(self) -> Failed:
+        if self._saw_event:
+            return Failed("transport", "The stream ended before the answer did.", self._status)
+        if text := excerpt(bytes(self._framer.stray)):
+            reason = f"The response is not a model's answer; check the base URL and any proxy. It says: {text}"
+            return Failed("empty_response", reason, self._status)
+        return Failed("empty_response", "The provider sent an empty response.", self._status)

@@ -1,0 +1,71 @@
+"""How an endpoint departs from its dialect: the typed form of `Route.quirks`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, get_args, get_origin
+
+from attrs import field, fields_dict, frozen
+from returns.result import Failure, Result, Success
+
+from fc_core.jsonvalue import JsonObject
+
+
+@frozen(kw_only=True)
+class Quirks:
+    """The defaults suit a generic compatible server, such as llama.cpp. A dialect ignores the fields of others."""
+
+    auth: Literal["dialect", "bearer", "api-key"] = "dialect"
+    """Where the key goes: the dialect's own header, `authorization: Bearer`, or Azure's `api-key`."""
+    headers: Mapping[str, str] = field(factory=dict)
+    """More headers. They are journalled, so they must hold no secret."""
+    body: JsonObject = field(factory=dict)
+    """More top-level fields. Each replaces the codec's own, and null removes it."""
+    temperature: bool = True
+    """False for a model that refuses a temperature."""
+    short_call_ids: bool = False
+    """Call ids must be exactly nine alphanumerics (Mistral)."""
+
+    # openai-chat
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    """OpenAI's reasoning models need the second."""
+    system_role: Literal["system", "developer"] = "system"
+    stream_options: bool = True
+    """Ask for usage. Mistral refuses the question, and reports it anyway."""
+    effort_field: Literal["reasoning_effort", "reasoning", "none"] = "reasoning_effort"
+    """`reasoning` is OpenRouter's `{"effort": ...}`."""
+    send_reasoning: Literal["as_received", "always", "never"] = "as_received"
+    """`always` puts `reasoning_content` on every assistant message, even when empty (DeepSeek)."""
+    prompt_cache_key: bool = False
+    """Send the conversation's cache key (OpenAI)."""
+    cache_control: bool = False
+    """Send a top-level `cache_control` (Claude models on OpenRouter)."""
+    user_after_tool: bool = True
+    """False if a user message may not directly follow a tool's (Mistral)."""
+
+    # anthropic
+    thinking: Literal["adaptive", "budget", "none"] = "adaptive"
+    """How an effort is asked for. Claude 4.5 and older need `budget`, which 4.7 and newer refuse."""
+    cache_breakpoints: bool = True
+    """False for a server that refuses `cache_control`."""
+
+    @staticmethod
+    def read(data: JsonObject) -> Result["Quirks", str]:
+        known = fields_dict(Quirks)
+        for name, value in data.items():
+            if name not in known:
+                return Failure(f"unknown quirk {name!r}: use one of {', '.join(known)}")
+            if wanted := _unmet(known[name].type, value):
+                return Failure(f"the quirk {name!r} must be {wanted}, not {value!r}")
+        return Success(Quirks(**data))
+
+
+def _unmet(annotation: Any, value: Any) -> str:
+    """What `value` should have been, or "" if it fits."""
+    if annotation is bool:
+        return "" if isinstance(value, bool) else "true or false"
+    if get_origin(annotation) is Literal:
+        return "" if value in get_args(annotation) else f"one of {', '.join(get_args(annotation))}"
+    if not isinstance(value, Mapping):
+        return "a table"
+    if get_args(annotation)[1] is str and not all(isinstance(each, str) for each in value.values()):
+        return "a table of strings"
+    return ""

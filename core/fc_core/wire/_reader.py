@@ -1,0 +1,144 @@
+"""Assembling an answer from fragments: the part of decoding that all dialects share."""
+
+from abc import ABC, abstractmethod
+from typing import Literal, TypeAlias, TypeVar
+
+from attrs import Factory, define, frozen
+from returns.pipeline import is_successful
+
+from fc_core.jsonvalue import JsonObject, clean_text, parse_json
+from fc_core.messages import Part, Reasoning, Text, ToolCall
+from fc_core.outcomes import Failed, Finish
+from fc_core.usage import NO_USAGE
+
+MAX_ARGUMENT_CHARS = 32 * 2**20
+
+_CUT_BY_CAP = (
+    "The output limit cut this call off before its arguments were complete, so it did not run. "
+    "Write it in smaller parts, over several calls."
+)
+
+
+@frozen
+class Delta:
+    """Something to show while the answer streams."""
+
+    kind: Literal["text", "reasoning", "tool"]
+    text: str
+    """For `tool`, the name of the call that begins."""
+
+
+@define(eq=False)
+class Prose:
+    """Text or reasoning as it arrives."""
+
+    kind: Literal["text", "reasoning"]
+    pieces: list[str] = Factory(list)
+    opaque: str = ""
+    bound: bool = False
+    held: str = ""
+    """The first half of a surrogate pair, not shown until the second comes."""
+
+    def part(self) -> Text | Reasoning:
+        text = "".join(self.pieces)
+        return Text(text, self.opaque) if self.kind == "text" else Reasoning(text, self.opaque, self.bound)
+
+
+@define(eq=False)
+class Call:
+    """A tool call as it arrives."""
+
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = Factory(list)
+    size: int = 0
+    opaque: str = ""
+
+    def part(self, *, cut_by: Finish | None) -> ToolCall:
+        arguments, fault = _read_arguments("".join(self.pieces), cut_by)
+        return ToolCall(self.id, self.name, arguments, fault, self.opaque)
+
+
+Draft: TypeAlias = Prose | Call
+_D = TypeVar("_D", Prose, Call)
+
+
+class Reader(ABC):
+    """One response's state. A dialect's subclass reads events into it, and must accept JSON of any shape."""
+
+    def __init__(self) -> None:
+        self.drafts: list[Draft] = []
+        self.deltas: list[Delta] = []
+        self.usage = NO_USAGE
+        self.stop: Finish | None = None
+        self.failure: Failed | None = None
+
+    @abstractmethod
+    def read_event(self, event: JsonObject) -> None:
+        """Take one event of a stream."""
+
+    @abstractmethod
+    def read_whole(self, body: JsonObject) -> None:
+        """Take the body from a server that did not stream."""
+
+    def seal(self) -> None:  # noqa: B027
+        """Called once the answer is known to be complete, before its parts are taken."""
+
+    def error_in(self, event: JsonObject) -> JsonObject | None:
+        """The error body that `event` is or holds."""
+        return event if event.get("error") or "error" in (event.get("type"), event.get("object")) else None
+
+    def begin(self, draft: _D) -> _D:
+        self.drafts.append(draft)
+        return draft
+
+    def add_prose(self, prose: Prose, text: str) -> None:
+        if not text:
+            return
+        prose.pieces.append(text)
+        text, prose.held = prose.held + text, ""
+        if "\ud800" <= text[-1] <= "\udbff":
+            text, prose.held = text[:-1], text[-1]
+        if text:
+            self.deltas.append(Delta(prose.kind, clean_text(text)))
+
+    def name_call(self, call: Call, name: str) -> None:
+        if name and not call.name:
+            call.name = name
+            self.deltas.append(Delta("tool", clean_text(name)))
+
+    def add_arguments(self, call: Call, text: str) -> None:
+        call.size += len(text)
+        if call.size > MAX_ARGUMENT_CHARS:
+            reason = f"The arguments of one tool call passed the limit of {MAX_ARGUMENT_CHARS >> 20} MB."
+            self.failure = Failed("server", reason, should_retry=False)
+        elif text:
+            call.pieces.append(text)
+
+    def prose_parts(self) -> tuple[Part, ...]:
+        return tuple(draft.part() for draft in self.drafts if isinstance(draft, Prose) and draft.pieces)
+
+    def parts(self) -> tuple[Part, ...]:
+        self.seal()
+        last_call = next((draft for draft in reversed(self.drafts) if isinstance(draft, Call)), None)
+        cut_by = self.stop if self.stop in ("length", "refusal") else None
+        return tuple(
+            draft.part(cut_by=cut_by if draft is last_call else None) if isinstance(draft, Call) else draft.part()
+            for draft in self.drafts
+            if draft.pieces or draft.opaque or (isinstance(draft, Call) and draft.name)
+        )
+
+
+def _read_arguments(source: str, cut_by: Finish | None) -> tuple[JsonObject, str]:
+    """The arguments, or why there are none. Nothing is ever completed by guessing."""
+    if cut_by is None and source.strip() in ("", "null"):
+        return {}, ""
+    parsed = parse_json(source)
+    if is_successful(parsed):
+        if isinstance(arguments := parsed.unwrap(), dict):
+            return arguments, ""
+        return {}, "The arguments must be one JSON object, so this call did not run. Send it again with an object."
+    if cut_by == "length":
+        return {}, _CUT_BY_CAP
+    reason = clean_text(parsed.failure())
+    return {}, f"The arguments are not valid JSON ({reason}), so this call did not run. Send it again."
