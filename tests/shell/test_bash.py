@@ -1,0 +1,174 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import trio
+
+from fc_agent.storage.outputs import OutputStore
+from fc_agent.tools.base import ToolContext, ToolError
+from fc_agent.tools.bash import BASH
+from fc_agent.workspace.ledger import FileLedger
+from fc_agent.workspace.processes import Exit, StartError, command_environment, run_process
+
+pytestmark = pytest.mark.anyio
+
+IN_A_CHILD = """
+import os, pathlib, re, sys, trio
+from fc_agent.storage.outputs import OutputStore
+from fc_agent.tools.base import ToolContext
+from fc_agent.tools.bash import BASH
+from fc_agent.tools.output import OUTPUT
+from fc_agent.workspace.ledger import FileLedger
+
+here = pathlib.Path.cwd()
+context = ToolContext(call_id="c", workspace=here, outputs=OutputStore(here), ledger=FileLedger(), env=os.environ)
+peak_kb = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+start = peak_kb()
+print(trio.run(BASH.run, {"command": sys.argv[1]}, context).output)
+print(trio.run(OUTPUT.run, {"id": "c", "offset": 3}, context).output)
+print(peak_kb() - start)
+"""
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.fixture
+def bash(tmp_path):
+    async def run(command, show=lambda text: None, **arguments):
+        context = ToolContext(
+            call_id="c",
+            workspace=tmp_path,
+            outputs=OutputStore(tmp_path / "out"),
+            ledger=FileLedger(),
+            env=command_environment(os.environ),
+            show=show,
+        )
+        return await BASH.run({"command": command, **arguments}, context)
+
+    return run
+
+
+def dies(pid):
+    for _ in range(500):
+        try:
+            if Path(f"/proc/{int(pid)}/stat").read_text().rpartition(")")[2].split()[0] == "Z":
+                return True
+        except OSError:
+            return True
+        time.sleep(0.01)
+    return False
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "is_error"),
+    [
+        ("echo a; echo b >&2; printf c", "a\nb\nc\n[Exit code 0]", False),
+        ("exit 3", "[No output. Exit code 3]", True),
+        ("cat", "[No output. Exit code 0]", False),
+        ("kill -KILL 0", "[No output. Killed by signal 9 (SIGKILL)]", True),
+        (r"printf 'a\xff\xe2\x82'", "a\ufffd\ufffd\n[Exit code 0]", False),
+        ("true & wait; jobs; echo waited", "waited\n[Exit code 0]", False),
+        ("(: </dev/tty) 2>/dev/null || echo none", "none\n[Exit code 0]", False),
+        ("yes | head -1", "y\n[Exit code 0]", False),
+        pytest.param(f"cat; x={'a' * 300_000}; echo ${{#x}}; exit 4", "300000\n[Exit code 4]", True, id="long"),
+    ],
+)
+async def test_reports_output_and_status(bash, command, output, is_error):
+    done = await bash(command)
+    assert (done.output, done.is_error) == (output, is_error)
+
+
+@needs_proc
+@pytest.mark.parametrize("child", ["sleep 600", "set -m; sleep 600"])
+async def test_a_background_child_is_ended_not_awaited(bash, child):
+    done = await bash(f"{child} & sleep 0.2; echo $!", timeout=60_000)
+    assert not done.is_error
+    assert dies(done.output.split()[0])
+
+
+@needs_proc
+async def test_a_child_that_left_the_session_cannot_hold_the_call(bash):
+    done = await bash("setsid sleep 600 & sleep 0.2; echo $!")
+    os.kill(int(done.output.split()[0]), 9)
+    assert not done.is_error
+
+
+async def test_git_commit_opens_no_editor(bash, monkeypatch):
+    monkeypatch.setenv("GIT_EDITOR", "sleep 600;")
+    done = await bash("git init -q && git -c user.name=t -c user.email=t@example.com commit --allow-empty")
+    assert "empty commit message" in done.output
+
+
+@needs_proc
+async def test_a_timeout_keeps_the_output_and_kills_what_ignores_term(bash):
+    done = await bash("trap '' TERM; sleep 600 & echo $!; wait", timeout=500)
+    assert done.is_error and "Timed out after 500 ms" in done.output
+    assert dies(done.output.split()[0])
+
+
+async def test_cancelling_returns_the_output_so_far(bash):
+    with trio.CancelScope() as scope:
+        command = "trap 'echo tidied; exit' TERM; echo started; while :; do sleep 0.05 & wait; done"
+        done = await bash(command, show=lambda text: scope.cancel())
+    assert done.is_error
+    assert done.output == "started\ntidied\n[The command was aborted before it finished]"
+
+
+async def test_a_nul_runs_nothing(bash, tmp_path):
+    with pytest.raises(ToolError, match="NUL"):
+        await bash("touch x\0")
+    assert not (tmp_path / "x").exists()
+
+
+@needs_proc
+def test_500_mb_take_flat_memory(tmp_path):
+    command = "echo first; head -c 500000000 /dev/zero; echo; echo last"
+    text = subprocess.check_output([sys.executable, "-c", IN_A_CHILD, command], cwd=tmp_path, text=True)
+    (stored,) = tmp_path.iterdir()
+    size = stored.stat().st_size
+    stored.unlink()
+    assert text.startswith("first\n") and "\nlast\n[Exit code 0]\n3\t[Only the first 64,000,000 bytes" in text
+    assert 64_000_000 < size < 64_000_100
+    assert int(text.split()[-1]) < 20_000
+
+
+@needs_proc
+def test_the_command_dies_with_us(tmp_path):
+    command = "sleep 600 & sleep 0.3; echo $! > new; mv new pid; wait"
+    with subprocess.Popen([sys.executable, "-c", IN_A_CHILD, command], cwd=tmp_path) as agent:
+        while not (tmp_path / "pid").exists() and agent.poll() is None:
+            time.sleep(0.01)
+        agent.kill()
+    assert dies((tmp_path / "pid").read_text())
+
+
+async def test_the_runner_feeds_stdin_and_keeps_stderr_apart(tmp_path):
+    out, err, data = bytearray(), bytearray(), b"0123456789" * 100_000
+    argv = ["sh", "-c", "cat; echo oh >&2"]
+    ended = await run_process(
+        argv, cwd=tmp_path, env=os.environ, stdin=data, on_output=out.extend, on_stderr=err.extend
+    )
+    assert (ended, out, err) == (Exit(0), data, b"oh\n")
+    assert await run_process(["true"], cwd=tmp_path, env=os.environ, stdin=data, on_output=print) == Exit(0)
+
+
+@pytest.mark.parametrize("argv", [["./missing"], ["true", "\0"], ["true", "x" * 3_000_000]], ids=["gone", "nul", "big"])
+async def test_a_program_that_cannot_start_says_so(tmp_path, argv):
+    with pytest.raises(StartError, match="Could not start"):
+        await run_process(argv, cwd=tmp_path, env=os.environ, on_output=print)
+
+
+def test_the_environment_holds_no_key():
+    key, other = "sk-0123456789abcdef", "tok-0123456789abcdef"
+    environ = {"OPENAI_API_KEY": key, "COPY": key, "FC_AGENT_API_KEY": "x", "AUTH": f"Bearer {other}", "MINE": "local"}
+    env = command_environment({**environ, "PATH": "/usr/local/bin", "PAGER": "less"}, [other, "local", ""])
+    assert not env.keys() & environ.keys()
+    assert (env["PATH"], env["PAGER"]) == ("/usr/local/bin", "cat")
+
+
+def test_the_spec_is_brief_and_access_names_the_command(tmp_path):
+    assert len(json.dumps([BASH.spec.description, BASH.spec.parameters])) < 700
+    assert BASH.access({"command": "ls"}, tmp_path).command == "ls"

@@ -1,0 +1,111 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from fc_agent.workspace import _snapshot, mutations
+from fc_agent.workspace.mutations import MutationTracker
+from fc_core.jsonvalue import digest
+from fc_core.outcomes import FileTouch
+
+pytestmark = [pytest.mark.anyio, pytest.mark.skipif(not shutil.which("git"), reason="needs git")]
+ENV = {
+    "PATH": os.environ["PATH"],
+    **{f"GIT_{who}_{what}": "t" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")},
+}
+
+
+def sh(folder, command):
+    subprocess.run(["/bin/sh", "-ec", command], cwd=folder, env=ENV, check=True, capture_output=True)
+
+
+async def touches(tracker, folder, command):
+    mark = await tracker.before()
+    sh(folder, command)
+    return await tracker.after(mark)
+
+
+async def changed(tracker, folder, command):
+    return " ".join(touch.path for touch in await touches(tracker, folder, command))
+
+
+@pytest.fixture(params=["small", "large"])
+def repo(request, tmp_path, monkeypatch):
+    if request.param == "large":
+        monkeypatch.setattr(mutations, "_ALWAYS_RESCAN_FILES", 0)
+        monkeypatch.setattr(_snapshot, "_READ_AHEAD_FILES", 2)
+    sh(tmp_path, "git init -q; mkdir src; echo 1 | tee a b src/c dirty; echo '*.log' > .gitignore")
+    sh(tmp_path, "git add .; git commit -m 1; echo 2 > dirty; echo 1 > loose; echo 1 > old.log; sleep 0.03")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("command", "paths"),
+    [
+        ("touch a dirty loose; chmod +x b; echo 1 > src/c; echo 1 > new.log; mkfifo pipe", ""),
+        ("git add .; git add -f old.log; git commit -m 2; git rm --cached a", ""),
+        ("echo 3 > dirty; echo > 'né w'; rm a loose", "a dirty loose né w"),
+        ("git stash", "dirty"),
+        ("echo 2 > a; git commit -am 2", "a"),
+        ("cp -p a .git/was; echo 2 > a; touch -r .git/was a", "a"),
+        ("mv src lib", "lib/c src/c"),
+        ("echo loose > .gitignore", ".gitignore"),
+        ("rm a; mkdir a; ln -s nowhere a/link", "a a/link"),
+        ("git init -q inner; echo 1 > inner/x", "inner/x"),
+    ],
+)
+async def test_a_mutation_is_changed_bytes(repo, command, paths):
+    tracker = MutationTracker(repo)
+    assert await changed(tracker, repo, "true") == ""
+    assert await changed(tracker, repo, command) == paths
+    assert await changed(tracker, repo, "true") == ""
+
+
+@pytest.mark.parametrize("edit", ["echo 2 > a", "rm a", "echo 1 > src/new"])
+async def test_an_edit_between_commands_is_not_theirs(repo, edit):
+    tracker = MutationTracker(repo)
+    await changed(tracker, repo, "true")
+    sh(repo, edit)
+    assert await changed(tracker, repo, "echo 2 > b") == "b"
+
+
+async def test_undoing_the_agents_edit_is_a_mutation(repo):
+    tracker = MutationTracker(repo)
+    await changed(tracker, repo, "true")
+    assert await tracker.is_tracked("a")
+    sh(repo, "echo 2 > new; mv new a")
+    assert await touches(tracker, repo, "git checkout a") == (FileTouch("a", digest(b"2\n"), digest(b"1\n")),)
+
+
+async def test_a_subfolder_sees_only_itself(repo):
+    assert await changed(MutationTracker(repo / "src"), repo, "echo 2 | tee a src/c src/x.log") == "c"
+
+
+@pytest.mark.parametrize("setting", ["no commits", "no repository", "no git"])
+async def test_works_with_less(tmp_path, monkeypatch, setting):
+    sh(tmp_path, "echo 1 | tee a b" + ("" if setting == "no repository" else "; git init -q"))
+    if setting == "no git":
+        monkeypatch.setenv("PATH", str(tmp_path / "empty"))
+    tracker, one = MutationTracker(tmp_path), digest(b"1\n")
+    assert await touches(tracker, tmp_path, "touch a; mv b c") == (FileTouch("b", one, ""), FileTouch("c", "", one))
+    assert await tracker.is_tracked("new/file")
+
+
+async def test_is_tracked_follows_the_ignore_rules(repo):
+    tracker = MutationTracker(repo)
+    paths = ["a", "new/deep/x", ":odd*", "src/x.log", ".git/config", "../x", "/etc/x"]
+    assert [path for path in paths if await tracker.is_tracked(path)] == paths[:3]
+    sh(repo, "echo new/ >> .gitignore")
+    assert not await tracker.is_tracked("new/deep/x")
+
+
+async def test_git_runs_nothing_of_the_repositorys_and_writes_nothing(repo):
+    sh(repo, "git config core.fsmonitor 'touch ran'; git config filter.f.clean 'touch ran; cat'")
+    sh(repo, "echo '* filter=f' > .gitattributes; touch b")
+    tracker, index = MutationTracker(repo), (repo / ".git/index").read_bytes()
+    assert await changed(tracker, repo, "echo 2 > a") == "a"
+    assert await tracker.is_tracked("a")
+    assert not (repo / "ran").exists() and (repo / ".git/index").read_bytes() == index
+    sh(repo, "git status")
+    assert (repo / "ran").exists()
