@@ -1,0 +1,58 @@
+"""Git's own files, read without running git."""
+
+import os
+import re
+from pathlib import Path
+
+_MAX_BYTES = 8_000_000
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+def read_small(path: Path) -> str:
+    """The text of a regular file, spelled as file names are; "" if there is none to read."""
+    try:
+        if not path.is_file():  # Opening a FIFO would wait for a writer.
+            return ""
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES)
+    except (OSError, ValueError):
+        return ""
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return data.decode("utf-16", "replace")
+    return os.fsdecode(data.removeprefix(b"\xef\xbb\xbf"))
+
+
+def repository_root(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), None)
+
+
+def _own_dir(root: Path) -> Path:
+    """In a worktree or a submodule, `.git` is a file that points to the folder."""
+    return root / (read_small(root / ".git").removeprefix("gitdir:").strip() or ".git")
+
+
+def common_dir(root: Path) -> Path:
+    """Where all worktrees of a repository keep their branches and `info/exclude`."""
+    own = _own_dir(root)
+    return own / read_small(own / "commondir").strip()
+
+
+def describe_head(root: Path) -> str:
+    head = read_small(_own_dir(root) / "HEAD").strip()
+    if _OBJECT_ID.fullmatch(head):
+        return f"detached HEAD {head[:12]}"
+    common = common_dir(root)
+    # The reftable format is binary, and leaves only a placeholder in HEAD.
+    if not head.startswith("ref: refs/") or os.path.isdir(common / "reftable"):
+        return "a repository, HEAD unknown"
+    ref = head.removeprefix("ref: ")
+    commit = _commit_of(ref, common)
+    return f"branch {ref.removeprefix('refs/heads/')}, " + (f"HEAD {commit[:12]}" if commit else "no commits yet")
+
+
+def _commit_of(ref: str, common: Path) -> str | None:
+    found = read_small(common / ref).strip()
+    if not found:
+        before, named, _ = read_small(common / "packed-refs").partition(f" {ref}\n")
+        found = before.rpartition("\n")[2] if named else ""
+    return found if _OBJECT_ID.fullmatch(found) else None
