@@ -6,6 +6,8 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
+from operator import ne
 from pathlib import Path
 from typing import TypeAlias
 
@@ -34,33 +36,42 @@ class Snapshot:
     """Files read so soon after a change that their stamps prove nothing."""
     folders: dict[str, Stamp] = Factory(dict)
 
-    def rescanned(self) -> "Snapshot":
-        """The present stamps, with the contents of the files that are sure not to have changed."""
+    def rescanned(self) -> tuple["Snapshot", set[str]]:
+        """The workspace as it is now, and the paths whose bytes may differ, which have not been read."""
         with ThreadPoolExecutor(1) as pool:
             listing = pool.submit(list_files, self.root)
             known = stamps_of(self.root, self.stamps)
             listed = listing.result()
-        stamps = self._stamp_listed(listed, known)
-        new = Snapshot(self.root, stamps, self.contents.copy())
-        same_files = stamps.keys() == self.stamps.keys()
-        new.folders = stamps_of(self.root, self.folders if same_files and self.folders else _folders_of(stamps))
-        for path in self.suspects(stamps):
+        # The usual case, and it saves several passes over a large workspace.
+        same_files = listed == list(known) and len(known) == len(self.stamps)
+        changed = self._restamped(known)
+        if same_files and self.folders and all(known[path][3] == self.stamps[path][3] for path in changed):
+            stamps, folders = known, set(self.folders)
+        else:
+            stamps = self._stamp_listed(listed, known)
+            folders = _folders_of(stamps)
+            changed |= stamps.keys() ^ self.stamps.keys()
+        new = Snapshot(self.root, stamps, self.contents.copy(), folders=stamps_of(self.root, folders))
+        suspects = changed | self.unsettled
+        for path in suspects:
             new.contents.pop(path, None)
-        return new
+        return new, suspects
 
-    def suspects(self, stamps: dict[str, Stamp]) -> set[str]:
-        """Our files whose bytes may be different under `stamps`."""
-        return {path for path, stamp in self.stamps.items() if stamps.get(path) != stamp} | self.unsettled
+    def _restamped(self, stamps: dict[str, Stamp]) -> set[str]:
+        if len(stamps) == len(self.stamps):  # Then they are in our order, and need no look-ups.
+            return set(compress(stamps, map(ne, stamps.values(), self.stamps.values())))
+        return {path for path, stamp in stamps.items() if self.stamps[path] != stamp}
 
     def refresh(self, paths: set[str]) -> None:
         stamps = stamps_of(self.root, paths)
         for path in paths:
-            self.stamps.pop(path, None)
             self.contents.pop(path, None)
             self.unsettled.discard(path)
             if path in stamps and not stat.S_ISDIR(stamps[path][3]):
                 self.stamps[path] = stamps[path]
                 self.read(path)
+            else:
+                self.stamps.pop(path, None)
 
     def read_ahead(self) -> None:
         """Learn what files hold before a command rewrites them: from git's index if many, the newest by reading."""

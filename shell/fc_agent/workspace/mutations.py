@@ -71,7 +71,7 @@ class MutationTracker:
     def _mark(self, written: set[str]) -> Mark:
         if not self._can_reuse(written):
             started = time.time_ns()
-            self._latest = self._latest.rescanned()
+            self._latest, _ = self._latest.rescanned()
             self._latest.read_ahead()
             return Mark(self._latest, started - _CLOCK_LAG_NS, False)
         self._latest.refresh(written)
@@ -89,15 +89,15 @@ class MutationTracker:
         return all(now.get(folder) == stamp or folder in ours for folder, stamp in folders.items())
 
     def _changes(self, mark: Mark) -> tuple[FileTouch, ...]:
-        new = mark._snapshot.rescanned()
-        touches = sorted(_touches(mark, new), key=lambda touch: touch.path)
+        new, suspects = mark._snapshot.rescanned()
+        touches = sorted(_touches(mark, new, suspects), key=lambda touch: touch.path)
         self._latest = new
         return tuple(touches)
 
 
-def _touches(mark: Mark, new: Snapshot) -> Iterator[FileTouch]:
+def _touches(mark: Mark, new: Snapshot, suspects: set[str]) -> Iterator[FileTouch]:
     old = mark._snapshot
-    for path in old.suspects(new.stamps) | (new.stamps.keys() - old.stamps.keys()):
+    for path in suspects:
         if path not in new.stamps:
             # A file that is still there has only become ignored.
             stamp = stamps_of(new.root, [path]).get(path)
