@@ -44,6 +44,8 @@ class Document:
 
     def as_viewed(self, text: str) -> str:
         """Text from the model, in the terms of `view`."""
+        if "\r\n" in self.view:  # The file has CR CR LF, whose first CR is text that the model saw and copied.
+            return text
         text = text.replace("\r\n", "\n")
         return text.replace("\r", "\n") if self.line_end == "\r" else text
 

@@ -1,0 +1,65 @@
+import os
+import re
+
+import pytest
+
+from fc_agent.workspace.instructions import load_instructions
+
+
+@pytest.fixture
+def repo(tmp_path):
+    for folder in ("user", "repo/a/b"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "repo/.git").write_text("gitdir: elsewhere")
+    (tmp_path / "AGENTS.md").write_text("<above>")
+    return tmp_path / "repo"
+
+
+def load(repo):
+    return load_instructions(repo / "a/b", repo.parent / "user")
+
+
+def test_the_users_file_comes_first_then_one_a_folder_from_the_root_down(repo):
+    (repo.parent / "dotfile").write_text("<user>")
+    (repo.parent / "user/CLAUDE.md").symlink_to(repo.parent / "dotfile")
+    (repo / "AGENTS.md").write_text("<root>\r\n", encoding="utf-16")
+    (repo / "CLAUDE.md").write_text("<second>")
+    (repo / "a/AGENTS.md").symlink_to("../AGENTS.md")
+    (repo / "a/b/CLAUDE.md").write_text("<leaf>")
+    text, warnings = load(repo)
+    assert (re.findall(r"<(\w+)>", text), warnings) == (["user", "root", "leaf"], [])
+    assert f"{repo / 'AGENTS.md'}\n\n<root>\n\n## " in text
+
+
+def test_outside_a_repository_only_the_workspace_counts(repo):
+    (repo / ".git").unlink()
+    assert load(repo) == ("", [])
+
+
+def test_the_total_is_capped_with_a_warning_for_each_loss(repo):
+    (repo / "AGENTS.md").write_text("x" * 50_000)
+    os.truncate(repo / "AGENTS.md", 2**36)
+    (repo / "a/AGENTS.md").write_text("<late>")
+    text, (cut, dropped) = load(repo)
+    assert len(text) == 40_000
+    assert "cut short" in cut
+    assert "left out" in dropped
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (os.mkfifo, "not a regular file"),
+        (os.mkdir, "not a regular file"),
+        (lambda path: path.write_bytes(bytes(range(256))), "not text"),
+        (lambda path: path.symlink_to("../AGENTS.md"), "out of the project"),
+        (lambda path: path.symlink_to("missing"), "cannot be read"),
+        (lambda path: path.symlink_to(path.name), "cannot be read"),
+    ],
+)
+def test_an_unusable_file_is_a_warning(repo, make, reason):
+    make(repo / "AGENTS.md")
+    (repo / "CLAUDE.md").write_text("<fallback>")
+    text, (warning,) = load(repo)
+    assert re.findall(r"<(\w+)>", text) == ["fallback"]
+    assert reason in warning
