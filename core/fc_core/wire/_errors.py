@@ -47,7 +47,7 @@ _RULES = (
     # Bigger than a whole minute's allowance: waiting never helps, and shrinking does.
     _Rule("context_overflow", (413, 429), "request too large"),
     _Rule("quota", (429,), "perday|per[ -]day"),
-    _Rule("quota", (403, 429), r"\bcredits\b(?! to unlock)|spending limit"),
+    _Rule("quota", (403, 429), r"(available|any|enough|no|insufficient|out of) credits|spending limit"),
     _Rule("quota", (402,)),
     _Rule("auth", (400,), "api_key_invalid|(incorrect|invalid)[ _]api[ _]key|authentication_error|permission_error"),
     _Rule("not_found", (400, 403, 422), "model_not_found|not_found_error|invalid[ _]model|not a valid model"),
@@ -97,13 +97,11 @@ def classify(status: int, headers: Mapping[str, str], body: Any, raw: bytes) -> 
     facts = {name: error[name] for name in error if name not in ("failed_generation", "detail", "choices")}
     text = f"{said} {spell(facts)}"[:_MAX_SEARCHED_CHARS].lower()
     code = _effective_status(status, error)
-    kind = next((rule.kind for rule in _RULES if rule.matches(code, text)), "server")
+    kind: ErrorKind = next((rule.kind for rule in _RULES if rule.matches(code, text)), "server")
     retry_after_s = _retry_after(headers, text)
     should_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower())
     if code == 402 and retry_after_s is not None:  # OpenRouter: credit is held by requests still in flight.
         kind = "rate_limit"
-    if kind == "rate_limit" and should_retry is False and "would exceed" in text and "input tokens" in text:
-        kind = "context_overflow"
     if 300 <= status < 400:
         said = f"Redirected to {headers.get('location', 'another address')}; check the base URL."
     return Failed(
