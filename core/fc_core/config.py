@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from attrs import evolve, field, fields, frozen, validators
 
 from fc_core.jsonvalue import JsonObject, clean_text
-from fc_core.messages import Message
+from fc_core.messages import Message, ToolCall
 
 Mode: TypeAlias = Literal["build", "auto", "plan", "explore", "danger"]
 MODES: tuple[Mode, ...] = ("build", "auto", "plan", "explore", "danger")
@@ -111,6 +111,10 @@ class Config:
 
     def tool(self, name: str) -> ToolSpec | None:
         return next((tool for tool in self.tools if tool.name == name), None)
+
+    def is_read_only(self, call: ToolCall) -> bool:
+        tool = self.tool(call.name)
+        return tool is not None and tool.is_read_only(call.arguments)
 
     def changed(self, change: Change) -> "Config":
         values = {each.name: getattr(change, each.name) for each in fields(Change)}

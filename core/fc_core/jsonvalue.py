@@ -45,15 +45,24 @@ def clean_json(value: Any, depth: int = MAX_DEPTH) -> Any:
             raise ValueError(f"{type(value).__name__} is not a JSON value")
 
 
-def parse_json(source: str | bytes) -> Result[Any, str]:
+def parse_json(source: str | bytes, *, unique_keys: bool = False) -> Result[Any, str]:
     """Parse untrusted JSON. Text in the result is clean."""
     try:
         text = source if isinstance(source, str) else source.decode("utf-8", "replace")
-        return Success(clean_json(json.loads(text)))
+        return Success(clean_json(json.loads(text, object_pairs_hook=_without_repeats if unique_keys else None)))
     except RecursionError:
         return Failure(f"nested more than {MAX_DEPTH} levels deep")
     except ValueError as error:
         return Failure(str(error))
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} appears twice in one object")
+        found[key] = value
+    return found
 
 
 def canonical(value: Any) -> bytes:

@@ -25,6 +25,8 @@ ErrorKind: TypeAlias = Literal[
     "internal",
 ]
 
+ABORTED = "ABORTED: This call was stopped while it ran. It may have done part of its work."
+
 
 @frozen
 class Timing:

@@ -34,6 +34,8 @@ class Request(Tagged):
     """Something that a policy asks the host to do."""
 
     __slots__ = ()
+    read_only: ClassVar[bool] = False
+    """Performing it changes and costs nothing, so the journal need not be synced first."""
 
 
 class Reply(Tagged):

@@ -1,1 +1,26 @@
-"""The built-in policies."""
+"""The built-in policies, and the requests that they ask a host to perform."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fc_core.policies.access import Access, Inspect
+from fc_core.policies.arguments import Coercion, Validation
+from fc_core.policies.listeners import Listeners
+from fc_core.policies.mode_notice import ModeNotice
+from fc_core.policies.permissions import Approval, Approve, Permissions
+from fc_core.policy import Policy
+
+__all__ = ["Access", "Approval", "Approve", "Inspect", "default_policies"]
+
+
+def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ...]:
+    """The built-in policies in their order. One in `extra` replaces the built-in of its name.
+
+    The others go before validation and permissions, so that no arguments they revise escape either.
+    """
+    early: tuple[Policy[Any], ...] = (Coercion(), Listeners())
+    late: tuple[Policy[Any], ...] = (Validation(), Permissions(), ModeNotice())
+    built_in = {policy.name for policy in early + late}
+    replacing = {policy.name: policy for policy in extra if policy.name in built_in}
+    added = [policy for policy in extra if policy.name not in built_in]
+    return tuple(replacing.get(policy.name, policy) for policy in (*early, *added, *late))

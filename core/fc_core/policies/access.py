@@ -10,6 +10,7 @@ class Inspect(Request):
     """Answer with the `Access` of this call, as things stand now."""
 
     type = "access/inspect"
+    read_only = True
     call_id: str
 
 

@@ -1,0 +1,150 @@
+"""The calls of one step, from the model's answer to their results in the transcript.
+
+Adjacent read-only calls share a rolling pool; any other call is a barrier and runs alone. Calls are screened one at a
+time and committed one at a time, both in the model's order, so no decision depends on who finished first.
+"""
+
+from attrs import evolve
+
+from fc_core import events as e
+from fc_core import verdicts as v
+from fc_core._draft import Draft
+from fc_core.checkpoints import AfterTool, BeforeTool, Guard
+from fc_core.effects import Dispatch, RunToolBatch
+from fc_core.messages import AssistantMessage, Part, ToolCall
+from fc_core.outcomes import ABORTED, Aborted, Failed, ToolDone
+from fc_core.payloads import Reply
+from fc_core.state import Slot, Stage, State
+
+NOT_DISPATCHED = "ABORTED_BEFORE_DISPATCH: The turn ended before this call started. It did nothing."
+NOT_STARTED = "TOOL_NOT_STARTED: The session was interrupted before this call started. It did nothing."
+OUTCOME_UNKNOWN = (
+    "TOOL_OUTCOME_UNKNOWN: The session was interrupted while this call ran. It may have done all, some or none of its "
+    "work. Check before you repeat it."
+)
+
+
+def with_unique_ids(message: AssistantMessage, state: State) -> AssistantMessage:
+    """Some servers omit call ids, and some number every call 0."""
+    used: set[str] = set()
+    parts: list[Part] = []
+    for index, part in enumerate(message.parts):
+        if isinstance(part, ToolCall):
+            call_id, suffix = part.id, index
+            while not call_id or call_id in used or call_id in state.call_ids:
+                call_id, suffix = f"call_{state.seq + 1}_{suffix}", suffix + 1
+            used.add(call_id)
+            part = part if call_id == part.id else evolve(part, id=call_id)
+        parts.append(part)
+    return evolve(message, parts=tuple(parts))
+
+
+def result_of(call: ToolCall, reply: Reply) -> e.ToolFinished:
+    match reply:
+        case ToolDone():
+            return e.ToolFinished(
+                call.id, call.name, reply.output, reply.is_error, reply.images, reply.files, reply.full_digest
+            )
+        case Aborted():
+            return _error(call, ABORTED if reply.started else NOT_DISPATCHED)
+        case Failed():
+            return _error(call, reply.message)
+        case _:
+            return _error(call, f"The host answered this call with {reply.type!r}.")
+
+
+def schedule(draft: Draft) -> v.End | None:
+    """Commit and start all that can be, now. Returns a policy's wish to end the turn."""
+    while True:
+        before = len(draft.events)
+        if end := _commit_next(draft) or _start_next(draft):
+            return end
+        if len(draft.events) == before:
+            return None
+
+
+def answer_the_rest(draft: Draft, unstarted: str) -> None:
+    """Give every open call its result, without consulting anyone."""
+    for slot in draft.state.turn.slots:
+        call = slot.call
+        if slot.stage is Stage.QUEUED:
+            draft.emit(e.ToolCalled(call.id, call.name, call.arguments))
+        if slot.stage < Stage.FINISHED:
+            draft.emit(_error(call, OUTCOME_UNKNOWN if slot.stage is Stage.RUNNING else unstarted))
+        if slot.stage < Stage.COMMITTED:
+            draft.emit(e.ToolCommitted(call.id))
+
+
+def _commit_next(draft: Draft) -> v.End | None:
+    head = next((slot for slot in draft.state.turn.slots if slot.stage is not Stage.COMMITTED), None)
+    if head is None or head.stage is not Stage.FINISHED:
+        return None
+    verdict = draft.consult(AfterTool, head.call.id)
+    if isinstance(verdict, v.Pass):
+        draft.emit(e.ToolCommitted(head.call.id))
+    return verdict if isinstance(verdict, v.End) else None
+
+
+def _start_next(draft: Draft) -> v.End | None:
+    slot = next((slot for slot in draft.state.turn.slots if slot.stage < Stage.RUNNING), None)
+    if slot is None or (slot.stage is not Stage.SCREENING and not _has_room(draft.state, slot)):
+        return None
+    call = slot.call
+    if draft.is_suspended(BeforeTool, call.id):
+        return None
+    if slot.stage is Stage.QUEUED:
+        draft.emit(e.ToolCalled(call.id, call.name, call.arguments))
+    verdict = _unrunnable(draft.state, call)
+    if verdict is None and slot.stage is not Stage.CLEARED:
+        screened = draft.consult(BeforeTool, call.id)
+        if not isinstance(screened, v.Pass):
+            return _refuse(draft, call, screened)
+        # A policy may have revised the arguments, and with them whether the call is a barrier.
+        if not _has_room(draft.state, draft.state.turn.slot(call.id)):
+            draft.emit(e.ToolCleared(call.id))
+            return None
+    guarded = verdict or draft.consult(Guard, call.id)
+    if not isinstance(guarded, v.Pass):
+        return _refuse(draft, call, guarded)
+    _dispatch(draft, draft.state.turn.slot(call.id).call)
+    return None
+
+
+def _has_room(state: State, slot: Slot) -> bool:
+    slots = state.turn.slots
+    ahead = [each for each in slots if each.stage in (Stage.RUNNING, Stage.FINISHED)]
+    if not ahead:
+        return True
+    running = sum(each.stage is Stage.RUNNING for each in ahead)
+    return running < state.turn.pool and all(state.config.is_read_only(each.call) for each in (slot, *ahead))
+
+
+def _unrunnable(state: State, call: ToolCall) -> v.Reject | None:
+    if call.fault:
+        return v.Reject(call.fault)
+    if state.config.tool(call.name) is None:
+        names = ", ".join(tool.name for tool in state.config.tools) or "none"
+        return v.Reject(f"Unknown tool {call.name[:80]!r}. The tools are: {names}.")
+    return None
+
+
+def _refuse(draft: Draft, call: ToolCall, verdict: v.Final | None) -> v.End | None:
+    if isinstance(verdict, v.Reject):
+        draft.emit(_error(call, verdict.reason))
+    if isinstance(verdict, v.Deny):
+        draft.emit(evolve(_error(call, verdict.reason), denial="unattended" if verdict.unattended else "denied"))
+    return verdict if isinstance(verdict, v.End) else None
+
+
+def _dispatch(draft: Draft, call: ToolCall) -> None:
+    dispatch = Dispatch(draft.next_id, call, draft.state.config.is_read_only(call))
+    draft.emit(e.ToolStarted(dispatch.id, call.id))
+    for index, effect in enumerate(draft.effects):
+        if isinstance(effect, RunToolBatch):
+            draft.effects[index] = RunToolBatch((*effect.calls, dispatch))
+            return
+    draft.effects.append(RunToolBatch((dispatch,)))
+
+
+def _error(call: ToolCall, text: str) -> e.ToolFinished:
+    return e.ToolFinished(call.id, call.name, text, is_error=True)

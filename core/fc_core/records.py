@@ -1,0 +1,98 @@
+"""The journal's unit: one input and what it caused.
+
+An event often carries the input's payload. In JSON it holds `{"$ref": "reply.output"}` instead, a path into the input,
+so that a journal stays close to the size of its conversation. A payload's own `$` keys get a second `$`.
+"""
+
+from typing import Any, cast
+
+import orjson
+from attrs import frozen
+from returns.result import Failure, Result
+
+from fc_core.effects import Abort, CallProvider, Effect, EmitReminder, Perform, RunToolBatch, Sleep
+from fc_core.events import Event
+from fc_core.inputs import Input
+from fc_core.serde import from_json, to_json
+
+_WORTH_A_REFERENCE = 48
+
+
+@frozen
+class Record:
+    seq: int
+    """Of its first event. Events are numbered from 1 through the whole session."""
+    input: Input
+    events: tuple[Event, ...]
+    effects: tuple[str, ...] = ()
+    """Labels only, for replay to compare: the events hold all that an effect is made from."""
+
+
+def label(effect: Effect) -> str:
+    match effect:
+        case CallProvider():
+            return f"call_provider {effect.id}"
+        case RunToolBatch():
+            return "run_tool_batch " + ",".join(str(call.id) for call in effect.calls)
+        case Sleep():
+            return f"sleep {effect.id}"
+        case Perform():
+            return f"perform {effect.id}"
+        case EmitReminder():
+            return f"emit_reminder {effect.source}"
+        case Abort():
+            return "abort " + ",".join(map(str, effect.ids))
+
+
+def encode_record(record: Record) -> bytes:
+    """One line of JSON, without its line end."""
+    given = to_json(record.input)
+    places: dict[bytes, str] = {}
+    _index(given, "", places)
+    events = [_with_references(to_json(event), places) for event in record.events]
+    return orjson.dumps({"seq": record.seq, "input": given, "events": events, "effects": record.effects})
+
+
+def decode_record(line: bytes) -> Result[Record, str]:
+    try:
+        data = orjson.loads(line)
+        if b'"$' in line:
+            data["events"] = _resolved(data["events"], data["input"])
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        return Failure(f"not a record ({error})")
+    return from_json(data, Record)
+
+
+def _index(value: Any, prefix: str, places: dict[bytes, str]) -> None:
+    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+        if not isinstance(child, str | dict | list) or "." in str(key):
+            continue
+        if len(spelling := orjson.dumps(child)) >= _WORTH_A_REFERENCE:
+            places.setdefault(spelling, f"{prefix}{key}")
+            if not isinstance(child, str):
+                _index(child, f"{prefix}{key}.", places)
+
+
+def _with_references(value: Any, places: dict[bytes, str]) -> Any:
+    if not isinstance(value, str | dict | list | tuple):
+        return value
+    spelling = orjson.dumps(value)
+    if len(spelling) < _WORTH_A_REFERENCE and b'"$' not in spelling:
+        return value
+    if spelling in places:
+        return {"$ref": places[spelling]}
+    if isinstance(value, dict):
+        return {f"${key}" if key[:1] == "$" else key: _with_references(item, places) for key, item in value.items()}
+    return value if isinstance(value, str) else [_with_references(item, places) for item in value]
+
+
+def _resolved(value: Any, given: Any) -> Any:
+    if isinstance(value, list):
+        return [_resolved(item, given) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "$ref" not in value:
+        return {key.removeprefix("$"): _resolved(item, given) for key, item in value.items()}
+    for key in cast(str, value["$ref"]).split("."):
+        given = given[int(key)] if isinstance(given, list) else given[key]
+    return given

@@ -1,0 +1,156 @@
+"""All that the machine knows. Policies may read any of it; only `apply` makes a new one."""
+
+from enum import Enum, IntEnum
+from typing import TYPE_CHECKING, Any
+
+from attrs import frozen
+
+from fc_core.config import CallOptions, Config, Header, Route
+from fc_core.events import Answered, Asked, Denial, Ending, ToolFinished
+from fc_core.inbox import Inbox
+from fc_core.inputs import Cause
+from fc_core.messages import ToolCall, UserMessage
+from fc_core.outcomes import Failed
+from fc_core.payloads import Request
+from fc_core.seen import Seen
+from fc_core.transcript import Transcript
+from fc_core.usage import NO_USAGE, Usage
+
+if TYPE_CHECKING:
+    from fc_core.policy import Roster
+
+
+class Phase(Enum):
+    IDLE = "idle"
+    STARTING = "starting"
+    PREPARING = "preparing"
+    REQUESTING = "requesting"
+    RECOVERING = "recovering"
+    BACKING_OFF = "backing_off"
+    ACTING = "acting"
+    STOPPING = "stopping"
+    ABORTING = "aborting"
+    CLOSING = "closing"
+    MAINTAINING = "maintaining"
+
+
+class Stage(IntEnum):
+    """How far a call has come. One that never runs skips from SCREENING to FINISHED."""
+
+    QUEUED = 0
+    SCREENING = 1
+    CLEARED = 2
+    RUNNING = 3
+    FINISHED = 4
+    COMMITTED = 5
+
+
+@frozen
+class Slot:
+    """One call of the current step."""
+
+    call: ToolCall
+    """With the arguments that will run. History keeps the model's own."""
+    stage: Stage = Stage.QUEUED
+    result: ToolFinished | None = None
+    amended: str | None = None
+
+
+@frozen
+class Pending:
+    """An effect that is owed an outcome."""
+
+    id: int
+    is_request: bool = False
+    call_id: str = ""
+    """Set for a running tool."""
+    ask: Asked | None = None
+    reported: Usage = NO_USAGE
+
+
+@frozen
+class Turn:
+    """The running turn, or the last one while idle."""
+
+    number: int = 0
+    step: int = 0
+    steps_sent: int = 0
+    attempt: int = 0
+    """Of this step's request, from 1."""
+    continuations: int = 0
+    claimed: Inbox = ()
+    answer: Answered | None = None
+    failure: Failed | None = None
+    slots: tuple[Slot, ...] = ()
+    pool: int = 1
+    """The parallel limit as the current batch began."""
+    held: tuple[UserMessage, ...] = ()
+    """Reminders and images that wait for the step's last result."""
+    route: Route | None = None
+    call: CallOptions | None = None
+    system: str | None = None
+    text: str = ""
+    usage: Usage = NO_USAGE
+    files_changed: tuple[str, ...] = ()
+    denials: tuple[Denial, ...] = ()
+    ending: Ending | None = None
+    cause: Cause | None = None
+    fault: Failed | None = None
+    """A policy raised while folding."""
+
+    @property
+    def has_open_calls(self) -> bool:
+        return bool(self.slots) and self.slots[-1].stage is not Stage.COMMITTED
+
+    def slot(self, call_id: str) -> Slot:
+        return next(slot for slot in self.slots if slot.call.id == call_id)
+
+
+@frozen
+class Task:
+    """The running maintenance task."""
+
+    request: Request
+    cancelled: bool = False
+
+
+@frozen
+class State:
+    roster: "Roster"
+    own: tuple[Any, ...]
+    """Each policy's state, in the roster's order."""
+    seq: int = 0
+    phase: Phase = Phase.IDLE
+    config: Config = Config()
+    header: Header | None = None
+    """Of the last request."""
+    header_due: str = ""
+    inbox: Inbox = ()
+    transcript: Transcript = Transcript()
+    call_ids: Seen = Seen()
+    turn: Turn = Turn()
+    task: Task | None = None
+    pending: tuple[Pending, ...] = ()
+    disposed: bool = False
+
+    @property
+    def is_idle(self) -> bool:
+        """Nothing will happen until the next send."""
+        return self.phase is Phase.IDLE and not self.pending
+
+    @property
+    def in_turn(self) -> bool:
+        return self.phase not in (Phase.IDLE, Phase.MAINTAINING)
+
+    @property
+    def route(self) -> Route | None:
+        """Where the next request goes."""
+        return self.turn.route or self.config.route
+
+    @property
+    def call(self) -> CallOptions:
+        return self.turn.call or self.config.call
+
+    @property
+    def system(self) -> str:
+        return self.config.system if self.turn.system is None else self.turn.system
