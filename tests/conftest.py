@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.command import Command
+
 settings.register_profile(
     "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -11,3 +13,8 @@ settings.load_profile("quick")
 @pytest.fixture
 def anyio_backend():
     return "trio"
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Command(tmp_path.resolve())

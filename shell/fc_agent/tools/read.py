@@ -29,7 +29,7 @@ class _Page:
     """Is given every line in turn, and keeps those that were asked for and fit."""
 
     def __init__(self, arguments: JsonObject, max_chars: int, *, numbered: bool) -> None:
-        self._first = int(arguments.get("offset", 1))
+        self._first = int(arguments.get("offset") or 1)  # Models often count from 0.
         self._limit = int(arguments.get("limit", _DEFAULT_LINES))
         self._room = max_chars - _FOOTER_CHARS
         self._numbered = numbered
@@ -151,7 +151,7 @@ READ = Tool(
             "type": "object",
             "properties": {
                 "file_path": PATH_SCHEMA,
-                "offset": {"type": "integer", "minimum": 1, "description": "First line, counted from 1"},
+                "offset": {"type": "integer", "minimum": 0, "description": "First line, counted from 1"},
                 "limit": {"type": "integer", "minimum": 1, "description": "Number of lines"},
             },
             "required": ["file_path"],

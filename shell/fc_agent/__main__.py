@@ -1,0 +1,3 @@
+from fc_agent.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""Asks the person at the terminal whether a call may run."""
+
+import difflib
+import os
+import termios
+from contextlib import suppress
+
+import orjson
+import trio
+
+from fc_agent.cli.printing import STDERR, Printer, inert, write
+from fc_core.messages import ToolCall
+from fc_core.policies import Approval
+
+
+def terminal() -> int | None:
+    """Where answers can be read, if anyone can see the question."""
+    if not os.isatty(STDERR):
+        return None
+    if os.isatty(0):
+        return 0
+    try:
+        return os.open("/dev/tty", os.O_RDONLY)
+    except OSError:
+        return None
+
+
+def call_preview(call: ToolCall) -> str:
+    """All that the call would do, since a person cannot approve what is cut off."""
+    arguments = call.arguments
+    match call.name, arguments:
+        case "bash", {"command": command}:
+            return f"$ {command}"
+        case "write", {"file_path": path, "content": content}:
+            return "\n".join([f"write {path}", *(f"+{line}" for line in content.removesuffix("\n").split("\n"))])
+        case "edit", {"file_path": path, "old_string": old, "new_string": new}:
+            diff = list(difflib.unified_diff(old.split("\n"), new.split("\n"), lineterm="", n=3))
+            return "\n".join([f"edit {path}{' (every match)' if arguments.get('replace_all') else ''}", *diff[3:]])
+        case _:
+            return f"{call.name} {orjson.dumps(arguments, option=orjson.OPT_INDENT_2).decode()}"
+
+
+async def ask_line(source: int, printer: Printer, question: str) -> str | None:
+    """None at the end of input."""
+    await trio.to_thread.run_sync(printer.drain)
+    with suppress(termios.error):
+        termios.tcflush(source, termios.TCIFLUSH)  # Keys typed earlier were not an answer to this.
+    write(STDERR, inert(question).encode(errors="replace"))
+    await trio.lowlevel.wait_readable(source)
+    line = os.read(source, 4096)
+    return line.decode(errors="replace").strip() if line else None
+
+
+async def ask_approval(source: int, printer: Printer, call: ToolCall, reason: str) -> Approval:
+    question = (
+        f"\n{call_preview(call)}\nThis needs approval: {reason}.\nAllow it? [y]es, [n]o, or say what to do instead: "
+    )
+    answer = await ask_line(source, printer, question)
+    if answer is None:
+        return Approval("nobody")
+    if answer.lower() in ("y", "yes"):
+        return Approval("once")
+    return Approval("no", "" if answer.lower() in ("", "n", "no") else f"They said: {answer}")

@@ -1,0 +1,57 @@
+"""Which session a command works in."""
+
+from typing import Any
+
+from attrs import frozen
+
+from fc_agent.errors import SessionError, SettingsError
+from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.assembly import Setup, Surroundings
+from fc_agent.runtime.declared import declared_agents, start_declared
+from fc_agent.runtime.harness import Harness
+from fc_agent.runtime.lifecycle import workspace_at
+from fc_agent.storage.files import FileStore
+from fc_core.jsonvalue import clean_text
+
+
+@frozen(kw_only=True)
+class SessionChoice:
+    cwd: str | None = None
+    latest: bool = False
+    resume: str | None = None
+    fork: str | None = None
+    no_session: bool = False
+    agent: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        ways = {"--continue": self.latest or None, "--resume": self.resume, "--fork": self.fork}
+        ways["--agent" if self.agent else "--no-session"] = self.agent or self.no_session or None
+        if len(used := [name for name, value in ways.items() if value is not None]) > 1:
+            raise SettingsError(f"{used[0]} and {used[1]} cannot be used together. Choose one.")
+
+    def store(self, around: Surroundings) -> FileStore | None:
+        return None if self.no_session else FileStore(around.homes.sessions)
+
+    async def start(self, harness: Harness, around: Surroundings, common: Setup, settings: dict[str, Any]) -> Agent:
+        store = FileStore(around.homes.sessions)
+        if self.agent is not None:
+            declared = {each.id: each for each in declared_agents(around, common)}
+            if self.agent not in declared:
+                known = f"They declare: {', '.join(declared)}." if declared else 'Add it under "agents".'
+                raise SettingsError(f"The settings declare no agent {self.agent!r}. {known}")
+            return await start_declared(harness, declared[self.agent], self.cwd, settings)
+        if self.fork is not None:
+            return await harness.fork(store.complete_id(self.fork), cwd=self.cwd, settings=settings)
+        if self.resume is not None:
+            return await harness.resume(store.complete_id(self.resume), cwd=self.cwd, settings=settings)
+        if self.latest:
+            return await harness.resume(latest_session(store, self.cwd), cwd=self.cwd or ".", settings=settings)
+        return await harness.create(self.cwd or ".", settings=settings)
+
+
+def latest_session(store: FileStore, cwd: str | None) -> str:
+    workspace = clean_text(str(workspace_at(cwd or ".")))
+    for info in store.sessions():
+        if info.cwd == workspace and info.depth == 0:
+            return info.id
+    raise SessionError(f"No session has run in {workspace} yet. Start one with: fc-agent run PROMPT")

@@ -1,0 +1,74 @@
+"""Every command and its options. Each imports its implementation only when it runs."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from fc_agent.cli import ready
+from fc_agent.cli.options import output_option, session_options, setting_options, take_settings
+from fc_agent.cli.printing import print_error
+from fc_agent.errors import AgentError, StorageError
+
+
+_IN_THEIR_OWN_MODULES: tuple[str, ...] = ()
+"""Each is the command NAME in `fc_agent.cli.NAME`."""
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, *_IN_THEIR_OWN_MODULES]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _IN_THEIR_OWN_MODULES:
+            command: click.Command = getattr(import_module(f"fc_agent.cli.{cmd_name}"), cmd_name)
+            return command
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.pass_context
+@click.version_option(package_name="fc-agent", message="%(package)s %(version)s")
+def root(context: click.Context) -> None:
+    """A coding agent whose sessions survive anything and replay exactly."""
+    if context.invoked_subcommand != "run":
+        ready()
+
+
+@root.command()
+@click.argument("prompt", nargs=-1)
+@setting_options
+@session_options
+@output_option
+def run(prompt: tuple[str, ...], output: str, **given: Any) -> int:
+    """Do one task. The answer goes to stdout, activity to stderr.
+
+    With no PROMPT, or with -, the prompt is read from stdin. Beside a PROMPT, piped stdin is context.
+    """
+    from fc_agent.cli.choosing import SessionChoice
+    from fc_agent.cli.run import run_command
+
+    settings = take_settings(given)
+    return run_command(" ".join(prompt), settings, SessionChoice(**given), output)
+
+
+@root.command()
+@output_option
+def demo(output: str) -> int:
+    """Watch a sample project being repaired. Needs no key and no network."""
+    from fc_agent.cli.demo import demo_command
+
+    return demo_command(output)
+
+
+def execute() -> int:
+    try:
+        return root.main(prog_name="fc-agent", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return 130
+    except AgentError as error:
+        print_error(str(error))
+        return 1 if isinstance(error, StorageError) else 2

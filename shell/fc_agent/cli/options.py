@@ -1,0 +1,63 @@
+"""The options of `run`, which the commands that start an agent share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _names(context: click.Context, option: click.Parameter, value: str | None) -> list[str] | None:
+    return None if value is None else [name.strip() for name in value.split(",") if name.strip()]
+
+
+_SETTINGS = {
+    "provider": click.option("--provider", metavar="NAME", help="A dialect or a preset. Default: by the key you set."),
+    "model": click.option("--model", metavar="NAME", help="The model, or PROVIDER/NAME."),
+    "base_url": click.option("--base-url", metavar="URL", help="As http://127.0.0.1:8080/v1."),
+    "effort": click.option("--effort", metavar="LEVEL", help="How hard the model reasons, such as low or high."),
+    "max_output_tokens": click.option("--max-output-tokens", type=int, metavar="N", help="The cap on one answer."),
+    "temperature": click.option("--temperature", type=float, metavar="T", help="Sent where the model takes it."),
+    "tools": click.option("--tools", metavar="NAME,...", callback=_names, help="Offer only these tools."),
+    "system_prompt": click.option("--system-prompt", metavar="TEXT", help="Replace the base prompt."),
+    "mode": click.option(
+        "--mode",
+        type=click.Choice(["build", "auto", "plan", "explore", "danger"]),
+        help="What the agent may do without asking. Default: build.",
+    ),
+}
+
+_SESSION = (
+    click.option("-C", "cwd", metavar="DIR", help="The workspace. Default: the current directory."),
+    click.option("--continue", "latest", is_flag=True, help="Go on with this directory's latest session."),
+    click.option("--resume", metavar="ID", help="Go on with this session."),
+    click.option("--fork", metavar="ID", help="Go on with a copy of this session."),
+    click.option("--no-session", is_flag=True, help="Store nothing."),
+    click.option("--agent", metavar="ID", help="Use an agent declared in the settings."),
+)
+
+output_option = click.option(
+    "--output",
+    type=click.Choice(["text", "json", "jsonl"]),
+    default="text",
+    help="text: the answer. json: one result object. jsonl: every event, then that object.",
+)
+
+
+def setting_options(command: F) -> F:
+    for option in reversed(_SETTINGS.values()):
+        command = option(command)
+    return command
+
+
+def session_options(command: F) -> F:
+    for option in reversed(_SESSION):
+        command = option(command)
+    return command
+
+
+def take_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options that are settings from `given`, and return those that were used, by their keys."""
+    values = {key: given.pop(key.replace(".", "_")) for key in _SETTINGS}
+    return {key: value for key, value in values.items() if value is not None and value != ()}

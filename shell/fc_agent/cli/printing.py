@@ -1,0 +1,92 @@
+"""Writing to the user's terminal or pipes. Text from models and tools stays text."""
+
+import os
+import re
+import select
+import threading
+from queue import SimpleQueue
+from typing import Any, Self
+
+import orjson
+
+STDOUT, STDERR = 1, 2
+
+# C0 and C1 controls but for tab and newline, and the marks that reverse the direction of text.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_UNESCAPED_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
+
+
+def inert(text: str) -> str:
+    """`text` with every control character spelt out, so that a terminal shows it and does not obey it."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int) -> str:
+    line = inert(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def json_line(value: Any, *, indent: bool = False) -> bytes:
+    """Also escapes what a terminal would obey, and what `splitlines` would split at."""
+    data = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE | (orjson.OPT_INDENT_2 if indent else 0))
+    return data if data.isascii() else _UNESCAPED_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data)
+
+
+def write(descriptor: int, data: bytes) -> bool:
+    """False if the data could not be delivered, as when the reader has gone."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+        except OSError:
+            return False
+    return True
+
+
+def text_line(text: str) -> bytes:
+    return f"{inert(text)}\n".encode(errors="replace")
+
+
+def print_text(text: str) -> None:
+    write(STDOUT, text_line(text))
+
+
+def print_error(text: str) -> None:
+    write(STDERR, text_line(f"fc-agent: {text}"))
+
+
+class Printer:
+    """Writes from a thread, in order, so that a slow reader never stalls the agent."""
+
+    def __init__(self) -> None:
+        self.lost_stdout = False
+        self._queue: SimpleQueue[tuple[int, bytes] | threading.Event | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._work, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._queue.put(None)
+        self._thread.join()
+
+    def put(self, descriptor: int, data: bytes) -> None:
+        self._queue.put((descriptor, data))
+
+    def note(self, text: str) -> None:
+        self.put(STDERR, text_line(text))
+
+    def drain(self) -> None:
+        """Blocks until all so far is written."""
+        self._queue.put(reached := threading.Event())
+        reached.wait()
+
+    def _work(self) -> None:
+        while (item := self._queue.get()) is not None:
+            if isinstance(item, threading.Event):
+                item.set()
+            elif not write(*item) and item[0] == STDOUT:
+                self.lost_stdout = True

@@ -1,0 +1,111 @@
+"""`fc-agent run`: one turn, for a person or a script."""
+
+import os
+import signal
+from collections.abc import AsyncIterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from fc_agent.cli import ready
+from fc_agent.cli.activity import activity_line, closing_lines
+from fc_agent.cli.approval import ask_approval, terminal
+from fc_agent.cli.choosing import SessionChoice
+from fc_agent.cli.printing import STDOUT, Printer, json_line, text_line
+from fc_agent.cli.stdin import read_prompt
+from fc_agent.cli.views import event_view, exit_code, result_view
+from fc_agent.errors import StorageError
+from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.assembly import Setup, Surroundings
+from fc_agent.runtime.harness import harness_in
+from fc_agent.runtime.results import TurnResult
+from fc_agent.runtime.updates import Frame, Status, Update
+from fc_agent.settings.homes import Homes
+from fc_core.messages import UserMessage
+from fc_core.outcomes import Failed
+
+
+def run_command(given_prompt: str, settings: dict[str, Any], choice: SessionChoice, output: str) -> int:
+    prompt = UserMessage(read_prompt(given_prompt))
+    around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
+    return run_turn(prompt, settings, choice, output, around)
+
+
+def run_turn(
+    prompt: UserMessage, settings: dict[str, Any], choice: SessionChoice, output: str, around: Surroundings
+) -> int:
+    with Printer() as printer:
+        turn = _Turn(printer, output)
+        result = trio.run(turn.run, prompt, settings, choice, around, restrict_keyboard_interrupt_to_checkpoints=True)
+        if output != "text":
+            printer.put(STDOUT, json_line(result_view(result)))
+        elif result.text and result.error is None:
+            printer.put(STDOUT, text_line(result.text.rstrip("\n")))
+        for line in closing_lines(result):
+            printer.note(line)
+    if result.stop_reason == "aborted" and turn.signal:
+        return 128 + turn.signal
+    return exit_code(result) or int(printer.lost_stdout)
+
+
+class _Turn:
+    def __init__(self, printer: Printer, output: str) -> None:
+        self.signal = 0
+        self._printer, self._output = printer, output
+        self._agent: Agent | None = None
+
+    async def run(
+        self, prompt: UserMessage, settings: dict[str, Any], choice: SessionChoice, around: Surroundings
+    ) -> TurnResult:
+        source = terminal()
+        approve = None if source is None else partial(ask_approval, source, self._printer)
+        common = Setup(session_id="", cwd=Path(), approve=approve)
+        result = None
+        with trio.open_signal_receiver(*_stop_signals()) as signals:
+            async with harness_in(around, common, choice.store(around)) as harness:
+                starting = trio.CancelScope()
+                harness._lifecycle.start_task(self._abort_on, signals, starting)
+                try:
+                    with starting:
+                        self._agent = await choice.start(harness, around, common, settings)
+                    if self._agent is not None and not self.signal:
+                        result = await self._converse(self._agent, prompt)
+                except StorageError as error:
+                    failure = Failed("storage", str(error))
+                    result = TurnResult(session_id=self._session_id, stop_reason="error", error=failure)
+        return result or TurnResult(session_id=self._session_id, stop_reason="aborted")
+
+    @property
+    def _session_id(self) -> str:
+        return self._agent.session_id if self._agent else ""
+
+    async def _converse(self, agent: Agent, prompt: UserMessage) -> TurnResult:
+        for warning in agent.warnings:
+            self._printer.note(f"fc-agent: warning: {warning}")
+        numbers = count(agent.state.seq + 1)
+
+        def show(update: Update) -> None:
+            if self._output == "jsonl" and not isinstance(update, Frame | Status):
+                self._printer.put(STDOUT, json_line(event_view(next(numbers), update)))
+            if (self._output == "text" or isinstance(update, Frame)) and (line := activity_line(update)):
+                self._printer.note(line)
+
+        agent.subscribe(show)
+        ready()
+        return await agent.run(prompt)
+
+    async def _abort_on(self, signals: AsyncIterator[int], starting: trio.CancelScope) -> None:
+        async for number in signals:
+            self.signal = self.signal or number
+            starting.cancel()
+            if self._agent is not None:
+                self._agent.cancel()
+
+
+def _stop_signals() -> list[signal.Signals]:
+    """Under nohup a hang-up stays ignored."""
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, *hang_up]

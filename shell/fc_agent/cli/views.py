@@ -1,0 +1,63 @@
+"""Events and results as scripts see them. These names are promised."""
+
+from typing import Any
+
+from attrs import asdict
+
+from fc_agent.runtime.results import TurnResult
+from fc_core.events import Answered, AttemptFailed, Event, StopReason, ToolFinished, TurnEnded
+from fc_core.outcomes import Failed
+from fc_core.serde import to_json
+
+_EXIT_CODES: dict[StopReason, int] = {
+    "completed": 0,
+    "error": 1,
+    "refused": 1,
+    "interrupted": 1,
+    "max_steps": 3,
+    "budget": 3,
+    "max_tokens": 3,
+    "stuck": 4,
+    "blocked": 5,
+    "unverified": 6,
+    "aborted": 130,
+}
+
+
+def exit_code(result: TurnResult) -> int:
+    if result.stop_reason == "completed" and any(denial.unattended for denial in result.denials):
+        return _EXIT_CODES["blocked"]
+    return _EXIT_CODES[result.stop_reason]
+
+
+def result_view(result: TurnResult) -> dict[str, Any]:
+    return {"type": "result", **asdict(result), "error": _error_view(result.error)}
+
+
+def event_view(seq: int, event: Event) -> dict[str, Any]:
+    """Unlike the journal, this spells out the promised fields even when they are at their defaults."""
+    fields: dict[str, Any]
+    match event:
+        case Answered(message=message):
+            calls = [call for call in message.calls if not call.fault]
+            fields = {
+                "text": message.text,
+                "reasoning": message.reasoning,
+                "tool_calls": [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in calls],
+                "finish": event.finish,
+                "usage": asdict(event.usage),
+                "interrupted": event.interrupted,
+            }
+        case AttemptFailed():
+            fields = {"error": _error_view(event.error), "usage": asdict(event.usage)}
+        case ToolFinished():
+            fields = {"id": event.id, "name": event.name, "is_error": event.is_error, "output": event.output}
+        case TurnEnded():
+            fields = {**asdict(event), "error": _error_view(event.error)}
+        case _:
+            fields = to_json(event)
+    return {"type": event.type, "seq": seq, **fields}
+
+
+def _error_view(error: Failed | None) -> dict[str, str] | None:
+    return None if error is None else {"kind": error.kind, "message": error.message}

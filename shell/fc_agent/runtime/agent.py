@@ -1,0 +1,241 @@
+"""The handle on one live session."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+import trio
+from attrs import evolve
+
+from fc_agent.errors import AgentError, SessionError
+from fc_agent.runtime.assembly import assemble
+from fc_agent.runtime.driver import Driver
+from fc_agent.runtime.handlers import RunTask, handle
+from fc_agent.runtime.results import PromptWatch, TurnResult
+from fc_agent.runtime.services import Services
+from fc_agent.runtime.updates import Update, UpdateStream
+from fc_agent.settings.layers import Layer, overlaid
+from fc_agent.storage.base import Journal, SessionInfo
+from fc_agent.tools.base import Tool
+from fc_core.events import Inserted, MaintenanceEnded, ToolFinished
+from fc_core.inbox import Target
+from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain, Send
+from fc_core.machine import Transition
+from fc_core.messages import UserMessage
+from fc_core.payloads import Request
+from fc_core.serde import storable
+from fc_core.state import State
+
+T = TypeVar("T")
+
+
+class Agent:
+    """Made by a `Harness`. Whoever holds it closes it, with `aclose` or `async with`; the harness closes the rest.
+
+    A method that sends something returns once that is in the journal. If it raises, nothing was changed.
+    """
+
+    def __init__(
+        self,
+        info: SessionInfo,
+        state: State,
+        journal: Journal,
+        services: Services,
+        layers: Sequence[Layer],
+        teardown: Callable[["Agent"], Awaitable[None]],
+    ) -> None:
+        self._info, self._journal, self._services, self._layers = info, journal, services, layers
+        self._driver = Driver(state, journal, partial(handle, services), services.observers)
+        self._teardown = teardown
+        self._closing = False
+        self._closed = trio.Event()
+        self._configuring = trio.StrictFIFOLock()
+        services.agent = self
+        self.subscribe(lambda update: services.remember([update]) if isinstance(update, ToolFinished) else None)
+
+    @property
+    def session_id(self) -> str:
+        return self._info.id
+
+    @property
+    def cwd(self) -> Path:
+        return self._services.setup.cwd
+
+    @property
+    def state(self) -> State:
+        """The machine's state: the transcript, the inbox, the configuration. It is immutable."""
+        return self._driver.state
+
+    @property
+    def status(self) -> Literal["running", "idle", "closed"]:
+        return "closed" if self._closed.is_set() else "idle" if self._driver.is_idle else "running"
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """About its settings and instruction files."""
+        return self._services.assembly.warnings
+
+    async def run(self, prompt: str | UserMessage) -> TurnResult:
+        """Send a followup and wait for its turn. Cancelling this ends the turn, and the session stays usable."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        watch = PromptWatch()
+        unsubscribe = self.subscribe(watch.observe)
+        try:
+            watch.follow(item_id := await self.followup(prompt))
+            try:
+                await watch.done.wait()
+            except BaseException:
+                await self._withdraw(item_id, watch)
+                raise
+        finally:
+            unsubscribe()
+        if watch.ended is None:
+            return TurnResult(session_id=self.session_id, stop_reason="aborted", detail="Its turn never started.")
+        result = TurnResult.of(self.session_id, watch.ended)
+        failure = self._driver.storage_failure
+        return evolve(result, stop_reason="error", error=failure) if failure else result
+
+    async def send(self, message: str | UserMessage, *, target: Target, wake: bool) -> str:
+        """Queue a message. Returns its id, for `edit` and `remove`."""
+        if target not in ("next_turn", "next_step"):
+            raise ValueError(f"target must be 'next_turn' or 'next_step', not {target!r}")
+        inserted = (await self._submit(Send(_as_message(message), target, bool(wake)))).events[0]
+        assert isinstance(inserted, Inserted)
+        return inserted.item.id
+
+    async def followup(self, message: str | UserMessage) -> str:
+        """Start a turn with it, after those already queued."""
+        return await self.send(message, target="next_turn", wake=True)
+
+    async def steer(self, message: str | UserMessage) -> str:
+        """Add it to the next step, starting a turn if none is running."""
+        return await self.send(message, target="next_step", wake=True)
+
+    async def inject(self, message: str | UserMessage) -> str:
+        """Add it to the next step, whenever that is."""
+        return await self.send(message, target="next_step", wake=False)
+
+    async def edit(self, message_id: str, message: str | UserMessage) -> bool:
+        """Replace a queued message. False if it is no longer queued."""
+        return bool((await self._submit(EditQueued(message_id, _as_message(message)))).events)
+
+    async def remove(self, message_id: str) -> bool:
+        """Take back a queued message. False if it is no longer queued."""
+        return bool((await self._submit(EditQueued(message_id, None))).events)
+
+    def cancel(self, cause: Cause = "user", *, keep_inbox: bool = False) -> None:
+        """Abort the turn. No effect starts after this call. While idle it does nothing."""
+        if not self._closing:
+            self._driver.post(storable(Cancel(cause, keep_inbox)))
+
+    async def when_idle(self) -> None:
+        """Until no turn is running and none is due."""
+        await self._driver.when_idle()
+
+    async def flush(self) -> None:
+        """Until all that was sent or has happened before this call is durable."""
+        self._refuse_if_closed()
+        await self._driver.flush()
+
+    async def configure(
+        self, settings: Mapping[str, Any] | None = None, *, tools: Sequence[Tool] | None = None
+    ) -> None:
+        """Change settings, or replace the host's own tools, from the next step on."""
+        async with self._configuring:
+            services = self._services
+            setup = evolve(services.setup, settings=overlaid(services.setup.settings, settings or {}))
+            setup.tools = setup.tools if tools is None else list(tools)
+            assembly = assemble(setup, self._layers, self.state.config, services.around)
+            before = services.setup, services.assembly
+            # Until the machine has heard of the change, it may still dispatch the old tools.
+            services.assembly = evolve(assembly, tools={**services.assembly.tools, **assembly.tools})
+            try:
+                await self._submit(Configure(self.state.config.news_in(assembly.change)))
+            except AgentError:
+                services.setup, services.assembly = before
+                raise
+            services.setup = setup
+
+    async def run_maintenance(self, task: Callable[[], Awaitable[T]]) -> T:
+        """Run `task` while no turn can start. Raises `SessionError` if the agent is busy."""
+        results: list[T] = []
+        errors: list[Exception] = []
+
+        async def run_task() -> None:
+            try:
+                results.append(await task())
+            except Exception as error:
+                errors.append(error)
+                raise
+
+        if self._driver.is_idle:
+            self._services.task = run_task
+        ended = await self._maintain(RunTask())
+        if not results:
+            raise errors[0] if errors else AgentError(ended.error.message if ended.error else "The task did not run.")
+        return results[0]
+
+    def subscribe(self, observer: Callable[[Update], None]) -> Callable[[], None]:
+        """Call `observer`, which must not block, with each event, frame and status. Returns how to unsubscribe."""
+        return self._services.observers.subscribe(observer)
+
+    def updates(self) -> UpdateStream:
+        """`with agent.updates() as updates: async for update in updates: ...`, until the agent closes."""
+        return UpdateStream(self._services.observers, self._closed.is_set())
+
+    async def aclose(self) -> None:
+        """Cancel, drain, and release the session. Closing twice is harmless."""
+        with trio.CancelScope(shield=True):
+            if not self._closing:
+                self._closing = True
+                try:
+                    await self._teardown(self)
+                finally:
+                    self._closed.set()
+            await self._closed.wait()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def _submit(self, given: Input) -> Transition:
+        self._refuse_if_closed()
+        return await self._driver.submit(given)
+
+    def _refuse_if_closed(self) -> None:
+        if self._closing:
+            raise SessionError(f"This agent is closed. Resume the session {self.session_id} to go on with it.")
+
+    async def _withdraw(self, item_id: str, watch: PromptWatch) -> None:
+        """The caller of `run` has gone. What others have queued is not its to discard."""
+        with trio.CancelScope(shield=True), suppress(AgentError):
+            if not watch.is_claimed:
+                await self.remove(item_id)
+            if not watch.done.is_set():
+                self.cancel(keep_inbox=True)
+                await watch.done.wait()
+
+    async def _maintain(self, task: Request) -> MaintenanceEnded:
+        with self.updates() as updates:
+            if not self._driver.is_idle or not (await self._submit(Maintain(task))).events:
+                raise SessionError("The agent is busy. Wait with when_idle(), then try again.")
+            try:
+                async for update in updates:
+                    if isinstance(update, MaintenanceEnded):
+                        return update
+            except trio.Cancelled:
+                if self.state.task is not None:
+                    self.cancel(keep_inbox=True)
+                raise
+        raise SessionError("The agent was closed.")
+
+
+def _as_message(message: str | UserMessage) -> UserMessage:
+    message = UserMessage(message) if isinstance(message, str) else storable(message)
+    if message.is_empty:
+        raise ValueError("The message is empty. Give it some text or an image.")
+    return message

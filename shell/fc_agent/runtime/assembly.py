@@ -1,0 +1,127 @@
+"""Turns settings and parts into the configuration that the machine is given."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from attrs import define, field, frozen
+
+from fc_agent.errors import SettingsError
+from fc_agent.providers.base import Provider
+from fc_agent.providers.connections import Connections
+from fc_agent.providers.presets import named_provider
+from fc_agent.providers.routes import resolve_route
+from fc_agent.runtime.plugins import LISTENABLE, Plugin, overriding
+from fc_agent.runtime.prompt import system_prompt
+from fc_agent.settings.homes import Homes
+from fc_agent.settings.layers import Layer, Settings, merge
+from fc_agent.tools.base import Tool
+from fc_agent.tools.builtin import BUILT_IN_TOOLS
+from fc_agent.workspace.instructions import load_instructions
+from fc_core.config import CallOptions, Change, Config
+from fc_core.jsonvalue import clean_text
+from fc_core.messages import ToolCall
+from fc_core.policies import Approval, default_policies
+from fc_core.policies.listeners import Listeners
+from fc_core.policy import Policy
+
+Approver: TypeAlias = Callable[[ToolCall, str], Awaitable[bool | Approval] | bool | Approval]
+"""Gets a call and why it needs approval. May be async."""
+
+
+@frozen(kw_only=True)
+class Surroundings:
+    """What all the agents of a harness share."""
+
+    environ: Mapping[str, str] = field(repr=False)
+    homes: Homes
+    connections: Connections = field(factory=Connections)
+
+
+@define(kw_only=True)
+class Setup:
+    """What one agent is made of. `setup` may change the lists, the settings and `approve`; no other agent sees that."""
+
+    session_id: str
+    cwd: Path
+    resumed: bool = False
+    settings: dict[str, Any] = field(factory=dict)
+    tools: list[Tool] = field(factory=list)
+    policies: list[Policy[Any]] = field(factory=list)
+    plugins: list[Plugin] = field(factory=list)
+    providers: dict[str, Provider] = field(factory=dict)
+    approve: Approver | None = None
+
+
+@frozen(kw_only=True)
+class Assembly:
+    settings: Settings
+    tools: Mapping[str, Tool]
+    providers: Mapping[str, Provider]
+    change: Change
+    warnings: tuple[str, ...]
+
+
+def policies_of(setup: Setup) -> tuple[Policy[Any], ...]:
+    names = [plugin.name for plugin in setup.plugins]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise SettingsError(f"Two plugins are named {repeated[0]!r}. Give each its own name.")
+    listening = {
+        at: tuple(each.name for each in found) for at in LISTENABLE if (found := overriding(setup.plugins, at))
+    }
+    from_plugins = [policy for plugin in setup.plugins for policy in plugin.policies]
+    return default_policies([Listeners(listening), *setup.policies, *from_plugins])
+
+
+def assemble(setup: Setup, layers: Sequence[Layer], earlier: Config, around: Surroundings) -> Assembly:
+    """`earlier` is the session's configuration so far, whose model is kept unless the settings name another."""
+    policies = policies_of(setup)
+    layers = [*layers, Layer("options", setup.settings)]
+    settings = merge(layers, policies)
+    if earlier.route is not None:
+        settings = merge([_carried_over(earlier, settings), *layers], policies)
+    options = settings.options
+    providers = {name: each for plugin in setup.plugins for name, each in plugin.providers.items()} | setup.providers
+    route = resolve_route(options, around.environ, providers)
+    tools = _offered_tools(setup, options.tools)
+    instructions, warnings = load_instructions(setup.cwd, around.homes.config)
+    change = Change(
+        route=route,
+        call=CallOptions(options.effort, options.max_output_tokens, options.temperature, options.cache_ttl),
+        system=system_prompt(options.system_prompt, instructions, route, setup.cwd),
+        tools=tuple(tool.spec for tool in tools.values()),
+        mode=options.mode,
+        max_parallel=options.max_parallel_tool_calls,
+        policies={policy.name: policy.settings() for policy in settings.policies},
+        session_id=setup.session_id,
+        workspace=clean_text(str(setup.cwd)),
+    )
+    return Assembly(
+        settings=settings, tools=tools, providers=providers, change=change, warnings=(*settings.warnings, *warnings)
+    )
+
+
+def _carried_over(earlier: Config, settings: Settings) -> Layer:
+    """The session's model and explicit call options. An address never follows a change of provider."""
+    route, call, now = earlier.route, earlier.call, settings.options
+    assert route is not None
+    values: dict[str, Any] = {
+        "effort": call.effort,
+        "max_output_tokens": call.max_output_tokens,
+        "temperature": call.temperature,
+    }
+    if (now.provider or named_provider(now.model) or route.provider) == route.provider:
+        values |= {"base_url": route.base_url or None, "model": route.model}
+        values |= {} if named_provider(now.model) and not now.provider else {"provider": route.provider}
+    return Layer("the session", {key: value for key, value in values.items() if value is not None})
+
+
+def _offered_tools(setup: Setup, wanted: tuple[str, ...] | None) -> dict[str, Tool]:
+    """A host's tool replaces the built-in of its name."""
+    from_plugins = [tool for plugin in setup.plugins for tool in plugin.tools]
+    tools = {tool.spec.name: tool for tool in (*BUILT_IN_TOOLS, *from_plugins, *setup.tools)}
+    if wanted is None:
+        return tools
+    if unknown := [name for name in wanted if name not in tools]:
+        raise SettingsError(f"There is no tool {unknown[0]!r}. The tools are: {', '.join(sorted(tools))}.")
+    return {name: tools[name] for name in wanted}

@@ -1,0 +1,233 @@
+"""The host's loop: step, persist, perform. One task takes the inputs in order; each effect gets a task of its own."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+import trio
+from attrs import define, evolve, field
+
+from fc_agent.errors import SessionError, StorageError
+from fc_agent.runtime.updates import Observers, Status
+from fc_agent.storage.base import Journal
+from fc_core.effects import Abort, CallProvider, Dispatch, Effect, EmitReminder, Perform, RunToolBatch, Sleep
+from fc_core.inputs import Cancel, Input, Outcome, Progress
+from fc_core.machine import Transition, step
+from fc_core.outcomes import Aborted, Failed
+from fc_core.payloads import Reply
+from fc_core.records import Record, encode_record
+from fc_core.state import State
+from fc_core.usage import NO_USAGE, Usage
+
+DRAIN_S = 3.0
+"""How long an aborted effect may take to report before the turn ends without it."""
+
+Work: TypeAlias = CallProvider | Dispatch | Sleep | Perform
+
+
+@define
+class Running:
+    """An effect in flight. Its handler keeps `usage` and `if_aborted` current, so an abort loses neither."""
+
+    id: int
+    scope: trio.CancelScope = field(factory=trio.CancelScope)
+    usage: Usage = NO_USAGE
+    if_aborted: Callable[[], Reply] = Aborted
+
+
+@define
+class _Ticket:
+    given: Input
+    done: trio.Event | None = None
+    result: Transition | Exception | None = None
+
+
+class Driver:
+    def __init__(
+        self,
+        state: State,
+        journal: Journal,
+        handle: Callable[[Work, Running], Awaitable[Reply]],
+        observers: Observers,
+    ) -> None:
+        self.state = state
+        self.storage_failure: Failed | None = None
+        """Set while the state is ahead of the journal."""
+        self._journal, self._handle, self._observers = journal, handle, observers
+        self._send, self._receive = trio.open_memory_channel[_Ticket](math.inf)
+        self._backlog = 0
+        self._cancels_waiting = 0
+        self._running: dict[int, Running] = {}
+        self._unwritten: deque[Record] = deque()
+        self._writing = trio.StrictFIFOLock()
+        self._quiet = trio.Event()
+        self._was_idle = True
+
+    @property
+    def is_idle(self) -> bool:
+        return self.state.is_idle and not self._backlog
+
+    def post(self, given: Input) -> None:
+        """Queue an input. Once a cancel is queued, no further effect starts until the machine has seen it."""
+        self._enqueue(_Ticket(given))
+
+    async def submit(self, given: Input) -> Transition:
+        """Queue an input and wait until it is journalled."""
+        done = trio.Event()
+        self._enqueue(ticket := _Ticket(given, done))
+        # Shielded, or a cancelled caller could not tell whether its input was taken.
+        with trio.CancelScope(shield=True):
+            await done.wait()
+        if not isinstance(ticket.result, Transition):
+            raise ticket.result or SessionError("The agent is closed.")
+        return ticket.result
+
+    async def when_idle(self) -> None:
+        await trio.lowlevel.checkpoint()
+        while not self.is_idle:
+            self._quiet = trio.Event() if self._quiet.is_set() else self._quiet
+            await self._quiet.wait()
+
+    async def flush(self) -> None:
+        await self.submit(Progress(0, NO_USAGE))  # Nothing has id 0: this only waits its turn in the queue.
+        try:
+            async with self._writing:
+                await self._catch_up()
+                await self._journal.sync()
+        except Exception as error:
+            raise StorageError(_storage_message(error)) from error
+
+    def stop(self) -> None:
+        self._send.close()
+
+    async def run(self) -> None:
+        """Until `stop`. Shielded, because a cancelled host still has to journal how its turn ended."""
+        with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as effects:
+                async for ticket in self._receive:
+                    try:
+                        ticket.result = await self._take(ticket.given, effects)
+                    except Exception as error:
+                        ticket.result = error
+                        self._answer_instead(ticket.given, error)
+                    self._backlog -= 1
+                    if ticket.done is not None:
+                        ticket.done.set()
+                    self._note_idleness()
+                effects.cancel_scope.cancel()
+
+    def _enqueue(self, ticket: _Ticket) -> None:
+        ticket.given = evolve(ticket.given, at=round(time.time(), 3))
+        try:
+            self._send.send_nowait(ticket)
+        except trio.ClosedResourceError:
+            if ticket.done is not None:
+                ticket.done.set()
+            return
+        self._backlog += 1
+        self._cancels_waiting += isinstance(ticket.given, Cancel)
+
+    async def _take(self, given: Input, effects: trio.Nursery) -> Transition:
+        self._cancels_waiting -= isinstance(given, Cancel)
+        transition = step(self.state, given)
+        if not transition.events:
+            return transition
+        is_durable = await self._persist(transition)
+        self.state = transition.state
+        if self._was_idle and not self.state.is_idle:
+            self._was_idle = False
+            self._observers.publish(Status("running"))
+        for event in transition.events:
+            self._observers.publish(event)
+        for effect in transition.effects:
+            self._start(effect, effects, is_durable)
+        return transition
+
+    def _answer_instead(self, given: Input, error: Exception) -> None:
+        """A plugin's reply can be one that the machine cannot digest. Its effect is still owed an outcome."""
+        if isinstance(given, Outcome) and not isinstance(given.reply, Failed):
+            self.post(Outcome(given.id, Failed("internal", f"Unusable reply: {type(error).__name__}: {error}")))
+
+    async def _persist(self, transition: Transition) -> bool:
+        try:
+            self._writing.acquire_nowait()  # Saves a trip through the scheduler on every record.
+        except trio.WouldBlock:
+            await self._writing.acquire()
+        try:
+            await self._catch_up()
+            await self._journal.append(transition.record, sync=transition.needs_sync)
+        except Exception as error:
+            if not isinstance(transition.input, Outcome | Progress | Cancel):
+                raise StorageError(_storage_message(error)) from error
+            # What has happened cannot be refused. Keep its record for when the disk has room, and end the turn.
+            encode_record(transition.record)  # Raises if the fault lies in the record and not in the store.
+            self._unwritten.append(transition.record)
+            self.storage_failure = Failed("storage", _storage_message(error))
+            if not isinstance(transition.input, Cancel):
+                self.post(Cancel("host", keep_inbox=True, error=self.storage_failure))
+            return False
+        finally:
+            self._writing.release()
+        return True
+
+    async def _catch_up(self) -> None:
+        while self._unwritten:
+            await self._journal.append(self._unwritten[0], sync=False)
+            self._unwritten.popleft()
+        self.storage_failure = None
+
+    def _start(self, effect: Effect, effects: trio.Nursery, is_durable: bool) -> None:
+        match effect:
+            case EmitReminder():
+                pass  # Observers have had its event.
+            case Abort():
+                aborted = [self._running[each] for each in effect.ids if each in self._running]
+                for running in aborted:
+                    running.scope.cancel()
+                effects.start_soon(self._give_up_on, aborted)
+            case RunToolBatch() | CallProvider() | Sleep() | Perform():
+                for work in effect.calls if isinstance(effect, RunToolBatch) else (effect,):
+                    self._running[work.id] = running = Running(work.id)
+                    effects.start_soon(self._perform, work, running, is_durable)
+
+    async def _perform(self, work: Work, running: Running, is_durable: bool) -> None:
+        reply: Reply | None = None
+        if self._cancels_waiting or running.scope.cancel_called or not is_durable:
+            reply = Aborted(started=False)
+        else:
+            try:
+                with running.scope:
+                    reply = await self._handle(work, running)
+            except Exception as error:
+                reply = Failed("internal", describe_exception(error))
+        self._report(running, reply or running.if_aborted())
+
+    async def _give_up_on(self, aborted: list[Running]) -> None:
+        await trio.sleep(DRAIN_S)
+        for running in aborted:
+            if running.id in self._running:
+                self._report(running, running.if_aborted())
+
+    def _report(self, running: Running, reply: Reply) -> None:
+        if self._running.pop(running.id, None):
+            self.post(Outcome(running.id, reply, running.usage))
+
+    def _note_idleness(self) -> None:
+        if self.is_idle:
+            self._quiet.set()
+            if not self._was_idle:
+                self._was_idle = True
+                self._observers.publish(Status("idle"))
+
+
+def describe_exception(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return f"{type(error).__name__}: {error}"
+
+
+def _storage_message(error: Exception) -> str:
+    why = error.strerror if isinstance(error, OSError) and error.strerror else describe_exception(error)
+    return f"The session's journal could not be written: {why}. Free some space or mend the store, then try again."

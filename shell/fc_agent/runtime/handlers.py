@@ -1,0 +1,111 @@
+"""Performs effects: one function for each kind of work."""
+
+import inspect
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+from attrs import evolve, frozen
+
+from fc_agent.providers.base import Attempt, DeltaKind
+from fc_agent.runtime.driver import Running, Work
+from fc_agent.runtime.pipeline import run_call
+from fc_agent.runtime.plugins import LISTENABLE
+from fc_agent.runtime.services import Services
+from fc_agent.runtime.updates import Frame
+from fc_agent.tools.base import ToolError
+from fc_core.config import ModelRequest
+from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
+from fc_core.outcomes import Answer, Done, Failed
+from fc_core.payloads import Reply, Request
+from fc_core.policies import Approval, Approve, Inspect
+from fc_core.policies.listeners import CallListener, Heard
+from fc_core.serde import storable
+
+
+@frozen
+class RunTask(Request):
+    """The host's own maintenance function."""
+
+    type = "maintenance/host_task"
+
+
+async def handle(services: Services, work: Work, running: Running) -> Reply:
+    match work:
+        case CallProvider():
+            return await call_provider(services, work.request, running, visible=True)
+        case Dispatch():
+            return await run_call(services, work)
+        case Sleep():
+            await trio.sleep(work.seconds)
+            return Done()
+        case Perform():
+            return await _perform(services, work.request, running)
+
+
+async def call_provider(services: Services, request: ModelRequest, running: Running, visible: bool) -> Answer | Failed:
+    def show(kind: DeltaKind, text: str) -> None:
+        if visible:
+            services.observers.publish(Frame(kind, text))
+
+    attempt, route = Attempt(show), request.header.route
+    running.if_aborted = attempt.interrupted
+    try:
+        if (custom := services.assembly.providers.get(route.provider)) is None:
+            return await services.http.complete(request, attempt, services.assembly.settings.options)
+        outcome = await custom(request, attempt)
+        if not isinstance(outcome, Answer | Failed):
+            raise TypeError(f"a provider must return Answer or Failed, not {type(outcome).__name__}")
+        if isinstance(outcome, Answer) and not outcome.message.origin:
+            outcome = evolve(outcome, message=evolve(outcome.message, origin=route.key))
+        return storable(outcome)
+    finally:
+        running.usage = attempt.usage
+
+
+async def _perform(services: Services, request: Request, running: Running) -> Reply:
+    if built_in := _BUILT_IN.get(type(request)):
+        return await built_in(services, request, running)
+    for plugin in services.setup.plugins:
+        if (reply := await plugin.perform(request, services.agent)) is not None:
+            if not isinstance(reply, Reply):
+                raise TypeError(f"{plugin.name}.perform must return a Reply or None, not {type(reply).__name__}")
+            return storable(reply)
+    return Failed("internal", f"No plugin performs {request.type!r}.")
+
+
+async def _inspect(services: Services, request: Inspect, running: Running) -> Reply:
+    call = services.agent.state.turn.slot(request.call_id).call
+    try:
+        return storable(services.assembly.tools[call.name].access(call.arguments, services.setup.cwd))
+    except (ToolError, ValueError) as error:
+        return Failed("invalid_request", str(error))
+
+
+async def _approve(services: Services, request: Approve, running: Running) -> Reply:
+    if services.setup.approve is None:
+        return Approval("nobody")
+    asked = services.setup.approve(services.agent.state.turn.slot(request.call_id).call, request.reason)
+    answer = await asked if inspect.isawaitable(asked) else asked
+    return answer if isinstance(answer, Approval) else Approval("once" if answer is True else "no")
+
+
+async def _call_listener(services: Services, request: CallListener, running: Running) -> Reply:
+    plugin = next(plugin for plugin in services.setup.plugins if plugin.name == request.plugin)
+    at = LISTENABLE[request.checkpoint](services.agent.state, time.time(), request.call_id)
+    said = await getattr(plugin, request.checkpoint)(at, services.agent)
+    return storable(Heard(said if isinstance(said, tuple) else () if said is None else (said,)))
+
+
+async def _run_task(services: Services, request: RunTask, running: Running) -> Reply:
+    await services.task()
+    return Done()
+
+
+_BUILT_IN: dict[type, Callable[[Services, Any, Running], Awaitable[Reply]]] = {
+    Inspect: _inspect,
+    Approve: _approve,
+    CallListener: _call_listener,
+    RunTask: _run_task,
+}

@@ -1,0 +1,214 @@
+"""The shell's long-lived object: it holds the store and the connections, and makes agents."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import trio
+
+from fc_agent.errors import SessionError
+from fc_agent.providers.base import Provider
+from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.assembly import Approver, Setup, Surroundings
+from fc_agent.runtime.declared import declared_agents, start_declared
+from fc_agent.runtime.lifecycle import Lifecycle, Opened, SetupFunction, workspace_at
+from fc_agent.runtime.plugins import Plugin
+from fc_agent.runtime.results import TurnResult
+from fc_agent.settings.homes import Homes
+from fc_agent.storage.base import Journal, SessionInfo, Store, check_session_id, new_session_id
+from fc_agent.storage.forks import copy_session, records_until, salvage
+from fc_agent.storage.memory import MemoryJournal
+from fc_agent.tools.base import Tool
+from fc_core.jsonvalue import clean_text
+from fc_core.messages import Message, UserMessage
+from fc_core.policy import Policy
+from fc_core.records import Record
+from fc_core.serde import storable
+from fc_core.transcript import flaw_in
+
+_NO_STORE = "This harness has no store, so sessions are not persisted. Pass store=FileStore() to open_harness."
+
+
+class Harness:
+    """Made by `open_harness`. Each way of making an agent either succeeds whole or leaves nothing behind."""
+
+    def __init__(self, lifecycle: Lifecycle, store: Store | None) -> None:
+        self._lifecycle, self._store = lifecycle, store
+        self._declared: dict[str, Agent] = {}
+
+    @property
+    def agents(self) -> Mapping[str, Agent]:
+        """The live agents, by session id."""
+        return MappingProxyType(self._lifecycle.agents)
+
+    @property
+    def declared(self) -> Mapping[str, Agent]:
+        """The agents declared in the settings, by their `id` there."""
+        return MappingProxyType(self._declared)
+
+    async def create(
+        self,
+        cwd: str | Path = ".",
+        *,
+        session_id: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+        history: Sequence[Message] = (),
+        parent: str | None = None,
+        depth: int = 0,
+    ) -> Agent:
+        """Start a new session, from `history` if given."""
+        copied = tuple(map(storable, history))
+        if flaw := flaw_in(copied):
+            raise SessionError(f"No provider would take this history: {flaw}.")
+        workspace = workspace_at(cwd)
+        info = _new_info(session_id, workspace, parent, depth)
+
+        async def open_session(undo: AsyncExitStack) -> Opened:
+            return Opened(info=info, journal=await self._new_journal(info, undo), cwd=workspace, history=copied)
+
+        return await self._lifecycle.start(info.id, open_session, settings, setup)
+
+    async def resume(
+        self,
+        session_id: str,
+        *,
+        cwd: str | Path | None = None,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+    ) -> Agent:
+        """Open a stored session, closing any turn that a crash left open. `cwd` defaults to the session's own."""
+
+        async def open_session(undo: AsyncExitStack) -> Opened:
+            if self._store is None:
+                raise SessionError(_NO_STORE)
+            journal, info, records = await self._store.open(session_id)
+            undo.push_async_callback(journal.close)
+            return Opened(info=info, journal=journal, cwd=workspace_at(cwd or info.cwd), records=records)
+
+        return await self._lifecycle.start(session_id, open_session, settings, setup)
+
+    async def fork(
+        self,
+        source_id: str,
+        *,
+        turn: int | None = None,
+        session_id: str | None = None,
+        cwd: str | Path | None = None,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+    ) -> Agent:
+        """Start a session that shares another's turns up to `turn`; by default, all that have ended."""
+        source, records = await self._read(source_id)
+        records = records_until(records, turn)
+        workspace = workspace_at(cwd or source.cwd)
+        info = _new_info(session_id, workspace, source.id, 0)
+
+        async def open_session(undo: AsyncExitStack) -> Opened:
+            journal = await self._new_journal(info, undo)
+            await copy_session(self._store, source.id, records, journal)
+            return Opened(info=info, journal=journal, cwd=workspace, records=records, keep_inbox=False)
+
+        return await self._lifecycle.start(info.id, open_session, settings, setup)
+
+    async def _new_journal(self, info: SessionInfo, undo: AsyncExitStack) -> Journal:
+        if self._store is None:
+            return MemoryJournal()
+        journal = await self._store.create(info)
+        undo.push_async_callback(self._store.delete, info.id)
+        undo.push_async_callback(journal.close)
+        return journal
+
+    async def _read(self, session_id: str) -> tuple[SessionInfo, Sequence[Record]]:
+        if self._store is not None:
+            return await salvage(self._store, session_id)
+        live = self.agents.get(session_id)
+        if live is None or not isinstance(live._journal, MemoryJournal):
+            raise SessionError(_NO_STORE)
+        return live._info, list(live._journal.records)
+
+
+def _new_info(session_id: str | None, cwd: Path, parent: str | None, depth: int) -> SessionInfo:
+    checked = new_session_id() if session_id is None else check_session_id(session_id)
+    return SessionInfo(id=checked, created=round(time.time(), 3), cwd=clean_text(str(cwd)), parent=parent, depth=depth)
+
+
+def open_harness(
+    settings: Mapping[str, Any] | None = None,
+    *,
+    tools: Sequence[Tool] = (),
+    policies: Sequence[Policy[Any]] = (),
+    plugins: Sequence[Plugin] = (),
+    providers: Mapping[str, Provider] | None = None,
+    store: Store | None = None,
+    approve: Approver | None = None,
+    environ: Mapping[str, str] | None = None,
+) -> AbstractAsyncContextManager[Harness]:
+    """`async with open_harness() as harness:`. Leaving the block closes every agent.
+
+    `settings` go on top of the user's own. Without a `store`, sessions live in memory. Without `approve`, whatever
+    needs approval is denied. `environ` stands in for the process's environment: keys, `FC_AGENT_*` and commands.
+    """
+    environ = dict(os.environ if environ is None else environ)
+    common = Setup(
+        session_id="",
+        cwd=Path(),
+        settings=dict(settings or {}),
+        tools=list(tools),
+        policies=list(policies),
+        plugins=list(plugins),
+        providers=dict(providers or {}),
+        approve=approve,
+    )
+    return harness_in(
+        Surroundings(environ=environ, homes=Homes.find(environ)), common, store, start_declared_agents=True
+    )
+
+
+@asynccontextmanager
+async def harness_in(
+    around: Surroundings, common: Setup, store: Store | None, *, start_declared_agents: bool = False
+) -> AsyncIterator[Harness]:
+    failure: BaseException | None = None
+    async with trio.open_nursery() as nursery:
+        lifecycle = Lifecycle(nursery, around, common)
+        harness = Harness(lifecycle, store)
+        try:
+            for declared in declared_agents(around, common) if start_declared_agents else ():
+                harness._declared[declared.id] = await start_declared(harness, declared)
+            yield harness
+        except BaseException as error:
+            failure = error  # Raised outside the nursery, which would wrap it in a group.
+        with trio.CancelScope(shield=True):
+            await lifecycle.aclose()
+    if failure is not None:
+        raise failure
+
+
+def run(
+    prompt: str | UserMessage,
+    cwd: str | Path = ".",
+    *,
+    settings: Mapping[str, Any] | None = None,
+    tools: Sequence[Tool] = (),
+    policies: Sequence[Policy[Any]] = (),
+    plugins: Sequence[Plugin] = (),
+    providers: Mapping[str, Provider] | None = None,
+    store: Store | None = None,
+    approve: Approver | None = None,
+    environ: Mapping[str, str] | None = None,
+) -> TurnResult:
+    """One turn in a new session, from code that is not async. The arguments are those of `open_harness`."""
+    opening = partial(open_harness, settings, tools=tools, policies=policies, plugins=plugins, providers=providers)
+
+    async def one_turn() -> TurnResult:
+        async with opening(store=store, approve=approve, environ=environ) as harness:
+            return await (await harness.create(cwd)).run(prompt)
+
+    # Ctrl-C must reach the caller's task, never the driver in the middle of a transition.
+    return trio.run(one_turn, restrict_keyboard_interrupt_to_checkpoints=True)

@@ -1,0 +1,79 @@
+"""The shell's half of the tool pipeline: run a permitted call, see what it changed, and cut its output to size."""
+
+import math
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import trio
+from attrs import evolve
+
+from fc_agent.runtime.driver import describe_exception
+from fc_agent.runtime.plugins import overriding
+from fc_agent.runtime.services import Services
+from fc_agent.runtime.updates import Frame
+from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_core.effects import Dispatch
+from fc_core.messages import ToolCall
+from fc_core.outcomes import ABORTED, Aborted, ToolDone
+
+_SELF_REPORTING = ("write", "edit")
+"""These name the files that they change, so the workspace need not be scanned."""
+_MIN_OUTPUT_CHARS = 400
+
+
+async def run_call(services: Services, dispatch: Dispatch) -> ToolDone | Aborted:
+    call = dispatch.call
+    tool, context = services.assembly.tools[call.name], _context(services, call)
+    mark = None
+    if not dispatch.read_only and call.name not in _SELF_REPORTING:
+        mark = await services.mutations.before()
+        if trio.current_effective_deadline() == -math.inf:
+            return Aborted(started=False)
+    done = await _execute(services, tool, call, context)
+    # Shielded: what an aborted call changed is part of its result too.
+    with trio.CancelScope(shield=True):
+        if mark is not None:
+            done = evolve(done, files=(*done.files, *await services.mutations.after(mark)))
+        elif not dispatch.read_only:
+            tracked = [evolve(each, tracked=await services.mutations.is_tracked(each.path)) for each in done.files]
+            done = evolve(done, files=tuple(tracked))
+    return services.outputs.fit(call.id, done, context.max_chars)
+
+
+async def _execute(services: Services, tool: Tool, call: ToolCall, context: ToolContext) -> ToolDone:
+    body: Callable[[], Awaitable[ToolDone]] = partial(tool.run, call.arguments, context)
+    for plugin in reversed(overriding(services.setup.plugins, "around_tool")):
+        body = partial(plugin.around_tool, call, context, body)
+    try:
+        with trio.move_on_after(tool.timeout_s or math.inf):
+            done = await body()
+            if not isinstance(done, ToolDone):
+                raise TypeError(f"a tool must return ToolDone, not {type(done).__name__}")
+            return done
+        return ToolDone(f"Timed out after {tool.timeout_s:g} s. It may have done part of its work.", is_error=True)
+    except trio.Cancelled:
+        return ToolDone(ABORTED, is_error=True)
+    except ToolError as error:
+        return ToolDone(str(error), is_error=True)
+    except (Exception, SystemExit) as error:
+        return ToolDone(f"The tool failed: {describe_exception(error)}", is_error=True)
+
+
+def _context(services: Services, call: ToolCall) -> ToolContext:
+    return ToolContext(
+        call_id=call.id,
+        workspace=services.setup.cwd,
+        max_chars=_output_limit(services),
+        outputs=services.outputs,
+        ledger=services.ledger,
+        env=services.command_env,
+        show=lambda text: services.observers.publish(Frame("output", text, call.id)),
+    )
+
+
+def _output_limit(services: Services) -> int:
+    """A step's results together fit the pruning budget, and take about a quarter of a small window."""
+    state, options = services.agent.state, services.assembly.settings.options
+    window_as_chars = state.route.window if state.route else math.inf
+    share = min(options.tool_result_budget_chars, window_as_chars) / len(state.turn.slots)
+    return int(min(options.tool_output_chars, max(share, _MIN_OUTPUT_CHARS)))

@@ -1,0 +1,79 @@
+"""How a turn ended, and waiting for the turn that a prompt starts."""
+
+import trio
+from attrs import frozen
+
+from fc_agent.runtime.updates import Status, Update
+from fc_core.events import Claimed, Denial, Discarded, Inserted, Parked, StopReason, TurnEnded
+from fc_core.outcomes import Failed
+from fc_core.usage import NO_USAGE, Usage
+
+
+@frozen(kw_only=True)
+class TurnResult:
+    session_id: str
+    stop_reason: StopReason
+    text: str = ""
+    """The last thing that the model said."""
+    steps: int = 0
+    usage: Usage = NO_USAGE
+    cost_usd: float | None = None
+    """None where a price is unknown."""
+    files_changed: tuple[str, ...] = ()
+    denials: tuple[Denial, ...] = ()
+    error: Failed | None = None
+    detail: str = ""
+    """Why the turn ended, for people, if not by completing or by an error."""
+
+    @classmethod
+    def of(cls, session_id: str, ended: TurnEnded) -> "TurnResult":
+        return cls(
+            session_id=session_id,
+            stop_reason=ended.stop_reason,
+            text=ended.text,
+            steps=ended.steps,
+            usage=ended.usage,
+            files_changed=ended.files_changed,
+            denials=ended.denials,
+            error=ended.error,
+            detail=ended.detail,
+        )
+
+
+class PromptWatch:
+    """Follows one queued message to the end of its turn. It listens from before that has an id."""
+
+    def __init__(self) -> None:
+        self.done = trio.Event()
+        self.is_claimed = False
+        self.ended: TurnEnded | None = None
+        """Stays None if the message was discarded or parked before its turn."""
+        self._id: str | None = None
+        self._early: list[Update] = []
+
+    def follow(self, item_id: str) -> None:
+        self._id = item_id
+        is_queued = False
+        for update in self._early:
+            is_queued = is_queued or (isinstance(update, Inserted) and update.item.id == item_id)
+            if is_queued:
+                self.observe(update)
+        self._early = []
+
+    def observe(self, update: Update) -> None:
+        if self._id is None:
+            self._early.append(update)
+        elif self.done.is_set():
+            return
+        elif self.is_claimed:
+            if isinstance(update, TurnEnded):
+                self.ended = update
+                self.done.set()
+        elif isinstance(update, Claimed):
+            self.is_claimed = self._id in update.ids
+        elif (
+            isinstance(update, Parked)
+            or update == Status("closed")
+            or (isinstance(update, Discarded) and self._id in update.ids)
+        ):
+            self.done.set()

@@ -1,0 +1,64 @@
+"""What an agent's effect handlers work with."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fc_agent.runtime.assembly import Assembly, Setup, Surroundings
+from fc_agent.runtime.updates import Frame, Observers
+from fc_agent.storage.outputs import OutputStore
+from fc_agent.workspace.ledger import FileLedger
+from fc_agent.workspace.processes import command_environment
+from fc_core.events import Event, ToolFinished
+
+if TYPE_CHECKING:
+    from fc_agent.providers.transport import HttpProvider
+    from fc_agent.runtime.agent import Agent
+    from fc_agent.workspace.mutations import MutationTracker
+
+
+class Services:
+    """One for each agent. Whatever is costly is made on first use."""
+
+    agent: "Agent"
+    task: Callable[[], Awaitable[None]]
+    """What `run_maintenance` was last given."""
+
+    def __init__(self, setup: Setup, assembly: Assembly, around: Surroundings, directory: Path | None) -> None:
+        self.setup, self.assembly, self.around = setup, assembly, around
+        self.directory = directory
+        self.observers = Observers()
+        self.ledger = FileLedger()
+        self.outputs = OutputStore(directory and directory / "outputs")
+        self._results: dict[str, str] = {}
+        self.outputs.fallback = self._results.get
+
+    @cached_property
+    def http(self) -> "HttpProvider":
+        from fc_agent.providers.transport import HttpProvider
+
+        return HttpProvider(self.around.connections, self.around.environ)
+
+    @cached_property
+    def mutations(self) -> "MutationTracker":
+        from fc_agent.workspace.mutations import MutationTracker
+
+        return MutationTracker(self.setup.cwd)
+
+    @cached_property
+    def command_env(self) -> dict[str, str]:
+        return command_environment(self.around.environ)
+
+    def notify(self, text: str) -> None:
+        self.observers.publish(Frame("notice", text))
+
+    def remember(self, events: Iterable[Event]) -> None:
+        """Fed with past events on resume and with new ones as they happen, so that both leave the same knowledge."""
+        for event in events:
+            if isinstance(event, ToolFinished):
+                self.ledger.record(event.name, event.files)
+                self._results[event.id] = event.output
+
+    def close(self) -> None:
+        self.outputs.close()

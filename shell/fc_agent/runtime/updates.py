@@ -1,0 +1,98 @@
+"""What observers are told as it happens. No observer can slow an agent down or break its turn."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Literal, Self, TypeAlias
+
+import trio
+from attrs import frozen
+
+from fc_core.events import Event
+
+_MAX_WAITING_FRAMES = 2_000
+
+
+@frozen
+class Frame:
+    """A live fragment. It is not journalled: the event that follows holds the whole."""
+
+    kind: Literal["text", "reasoning", "tool", "output", "notice"]
+    """`tool` names a call that the model has begun to write; `output` is a running call's; `notice` is for people."""
+    text: str
+    call_id: str = ""
+
+
+@frozen
+class Status:
+    value: Literal["running", "idle", "closed"]
+
+
+Update: TypeAlias = Event | Frame | Status
+
+
+class Observers:
+    def __init__(self) -> None:
+        self._callbacks: tuple[Callable[[Update], None], ...] = ()
+
+    def subscribe(self, callback: Callable[[Update], None]) -> Callable[[], None]:
+        self._callbacks += (callback,)
+
+        def unsubscribe() -> None:
+            self._callbacks = tuple(each for each in self._callbacks if each is not callback)
+
+        return unsubscribe
+
+    def publish(self, update: Update) -> None:
+        for callback in self._callbacks:
+            try:
+                callback(update)
+            except Exception:
+                log_failure("An observer")
+
+
+def log_failure(who: str) -> None:
+    import logging
+
+    logging.getLogger("fc_agent").exception("%s raised an exception, which is ignored.", who)
+
+
+class UpdateStream:
+    """Iterate it inside its `with` block. A reader that falls far behind misses frames, and never an event."""
+
+    def __init__(self, observers: Observers, closed: bool) -> None:
+        self._waiting: deque[Update] = deque()
+        self._frames = 0
+        self._closed = closed
+        self._arrived = trio.Event()
+        self._unsubscribe = observers.subscribe(self._receive)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._unsubscribe()
+        self._closed = True
+        self._arrived.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Update:
+        await trio.lowlevel.checkpoint()
+        while not self._waiting:
+            if self._closed:
+                raise StopAsyncIteration
+            self._arrived = trio.Event()
+            await self._arrived.wait()
+        update = self._waiting.popleft()
+        self._frames -= isinstance(update, Frame)
+        return update
+
+    def _receive(self, update: Update) -> None:
+        if isinstance(update, Frame):
+            if self._frames >= _MAX_WAITING_FRAMES:
+                return
+            self._frames += 1
+        self._closed |= update == Status("closed")
+        self._waiting.append(update)
+        self._arrived.set()

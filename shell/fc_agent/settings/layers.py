@@ -1,0 +1,128 @@
+"""One merge rule: options, then environment, then the user's file, then defaults."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+from attrs import frozen
+from returns.pipeline import is_successful
+from returns.result import Result
+
+from fc_agent.errors import SettingsError
+from fc_agent.providers.presets import named_provider
+from fc_agent.settings.files import read_json_object
+from fc_agent.settings.homes import Homes
+from fc_agent.settings.schema import ADDITIVE, ALIASES, Options
+from fc_core.jsonvalue import JsonObject, clean_json, parse_json
+from fc_core.policy import Policy
+from fc_core.serde import from_json, to_json
+
+_TEXT_VARIABLES = ("provider", "model", "base_url", "mode", "effort", "cache_ttl")
+_NUMBER_VARIABLES = (
+    "context_window",
+    "max_output_tokens",
+    "max_parallel_tool_calls",
+    "tool_result_budget_chars",
+    "header_timeout_s",
+    "stall_timeout_s",
+)
+_OPTION_NAMES = tuple(attrs.fields_dict(Options))
+
+
+@frozen
+class Layer:
+    origin: str
+    """For messages: a file, a variable, or `options`."""
+    values: JsonObject
+
+
+@frozen
+class Settings:
+    options: Options
+    policies: tuple[Policy[Any], ...]
+    origins: Mapping[str, str]
+    """For each key that is not at its default."""
+    warnings: tuple[str, ...]
+
+
+def standing_layers(homes: Homes, environ: Mapping[str, str]) -> list[Layer]:
+    """What the user has set outside this run, weakest first."""
+    user_file = homes.config / "settings.json"
+    return [Layer(str(user_file), read_json_object(user_file)), *_environment_layers(environ)]
+
+
+def _environment_layers(environ: Mapping[str, str]) -> Iterator[Layer]:
+    for key in (*_TEXT_VARIABLES, *_NUMBER_VARIABLES):
+        variable = f"FC_AGENT_{key.upper()}"
+        if text := environ.get(variable, "").strip():
+            yield Layer(variable, {key: text if key in _TEXT_VARIABLES else parse_json(text).value_or(text)})
+
+
+def overlaid(old: JsonObject, new: JsonObject) -> dict[str, Any]:
+    """`new` on top of `old`, section by section. A new provider does not inherit the old one's address or model."""
+    provider = new.get("provider") or named_provider(new.get("model"))
+    if provider and provider != (old.get("provider") or named_provider(old.get("model"))):
+        old = {key: value for key, value in old.items() if key not in ("provider", "base_url", "model")}
+    elif provider and "provider" not in new:
+        old = {key: value for key, value in old.items() if key != "provider"}
+    sections = {
+        key: {**old[key], **value}
+        for key, value in new.items()
+        if isinstance(value, Mapping) and isinstance(old.get(key), Mapping)
+    }
+    return {**old, **new, **sections}
+
+
+def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
+    """Later layers win. Every value is checked, also one that is overridden."""
+    options: dict[str, Any] = {}
+    by_name = {policy.name: policy for policy in policies}
+    known = [*_OPTION_NAMES, *(f"{policy.name}.{name}" for policy in policies for name in policy.settings())]
+    origins: dict[str, str] = {}
+    warnings: list[str] = []
+    for layer in layers:
+        for given, value in _flattened(layer, by_name):
+            key = ALIASES.get(given, given)
+            if key not in known:
+                warnings.append(_unknown(given, layer.origin, [*known, *ALIASES]))
+                continue
+            if key in _OPTION_NAMES:
+                _checked(from_json({key: value}, Options), given, layer)
+                options[key] = value
+            else:
+                section, name = key.rsplit(".", 1)
+                policy = _checked(by_name[section].with_settings({name: value}), given, layer)
+                if key in ADDITIVE:
+                    policy = policy.with_settings({name: [*by_name[section].settings()[name], *value]}).unwrap()
+                by_name[section] = policy
+            origins[key] = f"{origins[key]}, {layer.origin}" if key in ADDITIVE and key in origins else layer.origin
+    merged = from_json(options, Options).unwrap()
+    return Settings(merged, tuple(by_name[policy.name] for policy in policies), origins, tuple(warnings))
+
+
+def _flattened(layer: Layer, sections: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    try:
+        values = clean_json(to_json(dict(layer.values)))
+    except ValueError as error:
+        raise SettingsError(f"{layer.origin}: {error}. Settings must be plain JSON values.") from None
+    for key, value in values.items():
+        if key not in sections:
+            if key != "$schema":
+                yield key, value
+        elif isinstance(value, dict):
+            yield from ((f"{key}.{name}", item) for name, item in value.items())
+        else:
+            raise SettingsError(f"{layer.origin}: {key} must be an object of settings, but it is {value!r:.60}.")
+
+
+def _checked(result: Result[Any, str], key: str, layer: Layer) -> Any:
+    if is_successful(result):
+        return result.unwrap()
+    raise SettingsError(f"{layer.origin}: the value of {key} is wrong: {result.failure()}. Correct it, or remove it.")
+
+
+def _unknown(key: str, origin: str, known: list[str]) -> str:
+    from difflib import get_close_matches
+
+    near = get_close_matches(key, known, n=1)
+    return f"{origin}: {key!r} is not a setting and is ignored." + (f" Did you mean {near[0]!r}?" if near else "")

@@ -1,0 +1,246 @@
+"""Sessions as folders. Only the user may read them."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import trio
+
+from fc_agent.errors import NoSuchSession, SessionError, StorageError
+from fc_agent.settings.homes import Homes
+from fc_agent.storage.base import SessionInfo, check_session_id
+from fc_agent.storage.journal_format import Contents, header_line, parse_header, parse_journal, record_line
+from fc_core.records import Record
+
+JOURNAL = "journal.jsonl"
+ARCHIVE = "journal.jsonl.zst"
+
+_fsync = getattr(os, "fdatasync", os.fsync)
+
+
+class FileJournal:
+    _open_count = 0
+
+    def __init__(self, directory: Path, lock: int, size: int) -> None:
+        self.directory = directory
+        self._lock = lock
+        self._file = os.open(directory / JOURNAL, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._size = size
+        self._torn = os.fstat(self._file).st_size != size
+        FileJournal._open_count += 1
+
+    async def append(self, record: Record, *, sync: bool) -> None:
+        size = self._size
+        try:
+            self._write(record_line(record))
+            if sync:
+                await self.sync()
+        except OSError:
+            self._size, self._torn = size, True
+            with suppress(OSError):
+                self._cut_tail()
+            raise
+
+    def _write(self, line: bytes) -> None:
+        self._cut_tail()
+        rest = memoryview(line)
+        while rest:
+            rest = rest[os.write(self._file, rest) :]
+        self._size += len(line)
+
+    async def sync(self) -> None:
+        # A thread keeps other agents moving. With no other agent, the hop to it would only cost time.
+        if FileJournal._open_count > 1:
+            await trio.to_thread.run_sync(_fsync, self._file)
+        else:
+            _fsync(self._file)
+
+    async def close(self) -> None:
+        if self._file >= 0:
+            os.close(self._file)
+            os.close(self._lock)
+            self._file = -1
+            FileJournal._open_count -= 1
+
+    def _cut_tail(self) -> None:
+        if self._torn:
+            os.ftruncate(self._file, self._size)
+            self._torn = False
+
+
+class FileStore:
+    """Keeps sessions under `root`; by default, where the `fc-agent` command keeps them."""
+
+    def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
+        self.root = Homes.find(os.environ).sessions if root is None else Path(root).absolute()
+
+    async def create(self, info: SessionInfo) -> FileJournal:
+        directory = self.root / check_session_id(info.id)
+        with _explained(directory), ExitStack() as undo:
+            make_private_directory(directory)
+            lock = self._take_lock(directory)
+            undo.callback(os.close, lock)
+            if _journal_in(directory):
+                raise SessionError(f"The session {info.id} exists already. Resume it, or choose another id.")
+            undo.callback(shutil.rmtree, directory, ignore_errors=True)
+            _write_private(directory / JOURNAL, header := header_line(info))
+            _sync_directory(directory)
+            _sync_directory(self.root)
+            journal = FileJournal(directory, lock, len(header))
+            undo.pop_all()
+        return journal
+
+    async def open(self, session_id: str) -> tuple[FileJournal, SessionInfo, Sequence[Record]]:
+        directory = self._directory(session_id)
+        with _explained(directory), ExitStack() as undo:
+            lock = self._take_lock(directory)
+            undo.callback(os.close, lock)
+            data, contents = self._load(session_id)
+            intact = data[: contents.intact_bytes] or header_line(contents.info)
+            intact += b"" if intact.endswith(b"\n") else b"\n"
+            if torn := data[contents.intact_bytes :]:
+                _write_private(directory / f"torn-at-{contents.intact_bytes}", torn)
+            if not (directory / JOURNAL).exists() or not data.startswith(intact):
+                _write_private(directory / JOURNAL, intact)
+                _sync_directory(directory)
+            (directory / ARCHIVE).unlink(missing_ok=True)
+            journal = FileJournal(directory, lock, len(intact))
+            undo.pop_all()
+        return journal, contents.info, contents.records
+
+    async def read(self, session_id: str) -> tuple[SessionInfo, Sequence[Record]]:
+        with _explained(self._directory(session_id)):
+            _, contents = self._load(session_id)
+        return contents.info, contents.records
+
+    async def delete(self, session_id: str) -> None:
+        with self._locked(session_id) as directory:
+            shutil.rmtree(directory)
+
+    async def archive(self, session_id: str) -> None:
+        """Compress the journal. It still opens like any other, and resuming it unpacks it."""
+        import zstandard
+
+        with self._locked(session_id) as directory:
+            data, _ = self._load(session_id)
+            _write_private(directory / ARCHIVE, zstandard.ZstdCompressor(level=9, write_checksum=True).compress(data))
+            _sync_directory(directory)
+            (directory / JOURNAL).unlink(missing_ok=True)
+
+    def sessions(self) -> Iterator[SessionInfo]:
+        """The most recently written first. One that cannot be read has only its id."""
+        found = []
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    if path := _journal_in(Path(entry.path)):
+                        found.append((path.stat().st_mtime_ns, entry.name, path))
+        for _, session_id, path in sorted(found, reverse=True):
+            try:
+                yield parse_header(_read(path, 16_384).partition(b"\n")[0], session_id, str(path))
+            except (OSError, SessionError):
+                yield SessionInfo(id=session_id)
+
+    def complete_id(self, given: str) -> str:
+        """The one id that starts or ends with `given`, if `given` is not an id itself."""
+        if (self.root / check_session_id(given)).is_dir():
+            return given
+        ids = [info.id for info in self.sessions() if info.id.startswith(given) or info.id.endswith(given)]
+        if len(ids) > 1:
+            raise SessionError(f"{given} fits {len(ids)} sessions, such as {ids[0]} and {ids[1]}. Give more of the id.")
+        return ids[0] if ids else given
+
+    def _directory(self, session_id: str) -> Path:
+        directory = self.root / check_session_id(session_id)
+        with _explained(directory):
+            if not _journal_in(directory):
+                raise NoSuchSession(f"There is no session {session_id}. To see those there are: fc-agent sessions list")
+        return directory
+
+    def _load(self, session_id: str) -> tuple[bytes, Contents]:
+        path = _journal_in(self._directory(session_id))
+        assert path is not None
+        data = _read(path)
+        return data, parse_journal(data, session_id, str(path))
+
+    @contextmanager
+    def _locked(self, session_id: str) -> Iterator[Path]:
+        directory = self._directory(session_id)
+        with _explained(directory):
+            lock = self._take_lock(directory)
+            try:
+                yield directory
+            finally:
+                os.close(lock)
+
+    def _take_lock(self, directory: Path) -> int:
+        """An OS lock, so it dies with its process and never goes stale."""
+        lock = os.open(directory / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            raise SessionError(
+                f"The session {directory.name} is in use by another agent. Wait for it to end, or fork the session."
+            ) from None
+        return lock
+
+
+def make_private_directory(path: Path) -> None:
+    if not path.is_dir():
+        make_private_directory(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+
+
+def _write_private(path: Path, data: bytes) -> None:
+    """Whole and durable before it has its name. The caller holds the session's lock."""
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+            file.flush()
+            _fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _journal_in(directory: Path) -> Path | None:
+    return next((path for name in (JOURNAL, ARCHIVE) if (path := directory / name).is_file()), None)
+
+
+def _read(path: Path, limit: int = -1) -> bytes:
+    with path.open("rb") as file:
+        if path.name == JOURNAL:
+            return file.read(limit)
+        import zstandard
+
+        try:
+            if limit < 0:
+                return zstandard.ZstdDecompressor().decompress(file.read())
+            return zstandard.ZstdDecompressor().stream_reader(file).read(limit)
+        except zstandard.ZstdError as error:
+            raise SessionError(f"{path} cannot be unpacked ({error}). Restore it from a backup.") from None
+
+
+def _sync_directory(path: Path) -> None:
+    """A new file survives a power cut only once its name does."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _explained(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot use {error.filename or directory}: {error.strerror}. "
+            "Free some space, mend its permissions, or set FC_AGENT_HOME to another folder."
+        ) from None

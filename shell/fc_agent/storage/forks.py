@@ -1,0 +1,44 @@
+"""Copying a session up to a turn boundary."""
+
+import shutil
+from collections.abc import Sequence
+
+from fc_agent.errors import SessionError, StorageError
+from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store
+from fc_agent.storage.files import FileStore
+from fc_core.events import TurnEnded, TurnStarted
+from fc_core.records import Record
+
+
+async def salvage(store: Store, session_id: str) -> tuple[SessionInfo, Sequence[Record]]:
+    """The session's records, or those in front of any damage."""
+    try:
+        return await store.read(session_id)
+    except DamagedJournal as damage:
+        return damage.info, damage.intact
+
+
+def records_until(records: Sequence[Record], turn: int | None) -> Sequence[Record]:
+    """All that came before the turn after `turn`. None means the last turn that ended."""
+    last = max((event.turn for record in records for event in record.events if isinstance(event, TurnEnded)), default=0)
+    if turn is not None and not 0 <= turn <= last:
+        raise SessionError(f"Turn {turn} has not ended in this session. Choose one from 0 to {last}.")
+    following = (last if turn is None else turn) + 1
+    for index, record in enumerate(records):
+        if any(isinstance(event, TurnStarted) and event.turn == following for event in record.events):
+            return records[:index]
+    return records
+
+
+async def copy_session(store: Store | None, source_id: str, records: Sequence[Record], journal: Journal) -> None:
+    """The records, and the folders of stored files that they refer to."""
+    try:
+        for record in records:
+            await journal.append(record, sync=False)
+        if isinstance(store, FileStore) and journal.directory is not None:
+            for folder in (store.root / source_id).iterdir():
+                if folder.is_dir():
+                    shutil.copytree(folder, journal.directory / folder.name)
+        await journal.sync()
+    except OSError as error:
+        raise StorageError(f"The fork could not be written: {error}. Free some space, then try again.") from None

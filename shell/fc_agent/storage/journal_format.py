@@ -1,0 +1,89 @@
+"""The bytes of `journal.jsonl`: a header line, then one record a line, each opening with its own checksum."""
+
+from zlib import crc32
+
+import orjson
+from attrs import evolve, frozen
+from returns.pipeline import is_successful
+
+from fc_agent.errors import SessionError
+from fc_agent.storage.base import DamagedJournal, SessionInfo
+from fc_core.records import Record, decode_record, encode_record
+from fc_core.serde import from_json, to_json
+
+FORMAT = 1
+
+_BODY_START = len(b'{"crc":"00000000",')
+
+
+@frozen
+class Contents:
+    info: SessionInfo
+    records: list[Record]
+    intact_bytes: int
+    """Whatever follows is a torn tail. 0 if not even the header is whole."""
+
+
+def header_line(info: SessionInfo) -> bytes:
+    return _sealed(orjson.dumps({"format": FORMAT, **to_json(info)}))
+
+
+def record_line(record: Record) -> bytes:
+    return _sealed(encode_record(record))
+
+
+def parse_journal(data: bytes, session_id: str, where: str) -> Contents:
+    lines = data.split(b"\n")
+    info = parse_header(lines[0], session_id, where)
+    records: list[Record] = []
+    offset, seq = 0, 1
+    for number, line in enumerate(lines, 1):
+        problem = None
+        if not _is_sound(line):
+            # A crash tears only the end. If anything sound follows, something else did this.
+            if not any(map(_is_sound, lines[number:])) and (number > 1 or len(lines) == 1):
+                break
+            problem = "its checksum is wrong"
+        elif number > 1:
+            decoded = decode_record(line)
+            if not is_successful(decoded):
+                problem = decoded.failure()
+            elif decoded.unwrap().seq != seq:
+                problem = "a record is missing or repeated"
+            else:
+                records.append(decoded.unwrap())
+                seq += len(records[-1].events)
+        if problem:
+            raise DamagedJournal(
+                f"{where} is damaged at line {number}: {problem}. The file is left as it is. "
+                f"To go on from the turns before the damage, run: fc-agent sessions fork {session_id}",
+                info,
+                records,
+            )
+        offset += len(line) + 1
+    return Contents(info, records, min(offset, len(data)))
+
+
+def parse_header(line: bytes, session_id: str, where: str) -> SessionInfo:
+    try:
+        header = orjson.loads(line)
+        version = header["format"]
+    except (ValueError, LookupError, TypeError):
+        return SessionInfo(id=session_id)
+    if version != FORMAT:
+        raise SessionError(
+            f"{where} has journal format {version!r:.20}, and this fc-agent reads up to {FORMAT}. "
+            "Upgrade fc-agent to open it."
+        )
+    # The folder's name is the id, so that a session can be copied or renamed.
+    return evolve(from_json(header, SessionInfo).value_or(SessionInfo(id=session_id)), id=session_id)
+
+
+def _sealed(document: bytes) -> bytes:
+    body = document[1:]
+    return b'{"crc":"%08x",%b\n' % (crc32(body), body)
+
+
+def _is_sound(line: bytes) -> bool:
+    body = line.removesuffix(b"\r")[_BODY_START:]
+    return bool(body) and line[:_BODY_START] == b'{"crc":"%08x",' % crc32(body)
