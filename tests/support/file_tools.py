@@ -32,5 +32,5 @@ class FileTools:
 
     def _call(self, tool, **arguments):
         done = trio.run(tool.run, {"file_path": self.path.name, **arguments}, self.context)
-        self.context.ledger.record(tool.spec.name, done.files)
+        self.context._ledger.record(tool.spec.name, done.files)
         return done

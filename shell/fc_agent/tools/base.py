@@ -26,11 +26,11 @@ class ToolContext:
     """Absolute, with links resolved."""
     max_chars: int = 30_000
     """How much of the result the model will see. The pipeline stores and cuts a longer one."""
-    outputs: OutputStore
-    ledger: FileLedger
+    _outputs: OutputStore
+    _ledger: FileLedger
     env: Mapping[str, str] = field(factory=dict, repr=False)
     """For child processes. It holds no provider key."""
-    may_read: Callable[[Path], bool] = lambda path: True
+    _may_read: Callable[[Path], bool] = lambda path: True
     """False for a file that a search must leave out: a secret, or one under a deny rule."""
     show: Callable[[str], None] = lambda text: None
     """Passes output to observers as it is produced."""

@@ -23,7 +23,7 @@ _RUN_STDIN = 'eval "$(command -p cat)" </dev/null'
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     argv, stdin = _invocation(arguments["command"], context)
     timeout_ms = arguments.get("timeout") or _DEFAULT_TIMEOUT_MS
-    sink = context.outputs.sink(context.call_id, context.max_chars)
+    sink = context._outputs.sink(context.call_id, context.max_chars)
     printed = False
 
     def take(data: bytes) -> None:

@@ -21,7 +21,7 @@ def _edit(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDo
         return ToolDone(f"Created {target.name}.", files=(target.save(arguments["new_string"].encode(), ""),))
     data = target.load()
     before = digest(data)
-    if context.ledger.changed_by_others(target.name, before):
+    if context._ledger.changed_by_others(target.name, before):
         raise target.stale()
     document = Document.parse(data)
     if document is None:

@@ -105,7 +105,7 @@ def _searchable(arguments: JsonObject, context: ToolContext) -> tuple[list[str],
 
 def _reason_to_skip(file: Path, context: ToolContext) -> str:
     try:
-        if not context.may_read(file) or (file.is_symlink() and not context.may_read(file.resolve())):
+        if not context._may_read(file) or (file.is_symlink() and not context._may_read(file.resolve())):
             return "withheld"
         return "large" if file.stat().st_size > _MAX_FILE_BYTES else ""
     except OSError:

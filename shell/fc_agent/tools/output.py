@@ -19,7 +19,7 @@ _SEARCH_TIMEOUT_S = 15.0
 
 
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
-    source = context.outputs.find(arguments["id"])
+    source = context._outputs.find(arguments["id"])
     if source is None:
         raise ToolError(f'No output has the id "{arguments["id"][:200]}". Use the id in the marker of a cut result.')
     query = _paging.Query(

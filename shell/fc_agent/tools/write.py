@@ -17,7 +17,7 @@ def _write(target: Target, arguments: JsonObject, context: ToolContext) -> ToolD
         return ToolDone(f"Created {target.name} ({lines}).", files=(target.save(content.encode(), ""),))
     data = target.load()
     before = digest(data)
-    if context.ledger.is_unseen(target.name, before):
+    if context._ledger.is_unseen(target.name, before):
         raise target.stale()
     document = Document.parse(data)
     touch = target.save(content.encode() if document is None else document.rewritten(content), before)
