@@ -1,0 +1,44 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.provider import Provider, call
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def run_example(cli, name, script):
+    with Provider(script) as provider:
+        env = cli.env | {"FC_AGENT_BASE_URL": provider.url, "FC_AGENT_MODEL": "test"}
+        printed = subprocess.check_output(
+            [sys.executable, DOCS / "examples" / name], cwd=cli.workspace, env=env, text=True
+        )
+    assert provider.refused == []
+    return printed
+
+
+def test_hello(cli):
+    assert run_example(cli, "hello.py", [call("weather", city="Oslo"), lambda r: r.results[0]]) == "Sunny in Oslo.\n"
+    assert len((DOCS / "examples" / "hello.py").read_text().splitlines()) <= 10
+
+
+def test_streaming(cli):
+    printed = run_example(
+        cli, "streaming.py", [call("write", file_path="haiku.txt", content="Step."), "Done.", "That."]
+    )
+    assert printed == "[write]\nDone.\ncompleted: That.\n"
+    assert (cli.workspace / "haiku.txt").read_text() == "Step."
+
+
+def test_own_policy(cli):
+    script = [call("write", file_path=".gitignore", content="dist\n"), "Added.", "Added and tested."]
+    assert run_example(cli, "own_policy.py", script) == "Added and tested.\n"
+
+
+@pytest.mark.parametrize("page", sorted(DOCS.glob("*.md")), ids=lambda page: page.name)
+def test_quoted_examples_are_current(page):
+    for name, code in re.findall(r"(?s)<!-- (examples/\S+) -->\n```python\n(.*?)```", page.read_text(encoding="utf-8")):
+        assert code in (DOCS / name).read_text(encoding="utf-8")
