@@ -1,17 +1,21 @@
 """Which session a command works in."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import frozen
 
+from fc_agent.cli.printing import print_error
 from fc_agent.errors import SessionError, SettingsError
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.assembly import Setup, Surroundings
 from fc_agent.runtime.declared import declared_agents, start_declared
 from fc_agent.runtime.harness import Harness
 from fc_agent.runtime.lifecycle import workspace_at
+from fc_agent.storage.base import DamagedJournal, SessionInfo
 from fc_agent.storage.files import FileStore
 from fc_core.jsonvalue import clean_text
+from fc_core.records import Record
 
 
 @frozen(kw_only=True)
@@ -41,12 +45,22 @@ class SessionChoice:
                 raise SettingsError(f"The settings declare no agent {self.agent!r}. {known}")
             return await start_declared(harness, declared[self.agent], self.cwd, settings)
         if self.fork is not None:
-            return await harness.fork(store.complete_id(self.fork), cwd=self.cwd, settings=settings)
+            source, _ = await read_for_fork(store, self.fork)
+            return await harness.fork(source.id, cwd=self.cwd, settings=settings)
         if self.resume is not None:
             return await harness.resume(store.complete_id(self.resume), cwd=self.cwd, settings=settings)
         if self.latest:
             return await harness.resume(latest_session(store, self.cwd), cwd=self.cwd or ".", settings=settings)
         return await harness.create(self.cwd or ".", settings=settings)
+
+
+async def read_for_fork(store: FileStore, given: str) -> tuple[SessionInfo, Sequence[Record]]:
+    """Tells the user if damage leaves the fork short."""
+    try:
+        return await store.read(store.complete_id(given))
+    except DamagedJournal as damage:
+        print_error(f"warning: the session {damage.info.id} is damaged. The fork has only the turns before the damage.")
+        return damage.info, damage.intact
 
 
 def latest_session(store: FileStore, cwd: str | None) -> str:

@@ -1,11 +1,13 @@
 """Sessions as folders. Only the user may read them."""
 
 import fcntl
+import io
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import trio
 
@@ -126,43 +128,56 @@ class FileStore:
 
         with self._locked(session_id) as directory:
             data, _ = self._load(session_id)
+            written = self._journal(session_id).stat()
             _write_private(directory / ARCHIVE, zstandard.ZstdCompressor(level=9, write_checksum=True).compress(data))
+            # Archiving must not make an old session the latest.
+            os.utime(directory / ARCHIVE, ns=(written.st_atime_ns, written.st_mtime_ns))
             _sync_directory(directory)
             (directory / JOURNAL).unlink(missing_ok=True)
 
-    def sessions(self) -> Iterator[SessionInfo]:
-        """The most recently written first. One that cannot be read has only its id."""
+    def _journals(self) -> list[Path]:
+        """The most recently written first."""
         found = []
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root) as entries:
+        with _explained(self.root), suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root) as entries:
             for entry in entries:
                 with suppress(OSError):
                     if path := _journal_in(Path(entry.path)):
-                        found.append((path.stat().st_mtime_ns, entry.name, path))
-        for _, session_id, path in sorted(found, reverse=True):
+                        found.append((path.stat().st_mtime_ns, path))
+        return [path for _, path in sorted(found, reverse=True)]
+
+    def sessions(self) -> Iterator[SessionInfo]:
+        """The most recently written first. One that cannot be read has only its id."""
+        for path in self._journals():
+            session_id = path.parent.name
             try:
-                yield parse_header(_read(path, 16_384).partition(b"\n")[0], session_id, str(path))
+                with open_journal(path) as file:
+                    info = parse_header(file.readline(), session_id, str(path))
             except (OSError, SessionError):
-                yield SessionInfo(id=session_id)
+                info = SessionInfo(id=session_id)
+            yield info
 
     def complete_id(self, given: str) -> str:
         """The one id that starts or ends with `given`, if `given` is not an id itself."""
         if (self.root / check_session_id(given)).is_dir():
             return given
-        ids = [info.id for info in self.sessions() if info.id.startswith(given) or info.id.endswith(given)]
+        names = (path.parent.name for path in self._journals())
+        ids = [name for name in names if name.startswith(given) or name.endswith(given)]
         if len(ids) > 1:
             raise SessionError(f"{given} fits {len(ids)} sessions, such as {ids[0]} and {ids[1]}. Give more of the id.")
         return ids[0] if ids else given
 
     def _directory(self, session_id: str) -> Path:
+        return self._journal(session_id).parent
+
+    def _journal(self, session_id: str) -> Path:
         directory = self.root / check_session_id(session_id)
         with _explained(directory):
-            if not _journal_in(directory):
-                raise NoSuchSession(f"There is no session {session_id}. To see those there are: fc-agent sessions list")
-        return directory
+            if path := _journal_in(directory):
+                return path
+        raise NoSuchSession(f"There is no session {session_id}. To see those there are: fc-agent sessions list")
 
     def _load(self, session_id: str) -> tuple[bytes, Contents]:
-        path = _journal_in(self._directory(session_id))
-        assert path is not None
+        path = self._journal(session_id)
         data = _read(path)
         return data, parse_journal(data, session_id, str(path))
 
@@ -212,18 +227,24 @@ def _journal_in(directory: Path) -> Path | None:
     return next((path for name in (JOURNAL, ARCHIVE) if (path := directory / name).is_file()), None)
 
 
-def _read(path: Path, limit: int = -1) -> bytes:
-    with path.open("rb") as file:
-        if path.name == JOURNAL:
-            return file.read(limit)
-        import zstandard
+def _read(path: Path) -> bytes:
+    with open_journal(path) as file:
+        return file.read()
 
-        try:
-            if limit < 0:
-                return zstandard.ZstdDecompressor().decompress(file.read())
-            return zstandard.ZstdDecompressor().stream_reader(file).read(limit)
-        except zstandard.ZstdError as error:
-            raise SessionError(f"{path} cannot be unpacked ({error}). Restore it from a backup.") from None
+
+def open_journal(path: Path) -> BinaryIO:
+    """For reading, whether it is archived or not."""
+    if path.name == JOURNAL:
+        return path.open("rb")
+    import zstandard
+
+    # Unlike `decompress`, this also takes what `zstd` makes from a pipe, which does not state its size.
+    unpacker = zstandard.ZstdDecompressor().decompressobj()
+    with suppress(zstandard.ZstdError):
+        data = unpacker.decompress(path.read_bytes())
+        if unpacker.eof and not unpacker.unused_data:
+            return io.BytesIO(data)
+    raise SessionError(f"{path} is damaged and cannot be unpacked. Restore it from a backup.")
 
 
 def _sync_directory(path: Path) -> None:
@@ -241,6 +262,6 @@ def _explained(directory: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(
-            f"Cannot use {error.filename or directory}: {error.strerror}. "
+            f"Cannot use {error.filename or directory}: {error.strerror or error}. "
             "Free some space, mend its permissions, or set FC_AGENT_HOME to another folder."
         ) from None

@@ -1,12 +1,20 @@
 """Copying a session up to a turn boundary."""
 
 import shutil
+import time
 from collections.abc import Sequence
+from functools import reduce
+
+import trio
 
 from fc_agent.errors import SessionError, StorageError
-from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store
+from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store, new_session_id
 from fc_agent.storage.files import FileStore
+from fc_core.config import Change
 from fc_core.events import TurnEnded, TurnStarted
+from fc_core.inputs import Recover
+from fc_core.machine import apply, initial_state, step
+from fc_core.policies import default_policies
 from fc_core.records import Record
 
 
@@ -42,3 +50,23 @@ async def copy_session(store: Store | None, source_id: str, records: Sequence[Re
         await journal.sync()
     except OSError as error:
         raise StorageError(f"The fork could not be written: {error}. Free some space, then try again.") from None
+
+
+async def write_fork(store: Store, source: SessionInfo, records: Sequence[Record]) -> str:
+    """Store a fork without starting an agent on it, and return its id. `records` end between turns."""
+    info = SessionInfo(id=new_session_id(), created=round(time.time(), 3), cwd=source.cwd, parent=source.id)
+    if records:
+        # A later resume keeps what is queued, so the queue is emptied now.
+        events = (event for record in records for event in record.events)
+        state = reduce(apply, events, initial_state(default_policies([])))
+        records = [*records, step(state, Recover(Change(session_id=info.id), keep_inbox=False, at=info.created)).record]
+    journal = await store.create(info)
+    try:
+        await copy_session(store, source.id, records, journal)
+    except BaseException:
+        with trio.CancelScope(shield=True):
+            await journal.close()
+            await store.delete(info.id)
+        raise
+    await journal.close()
+    return info.id

@@ -16,6 +16,10 @@ FORMAT = 1
 _BODY_START = len(b'{"crc":"00000000",')
 
 
+class NewerFormat(SessionError):
+    """A later version of fc-agent wrote this journal."""
+
+
 @frozen
 class Contents:
     info: SessionInfo
@@ -39,12 +43,15 @@ def parse_journal(data: bytes, session_id: str, where: str) -> Contents:
     offset, seq = 0, 1
     for number, line in enumerate(lines, 1):
         problem = None
-        if not _is_sound(line):
-            # A crash tears only the end. If anything sound follows, something else did this.
-            if not any(map(_is_sound, lines[number:])) and (number > 1 or len(lines) == 1):
+        if not is_sound(line):
+            # A crash tears only the end. If another record follows, something else did this.
+            is_last = not any(later.startswith(b'{"crc":') for later in lines[number:])
+            if is_last and (number > 1 or len(lines) == 1):
                 break
             problem = "its checksum is wrong"
-        elif number > 1:
+        elif number == 1:
+            problem = None if line.startswith(b'"format":', _BODY_START) else "the header is missing"
+        else:
             decoded = decode_record(line)
             if not is_successful(decoded):
                 problem = decoded.failure()
@@ -71,7 +78,7 @@ def parse_header(line: bytes, session_id: str, where: str) -> SessionInfo:
     except (ValueError, LookupError, TypeError):
         return SessionInfo(id=session_id)
     if version != FORMAT:
-        raise SessionError(
+        raise NewerFormat(
             f"{where} has journal format {version!r:.20}, and this fc-agent reads up to {FORMAT}. "
             "Upgrade fc-agent to open it."
         )
@@ -84,6 +91,6 @@ def _sealed(document: bytes) -> bytes:
     return b'{"crc":"%08x",%b\n' % (crc32(body), body)
 
 
-def _is_sound(line: bytes) -> bool:
+def is_sound(line: bytes) -> bool:
     body = line.removesuffix(b"\r")[_BODY_START:]
     return bool(body) and line[:_BODY_START] == b'{"crc":"%08x",' % crc32(body)

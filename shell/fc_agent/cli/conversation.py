@@ -1,0 +1,69 @@
+"""A session as people read it. It is made from events, so what compaction hides from the model is still here."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from attrs import frozen
+
+from fc_core import events as e
+from fc_core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
+
+
+@frozen
+class Entry:
+    turn: int
+    """0 for the history that the session started from."""
+    role: Literal["user", "assistant", "tool", "notice"]
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    result: ToolResult | None = None
+    images: int = 0
+
+
+def conversation(events: Iterable[e.Event]) -> Iterator[Entry]:
+    turn = 0
+    queued: dict[str, UserMessage] = {}
+    claimed: list[Message] = []
+    results: dict[str, ToolResult] = {}
+    for event in events:
+        match event:
+            case e.Seeded():
+                yield from _entries(turn, event.messages)
+            case e.Inserted():
+                queued[event.item.id] = event.item.message
+            case e.Edited():
+                queued[event.id] = event.message
+            case e.Claimed():
+                claimed = [queued[each] for each in event.ids]
+            case e.Parked():
+                claimed = []  # A later turn claims them again.
+            case e.TurnStarted():
+                turn = event.turn
+            case e.StepStarted() | e.TurnEnded():
+                yield from _entries(turn, claimed)
+                claimed = []
+                if isinstance(event, e.TurnEnded) and event.stop_reason != "completed":
+                    why = event.error.message if event.error else event.detail
+                    yield Entry(turn, "notice", f"The turn ended early ({event.stop_reason}). {why}".strip())
+            case e.Answered():
+                yield from _entries(turn, [event.message])
+            case e.ToolFinished():
+                results[event.id] = ToolResult(event.id, event.name, event.output, event.is_error)
+            case e.ToolCommitted():  # In the order of the calls, however they finished.
+                yield from _entries(turn, [results.pop(event.id)])
+            case _:
+                pass
+    yield from _entries(turn, results.values())
+
+
+def _entries(turn: int, messages: Iterable[Message]) -> Iterator[Entry]:
+    for message in messages:
+        match message:
+            case UserMessage() if not message.is_reminder and message.source not in ("snapshot", "tool"):
+                yield Entry(turn, "user", message.text, images=len(message.images))
+            case AssistantMessage() if message.text.strip() or message.calls:
+                yield Entry(turn, "assistant", message.text, message.calls)
+            case ToolResult():
+                yield Entry(turn, "tool", message.output, result=message)
+            case _:
+                pass

@@ -1,0 +1,124 @@
+"""`fc-agent sessions`. None of these commands needs a provider, and each imports only what it uses."""
+
+import os
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import click
+
+from fc_agent.cli.printing import STDOUT, json_line, print_text, text_line, write
+from fc_agent.errors import SettingsError
+
+if TYPE_CHECKING:
+    from fc_agent.storage.files import FileStore
+
+_session_id = click.argument("given", metavar="ID")
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+@click.group()
+def sessions() -> None:
+    """List, read, fork and tidy stored sessions. The start or the end of an id is enough."""
+
+
+@sessions.command("list")
+@click.option("--all", "with_subagents", is_flag=True, help="Include the sessions of subagents.")
+@click.option("-n", "--limit", type=click.IntRange(min=1), metavar="N", help="Only the newest N.")
+@_json_option
+def list_sessions(with_subagents: bool, limit: int | None, as_json: bool) -> int:
+    """List this machine's sessions, newest first."""
+    from fc_agent.cli.session_views import summary_view, table
+    from fc_agent.storage.summaries import summaries
+
+    found = list(islice((each for each in summaries(_store()) if with_subagents or not each.info.depth), limit))
+    if as_json:
+        return _print(json_line([summary_view(each) for each in found], indent=True))
+    return _print(text_line(table(found) if found else "No sessions yet. Start one with: fc-agent run PROMPT"))
+
+
+@sessions.command()
+@_session_id
+@_json_option
+def show(given: str, as_json: bool) -> int:
+    """Print a session's conversation."""
+    return _print(_rendered(given, "json" if as_json else "text"))
+
+
+@sessions.command()
+@_session_id
+@click.option("--format", "form", type=click.Choice(["markdown", "md", "json"]), help="Default: markdown, or by FILE.")
+@click.option("-o", "--output", "path", metavar="FILE", default="-", help="Write to FILE instead of stdout.")
+def export(given: str, form: str | None, path: str) -> int:
+    """Write out a whole conversation, tool results included."""
+    data = _rendered(given, form or ("json" if path.lower().endswith(".json") else "markdown"))
+    if path == "-":
+        return _print(data)
+    try:
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+    except OSError as error:
+        raise SettingsError(f"Cannot write {path}: {error.strerror}. Name another file with -o.") from None
+    return 0
+
+
+@sessions.command()
+@_session_id
+@click.option("--turn", type=int, metavar="N", help="The last turn to keep. Default: the last that ended.")
+def fork(given: str, turn: int | None) -> None:
+    """Copy a session and print the new id. Of a damaged one, copy the turns before the damage."""
+    import trio
+
+    from fc_agent.cli.choosing import read_for_fork
+    from fc_agent.storage.forks import records_until, write_fork
+
+    store = _store()
+    source, records = trio.run(read_for_fork, store, given)
+    print_text(trio.run(write_fork, store, source, records_until(records, turn)))
+
+
+@sessions.command()
+@_session_id
+def archive(given: str) -> None:
+    """Compress a session's journal. It still opens like any other."""
+    import trio
+
+    store = _store()
+    trio.run(store.archive, session_id := store.complete_id(given))
+    print_text(f"Archived {session_id}")
+
+
+@sessions.command()
+@_session_id
+def delete(given: str) -> None:
+    """Delete a session for good. Its forks are not affected."""
+    import trio
+
+    store = _store()
+    trio.run(store.delete, session_id := store.complete_id(given))
+    print_text(f"Deleted {session_id}")
+
+
+def _store() -> "FileStore":
+    from fc_agent.storage.files import FileStore
+
+    return FileStore()
+
+
+def _rendered(given: str, form: str) -> bytes:
+    import trio
+
+    from fc_agent.cli.conversation import conversation
+    from fc_agent.cli.session_views import as_markdown, as_text, session_view
+    from fc_agent.storage.summaries import summary_of
+
+    store = _store()
+    info, records = trio.run(store.read, store.complete_id(given))
+    summary = summary_of(store, info.id)
+    entries = list(conversation(event for record in records for event in record.events))
+    if form == "json":
+        return json_line(session_view(summary, entries), indent=True)
+    return text_line((as_text if form == "text" else as_markdown)(summary, entries))
+
+
+def _print(data: bytes) -> int:
+    return 0 if write(STDOUT, data) else 1
