@@ -17,4 +17,7 @@ def anyio_backend():
 
 @pytest.fixture
 def cli(tmp_path):
-    return Command(tmp_path.resolve())
+    command = Command(tmp_path.resolve())
+    yield command
+    if command.replays:
+        command.assert_sessions_replay()

@@ -7,10 +7,12 @@ Public: the names below, and the modules `checkpoints`, `config`, `effects`, `ev
 from fc_core.machine import Transition, apply, initial_state, step
 from fc_core.policy import Policy
 from fc_core.records import Record, decode_record, encode_record
+from fc_core.replay import Divergence, replay
 from fc_core.state import Phase, State
 from fc_core.transcript import Edit, Span
 
 __all__ = [
+    "Divergence",
     "Edit",
     "Phase",
     "Policy",
@@ -22,5 +24,6 @@ __all__ = [
     "decode_record",
     "encode_record",
     "initial_state",
+    "replay",
     "step",
 ]

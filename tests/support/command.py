@@ -24,6 +24,9 @@ class Finished(subprocess.CompletedProcess):
 
 
 class Command:
+    replays = True
+    """Whether the `cli` fixture ends by replaying every session. Off for a test that damages a journal."""
+
     def __init__(self, root):
         self.workspace, self.home = root / "my project", root / "fc home"
         self.workspace.mkdir()
@@ -79,6 +82,19 @@ class Command:
 
     def journal(self, session_id):
         return self.home / "sessions" / session_id / "journal.jsonl"
+
+    def assert_sessions_replay(self):
+        import trio
+
+        from fc_agent.storage.files import FileStore
+        from fc_core import replay
+        from fc_core.policies import default_policies
+
+        store = FileStore(self.home / "sessions")
+        for session_id in self.sessions:
+            _, records = trio.run(store.read, session_id)
+            divergence = replay(records, default_policies())
+            assert divergence is None, f"the session {session_id} does not replay: {divergence}"
 
 
 def wait_until(condition, patience_s=60):

@@ -6,12 +6,11 @@ from typing import Any
 import click
 
 from fc_agent.cli import ready
-from fc_agent.cli.options import output_option, session_options, setting_options, take_settings
+from fc_agent.cli.options import output_option, record_option, session_options, setting_options, take_settings
 from fc_agent.cli.printing import print_error
 from fc_agent.errors import AgentError, StorageError
 
-
-_IN_THEIR_OWN_MODULES: tuple[str, ...] = ()
+_IN_THEIR_OWN_MODULES = ("replay", "sessions")
 """Each is the command NAME in `fc_agent.cli.NAME`."""
 
 
@@ -40,7 +39,8 @@ def root(context: click.Context) -> None:
 @setting_options
 @session_options
 @output_option
-def run(prompt: tuple[str, ...], output: str, **given: Any) -> int:
+@record_option
+def run(prompt: tuple[str, ...], output: str, record: str | None, **given: Any) -> int:
     """Do one task. The answer goes to stdout, activity to stderr.
 
     With no PROMPT, or with -, the prompt is read from stdin. Beside a PROMPT, piped stdin is context.
@@ -49,7 +49,7 @@ def run(prompt: tuple[str, ...], output: str, **given: Any) -> int:
     from fc_agent.cli.run import run_command
 
     settings = take_settings(given)
-    return run_command(" ".join(prompt), settings, SessionChoice(**given), output)
+    return run_command(" ".join(prompt), settings, SessionChoice(**given), output, record)
 
 
 @root.command()

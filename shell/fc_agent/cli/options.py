@@ -44,6 +44,10 @@ output_option = click.option(
     help="text: the answer. json: one result object. jsonl: every event, then that object.",
 )
 
+record_option = click.option(
+    "--record", metavar="DIR", help="Save the provider exchanges, without credentials, for: fc-agent replay DIR."
+)
+
 
 def setting_options(command: F) -> F:
     for option in reversed(_SETTINGS.values()):

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import trio
 
@@ -19,7 +19,7 @@ from fc_agent.cli.stdin import read_prompt
 from fc_agent.cli.views import event_view, exit_code, result_view
 from fc_agent.errors import StorageError
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Setup, Surroundings
+from fc_agent.runtime.assembly import Approver, Setup, Surroundings
 from fc_agent.runtime.harness import harness_in
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.updates import Frame, Status, Update
@@ -28,17 +28,37 @@ from fc_core.messages import UserMessage
 from fc_core.outcomes import Failed
 
 
-def run_command(given_prompt: str, settings: dict[str, Any], choice: SessionChoice, output: str) -> int:
+class Witness(Protocol):
+    """Records a turn, or plays one back."""
+
+    def approver(self, person: Approver | None) -> Approver | None: ...
+
+    def watch(self, agent: Agent) -> None:
+        """Called once the agent exists, before it gets the prompt."""
+
+
+def run_command(
+    given_prompt: str, settings: dict[str, Any], choice: SessionChoice, output: str, record: str | None = None
+) -> int:
     prompt = UserMessage(read_prompt(given_prompt))
     around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
+    if record is not None:
+        from fc_agent.cli.recording import record_turn
+
+        return record_turn(Path(record), prompt, settings, choice, output, around)
     return run_turn(prompt, settings, choice, output, around)
 
 
 def run_turn(
-    prompt: UserMessage, settings: dict[str, Any], choice: SessionChoice, output: str, around: Surroundings
+    prompt: UserMessage,
+    settings: dict[str, Any],
+    choice: SessionChoice,
+    output: str,
+    around: Surroundings,
+    witness: Witness | None = None,
 ) -> int:
     with Printer() as printer:
-        turn = _Turn(printer, output)
+        turn = _Turn(printer, output, witness)
         result = trio.run(turn.run, prompt, settings, choice, around, restrict_keyboard_interrupt_to_checkpoints=True)
         if output != "text":
             printer.put(STDOUT, json_line(result_view(result)))
@@ -52,9 +72,9 @@ def run_turn(
 
 
 class _Turn:
-    def __init__(self, printer: Printer, output: str) -> None:
+    def __init__(self, printer: Printer, output: str, witness: Witness | None) -> None:
         self.signal = 0
-        self._printer, self._output = printer, output
+        self._printer, self._output, self._witness = printer, output, witness
         self._agent: Agent | None = None
 
     async def run(
@@ -62,7 +82,7 @@ class _Turn:
     ) -> TurnResult:
         source = terminal()
         approve = None if source is None else partial(ask_approval, source, self._printer)
-        common = Setup(session_id="", cwd=Path(), approve=approve)
+        common = Setup(session_id="", cwd=Path(), approve=self._witness.approver(approve) if self._witness else approve)
         result = None
         with trio.open_signal_receiver(*_stop_signals()) as signals:
             async with harness_in(around, common, choice.store(around)) as harness:
@@ -94,6 +114,8 @@ class _Turn:
                 self._printer.note(line)
 
         agent.subscribe(show)
+        if self._witness is not None:
+            self._witness.watch(agent)
         ready()
         return await agent.run(prompt)
 

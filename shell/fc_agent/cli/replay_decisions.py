@@ -1,0 +1,103 @@
+"""`fc-agent replay ID`: decide a session again."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import orjson
+import trio
+
+from fc_agent.cli.activity import call_summary
+from fc_agent.cli.overrides import change_for
+from fc_agent.cli.printing import one_line, print_text
+from fc_agent.errors import SessionError
+from fc_agent.storage.files import ARCHIVE, JOURNAL, FileStore, open_journal
+from fc_agent.storage.journal_format import parse_journal
+from fc_core import Divergence, Record, replay
+from fc_core.events import ToolCalled
+from fc_core.jsonvalue import JsonObject
+from fc_core.policies import default_policies
+from fc_core.serde import to_json
+
+_WIDTH = 300
+
+
+def replay_session(target: str, overrides: JsonObject) -> int:
+    records = _records_of(target)
+    try:
+        divergence = replay(records, default_policies())
+    except LookupError as error:
+        raise SessionError(
+            f"{error} This command has only the built-in ones. In Python, give yours to fc_core.replay."
+        ) from None
+    if divergence is not None and overrides:
+        print_text("The session diverges even without --set.")
+    elif overrides:
+        divergence = replay(records, default_policies(), vary=partial(change_for, overrides))
+    if divergence is not None:
+        print_text(_describe(divergence, records))
+        return 1
+    caveat = " The model's answers are taken as they were." if overrides else ""
+    print_text(f"Identical: all {len(records)} records lead to the same decisions.{caveat}")
+    return 0
+
+
+def _records_of(target: str) -> Sequence[Record]:
+    path = Path(target)
+    for journal in (path, path / JOURNAL, path / ARCHIVE):
+        if os.path.isfile(journal):
+            return _records_in(journal)
+    if os.path.isdir(path) or os.sep in target:
+        raise SessionError(f"{target} holds no journal or recording. To see the sessions: fc-agent sessions list")
+    store = FileStore()
+    return trio.run(store.read, store.complete_id(target))[1]
+
+
+def _records_in(journal: Path) -> Sequence[Record]:
+    try:
+        with open_journal(journal) if journal.suffix == ".zst" else journal.open("rb") as file:
+            data = file.read()
+    except OSError as error:
+        raise SessionError(f"Cannot read {journal}: {error.strerror}.") from None
+    if not data.startswith(b'{"crc":'):
+        raise SessionError(f"{journal} is not a journal. Give a session's id, its folder, or a recording's folder.")
+    return parse_journal(data, journal.absolute().parent.name, str(journal)).records
+
+
+def _describe(divergence: Divergence, records: Sequence[Record]) -> str:
+    recorded, replayed = _excerpts(_spelt(divergence.recorded), _spelt(divergence.replayed))
+    rows = {
+        "input": one_line(_spelt(divergence.input), _WIDTH // 2),
+        "call": _call_in_question(divergence, records),
+        "recorded": recorded,
+        "now": replayed,
+    }
+    where = f"turn {divergence.turn}, step {divergence.step}, record {divergence.record} of {len(records)}"
+    return "\n".join([f"Diverged at {where}.", *(f"  {name + ':':9} {text}" for name, text in rows.items() if text)])
+
+
+def _call_in_question(divergence: Divergence, records: Sequence[Record]) -> str:
+    ids = [
+        getattr(each, name, None) for each in (divergence.recorded, divergence.replayed) for name in ("id", "call_id")
+    ]
+    events = (event for record in reversed(records[: divergence.record]) for event in record.events)
+    call = next((event for event in events if isinstance(event, ToolCalled) and event.id in ids), None)
+    return call_summary(call.name, call.arguments) if call else ""
+
+
+def _spelt(value: Any) -> str:
+    if value is None:
+        return "nothing more"
+    if isinstance(value, str):
+        return f"the effect {value}"
+    fields = to_json(value)
+    return f"{fields.pop('type')} {orjson.dumps(fields).decode() if fields else ''}"
+
+
+def _excerpts(one: str, other: str) -> list[str]:
+    """Long texts are shown from just before the place where they part."""
+    shared = next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+    cut = [text if shared < _WIDTH // 2 else f"{text[:60]}…{text[shared - 60 :]}" for text in (one, other)]
+    return [one_line(text, _WIDTH) for text in cut]
