@@ -1,0 +1,173 @@
+"""How the simulated model, tools and host behave. Each behaviour is a row; the numbers are weights."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, get_args
+
+from attrs import evolve
+
+from fc_core.config import MODES, CallOptions, Change, Header, Route, ToolSpec
+from fc_core.messages import AssistantMessage, Image, Part, Reasoning, Text, ToolCall, UserMessage
+from fc_core.outcomes import Answer, Done, ErrorKind, Failed, FileTouch, Finish, ToolDone
+from fc_core.payloads import Reply, Request
+from fc_core.policies import Access, Approval, Approve, Inspect
+from fc_core.policies.listeners import CallListener, Heard
+from fc_core.testing._chaos import Chore, Poke
+from fc_core.testing._dice import Dice
+from fc_core.usage import Usage
+from fc_core.wire import DIALECTS
+
+Responder: TypeAlias = Callable[[Any, Dice], Reply]
+
+_IMAGE = Image("image/png", "aGk=")
+_TEXTS = ("go on", "naïve \u2028 ✓", '{"$ref": "reply"}', "a line long enough to be stored by reference, twice over")
+
+
+def _takes(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)[:1]}
+
+
+TOOLS = (
+    ToolSpec("read", "Reads.", _takes(path={"type": "string"}, limit={"type": "integer"}), read_only=True),
+    ToolSpec("grep", "Searches.", _takes(pattern={"type": "string"}), read_only=True),
+    ToolSpec("write", "Writes.", _takes(path={"type": "string"})),
+    ToolSpec("job", "Lists or kills.", _takes(action={"enum": ["list", "kill"]}), read_only_when={"action": ("list",)}),
+)
+ROUTES = tuple(
+    Route("simulated", dialect, "model", system_in_history=in_history)
+    for dialect in DIALECTS
+    for in_history in (False, True)
+)
+
+
+def usage(dice: Dice) -> Usage:
+    return Usage(100 + dice.below(900), dice.below(100), cache_read=dice.below(100))
+
+
+def message(dice: Dice) -> UserMessage:
+    return UserMessage(" " if dice.fault(0.04) else dice.pick(_TEXTS), (_IMAGE,) if dice.chance(0.08) else ())
+
+
+# The model
+
+_VALUES: dict[str, Sequence[Any]] = {
+    "string": ("a.py", "b.py"),
+    "integer": (1, 20, "5"),
+    "number": (1, 2.5),
+    "boolean": (True, False),
+    "array": ([],),
+    "object": ({},),
+}
+
+
+def _call(dice: Dice, tools: Sequence[ToolSpec]) -> ToolCall:
+    id = dice.pick(("", "call_0")) if dice.chance(0.15) else f"c{dice.below(10**6)}"
+    if not tools or dice.chance(0.04):
+        return ToolCall(id, "no such tool")
+    tool = dice.pick(tools)
+    if dice.chance(0.06):
+        return ToolCall(id, tool.name, {"$ref": 1}, fault=dice.pick(("", "The arguments are not JSON.")))
+    arguments = {
+        name: dice.pick(schema.get("enum") or _VALUES.get(str(schema.get("type")), (None,)))
+        for name, schema in tool.parameters.get("properties", {}).items()
+        if isinstance(schema, Mapping) and (name in tool.parameters.get("required", ()) or dice.chance(0.5))
+    }
+    return ToolCall(id, tool.name, arguments)
+
+
+def _calls(header: Header, dice: Dice) -> list[Part]:
+    return [_call(dice, header.tools) for _ in range(1 + dice.below(3))]
+
+
+def _reads(header: Header, dice: Dice) -> list[Part]:
+    safe = [tool for tool in header.tools if tool.read_only or tool.read_only_when]
+    return [_call(dice, safe) for _ in range(2 + dice.below(4))]
+
+
+def says(header: Header, parts: Sequence[Part], finish: Finish = "stop") -> Answer:
+    return Answer(AssistantMessage(tuple(parts), header.route.key), finish)
+
+
+def _thought(dice: Dice) -> Reasoning:
+    return Reasoning("hm", opaque=dice.pick(("", "reasoning_content")), bound=dice.chance(0.5))
+
+
+def half_said(header: Header, dice: Dice) -> Answer:
+    parts = [_thought(dice), Text("I was about to"), *_calls(header, dice)]
+    return evolve(says(header, parts[: dice.below(4)]), interrupted=True)
+
+
+def _failure(header: Header, dice: Dice) -> Failed:
+    kind: ErrorKind = dice.pick(get_args(ErrorKind))
+    return Failed(
+        kind,
+        "The provider failed.",
+        retry_after_s=dice.pick((None, None, 2.0, 3600.0)),
+        should_retry=dice.pick((None, None, True, False)),
+        window=dice.pick((None, 8_000)) if kind == "context_overflow" else None,
+        rejected=dice.pick((None, "images", "reasoning")) if kind == "invalid_request" else None,
+    )
+
+
+MODEL: Sequence[tuple[int, Callable[[Header, Dice], Reply]]] = (
+    (16, lambda header, dice: says(header, [Text(dice.pick(_TEXTS))])),
+    (5, lambda header, dice: says(header, [_thought(dice), Text("So.")])),
+    (12, lambda header, dice: says(header, _calls(header, dice), "tool_calls")),
+    (14, lambda header, dice: says(header, _reads(header, dice), "tool_calls")),
+    (8, lambda header, dice: says(header, [*_calls(header, dice), *_reads(header, dice)], "tool_calls")),
+    (8, lambda header, dice: says(header, [_thought(dice), Text(""), *_calls(header, dice)], "tool_calls")),
+    (3, lambda header, dice: says(header, dice.pick(([], [Text(" ")], [_thought(dice)])))),
+    (2, lambda header, dice: says(header, [Text("It was cut o")], "length")),
+    (2, lambda header, dice: says(header, _calls(header, dice), "length")),
+    (2, lambda header, dice: says(header, _calls(header, dice)[: dice.below(2)], "refusal")),
+    (1, half_said),
+    (1, lambda header, dice: Done()),
+    (20, _failure),
+)
+
+# Tools
+
+_RESULTS: Sequence[tuple[int, Callable[[Dice], Reply]]] = (
+    (10, lambda dice: ToolDone(dice.pick(_TEXTS))),
+    (3, lambda dice: ToolDone("changed", files=(FileTouch("a.py", "old", f"new{dice.below(3)}"),))),
+    (2, lambda dice: ToolDone("It went wrong.", is_error=True)),
+    (2, lambda dice: ToolDone("a picture", images=(_IMAGE,))),
+    (1, lambda dice: ToolDone("")),
+    (1, lambda dice: ToolDone("a line of output\n" * 200)),
+)
+
+
+def run_tool(call: ToolCall, dice: Dice) -> Reply:
+    return dice.weighted(_RESULTS)(dice)
+
+
+# Policies' requests. The simulator also fails and aborts each of them.
+
+_ACCESSES = (Access(), Access(), Access(reads=("/etc/hosts",)), Access(writes=("/w/a.py",)), Access(command="make"))
+_APPROVALS = (Approval("once"), Approval("once"), Approval("session"), Approval("no"), Approval("nobody"))
+
+REPLIES: Mapping[type[Request], Responder] = {
+    Inspect: lambda request, dice: dice.pick(_ACCESSES),
+    Approve: lambda request, dice: dice.pick(_APPROVALS),
+    CallListener: lambda request, dice: Heard(),
+    Poke: lambda request, dice: Done(),
+    Chore: lambda request, dice: Done(),
+}
+TASKS: Sequence[Request] = (Chore(),)
+
+# Configuration, given the session's first
+
+
+def _other_tools(first: Change, dice: Dice) -> Change:
+    kept = [tool for tool in first.tools or () if dice.chance(0.8)]
+    return Change(tools=tuple(evolve(tool, needs_approval=True) if dice.chance(0.2) else tool for tool in kept))
+
+
+CHANGES: Sequence[Callable[[Change, Dice], Change]] = (
+    lambda first, dice: Change(route=dice.pick(ROUTES)),
+    lambda first, dice: Change(system=dice.pick((first.system, "Be brief.", "Be thorough.", ""))),
+    lambda first, dice: Change(system=f"Follow plan {dice.below(9)}."),
+    lambda first, dice: Change(mode=dice.pick(MODES)),
+    lambda first, dice: Change(max_parallel=1 + dice.below(3)),
+    lambda first, dice: Change(call=CallOptions(effort=dice.pick((None, "high")))),
+    _other_tools,
+)
