@@ -150,12 +150,14 @@ def _cancelled(state: State, event: e.Cancelled) -> Changes:
 
 @_reducer
 def _aborting(state: State, event: e.Aborting) -> Changes:
-    return _turn(state, ending=event.ending)
+    # Only a crash leaves unseen prompts to be parked. After any other ending, nothing may bring them back.
+    claimed = state.turn.claimed if event.ending.stop_reason == "interrupted" else ()
+    return _turn(state, ending=event.ending, claimed=claimed)
 
 
 @_reducer
 def _closing(state: State, event: e.Closing) -> Changes:
-    return _turn(state, ending=event.ending)
+    return _turn(state, ending=event.ending, claimed=())
 
 
 @_reducer
@@ -259,7 +261,9 @@ def _tool_cleared(state: State, event: e.ToolCleared) -> Changes:
 @_reducer
 def _tool_started(state: State, event: e.ToolStarted) -> Changes:
     slots = _slots(state, event.id, stage=Stage.RUNNING)
-    return {**_awaiting(state, Pending(event.effect, call_id=event.id)), **_turn(state, slots=slots)}
+    # A barrier stays one, even if its tool is replaced by a read-only one while it runs.
+    pool = state.turn.pool if state.config.is_read_only(state.turn.slot(event.id).call) else 1
+    return {**_awaiting(state, Pending(event.effect, call_id=event.id)), **_turn(state, slots=slots, pool=pool)}
 
 
 @_reducer
