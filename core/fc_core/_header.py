@@ -39,7 +39,7 @@ def settle_header(draft: Draft, route: Route) -> Header:
 
 def _encodes_differently(route: Route, last: Route) -> bool:
     return route is not last and any(
-        getattr(route, name) != getattr(last, name) for name in ("key", "system_in_history", "quirks")
+        getattr(route, name) != getattr(last, name) for name in ("key", "system_in_history", "vision", "quirks")
     )
 
 

@@ -7,6 +7,7 @@ from attrs import evolve, field, fields, frozen, validators
 
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import Message, ToolCall
+from fc_core.usage import Price
 
 Mode: TypeAlias = Literal["build", "auto", "plan", "explore", "danger"]
 MODES: tuple[Mode, ...] = ("build", "auto", "plan", "explore", "danger")
@@ -27,6 +28,12 @@ class Route:
     max_output: int = DEFAULT_OUTPUT_CAP
     system_in_history: bool = False
     """The endpoint takes system messages after the history."""
+    vision: bool = False
+    """The model can see images. If not, a codec sends a line of text in place of each."""
+    text_calls: bool = True
+    """An answer without native calls may hold them in a `[TOOL_CALLS]` block."""
+    price: Price | None = None
+    """Set where the user gave one, or a decision needs one. None is unknown, never free."""
     quirks: JsonObject = field(factory=dict)
     """How this endpoint departs from its dialect. Only the codec reads it."""
 

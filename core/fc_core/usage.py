@@ -1,4 +1,4 @@
-"""Token counts."""
+"""Token counts, and what they cost."""
 
 from attrs import frozen
 
@@ -37,3 +37,22 @@ class Usage:
 
 
 NO_USAGE = Usage()
+
+
+@frozen
+class Price:
+    """US dollars for a million tokens. Cache reads and writes cost as much as other input unless given."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+    def of(self, usage: Usage) -> float:
+        """The cost of one response."""
+        uncached = max(usage.input - usage.cache_read - usage.cache_write, 0)
+        read = self.input if self.cache_read is None else self.cache_read
+        write = self.input if self.cache_write is None else self.cache_write
+        return (
+            uncached * self.input + usage.cache_read * read + usage.cache_write * write + usage.output * self.output
+        ) / 1e6

@@ -64,6 +64,7 @@ def _context(services: Services, call: ToolCall) -> ToolContext:
         call_id=call.id,
         workspace=services.setup.cwd,
         max_chars=_output_limit(services),
+        vision=bool(services.agent.state.route and services.agent.state.route.vision),
         outputs=services.outputs,
         ledger=services.ledger,
         env=services.command_env,

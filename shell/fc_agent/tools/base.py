@@ -26,6 +26,8 @@ class ToolContext:
     """Absolute, with links resolved."""
     max_chars: int = 30_000
     """How much of the result the model will see. The pipeline stores and cuts a longer one."""
+    vision: bool = False
+    """The model can see images."""
     _outputs: OutputStore
     _ledger: FileLedger
     env: Mapping[str, str] = field(factory=dict, repr=False)
