@@ -6,6 +6,7 @@ assert provider.refused == []
 """
 
 import json
+import re
 import socket
 import threading
 from contextlib import suppress
@@ -14,10 +15,12 @@ from itertools import pairwise
 
 from support.provider_replies import Raw, as_reply, call, cut, http_error, no_stop, raw, render, say, stall
 from support.provider_requests import Refusal, Request, read_request
+from support.provider_spelling import sign
 
 __all__ = ["Provider", "Request", "call", "cut", "http_error", "no_stop", "raw", "say", "stall"]
 
-_DIALECTS = {"/v1/chat/completions": "openai-chat", "/v1/messages": "anthropic"}
+_DIALECTS = {"/v1/chat/completions": "openai-chat", "/v1/messages": "anthropic", "/v1/responses": "openai-responses"}
+_GEMINI_PATH = r"/v1/models/[^/?]+:(streamGenerateContent\?alt=sse|generateContent)"
 
 
 class Provider:
@@ -34,6 +37,7 @@ class Provider:
         self.get = {}
         self._played = 0
         self._errors = []
+        self._verbatim = []
         self._sockets = []
         self._closing = False
         self._lock = threading.Lock()
@@ -74,19 +78,30 @@ class Provider:
             self._server.handle_request()
 
     def _answer(self, dialect, path, headers, body):
-        """The reply, and the number of its request."""
+        """The reply, the number of its request, and the request."""
         try:
             request = read_request(dialect, path, headers, body)
+            self._check_signatures(request)
             with self._lock:
                 self.requests.append(request)
                 number, reply = len(self.requests), self._next_reply()
-            return as_reply(reply(request) if callable(reply) else reply), number
+            reply = as_reply(reply(request) if callable(reply) else reply)
+            if isinstance(reply, Raw):
+                self._verbatim.append(reply.body)
+            return reply, number, request
         except Refusal as refusal:
             self.refused.append(str(refusal))
-            return http_error(400, str(refusal)), 0
+            return http_error(400, str(refusal)), 0, None
         except BaseException as error:  # pytest.fail does not raise an Exception.
             self._errors.append(error)
-            return http_error(400, f"the script raised {error!r}"), 0
+            return http_error(400, f"the script raised {error!r}"), 0, None
+
+    def _check_signatures(self, request):
+        """A signature holds for one model and one text. Those in `raw` replies and `render`ed ones name no model."""
+        for text, signature in request.signed:
+            own = signature in (sign(request.dialect, request.model, text), sign(request.dialect, "", text))
+            if not own and not any(signature.encode() in body for body in self._verbatim):
+                raise Refusal(f"invalid signature: the reasoning {text!r} is foreign or altered")
 
     def _next_reply(self):
         if callable(self.script):
@@ -137,22 +152,24 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body) < size:
             self.close_connection = True
             return
-        dialect = _DIALECTS.get(self.path.partition("?")[0])
+        dialect = "gemini" if re.fullmatch(_GEMINI_PATH, self.path) else _DIALECTS.get(self.path.partition("?")[0])
         if dialect is None:
             self._send(http_error(404, f"no such path: {self.path}"))
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        reply, number = self.server.provider._answer(dialect, self.path, headers, body)
-        self._send(reply, dialect, number, size)
+        reply, number, request = self.server.provider._answer(dialect, self.path, headers, body)
+        self._send(reply, dialect, number, request)
 
-    def _send(self, reply, dialect=None, number=0, request_size=0):
-        envelope = reply if isinstance(reply, Raw) else raw(b"")
+    def _send(self, reply, dialect=None, number=0, request=None):
+        envelope = reply
+        if not isinstance(reply, Raw):
+            envelope = raw(b"", headers=None if request.stream else {"content-type": "application/json"})
         self.send_response_only(envelope.status)
         for name, value in ({"date": self.date_time_string()} | envelope.headers).items():
             self.send_header(name, value)
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
-        for chunk in render(reply, dialect, number, request_size):
+        for chunk in render(reply, dialect, number, request):
             self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         if reply.ending == "stall":
             self.rfile.read()

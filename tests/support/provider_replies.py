@@ -1,10 +1,12 @@
-"""What a scripted provider can answer, and how each dialect spells it."""
+"""What a scripted provider can answer."""
 
 import json
 from dataclasses import dataclass, field, replace
 
-_PIECE = 16
-_ANTHROPIC_STOPS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
+from support.provider_spelling import SPELLINGS, sse
+
+__all__ = ["Raw", "as_reply", "call", "cut", "http_error", "no_stop", "raw", "render", "say", "sse", "stall"]
+
 _ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error", 529: "overloaded_error"}
 
 
@@ -40,7 +42,7 @@ def call(name, /, id=None, raw=None, **arguments):
 
 
 def say(text="", *calls, reasoning="", finish=None, usage=None):
-    """A streamed answer.
+    """An answer, streamed if the request asks for that.
 
     `finish` is stop, tool_calls, length, refusal or a dialect's own word. `usage` is `(input, output)`, or a dict or
     object with any of input (cache included), output, cache_read, cache_write and reasoning. The default is a token
@@ -58,7 +60,7 @@ def raw(body, status=200, headers=None, chunk=None):
 
 
 def http_error(status, message="", headers=None, body=None):
-    """An error in the shape that both dialects share, unless `body` (JSON, text or bytes) is given."""
+    """An error in a shape that all dialects share, unless `body` (JSON, text or bytes) is given."""
     if body is None:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         body = {"type": "error", "error": {"type": kind, "message": message or f"scripted error {status}"}}
@@ -89,20 +91,30 @@ def as_reply(reply):
     return reply
 
 
-def render(reply, dialect, number=1, request_size=0):
+def render(reply, dialect, number=1, request=None):
     """The body in chunks. The start of a `say`, for `cut` and `stall`, is all of its content but no stop reason."""
     if isinstance(reply, Raw):
         body = reply.body if reply.ending == "whole" else reply.body[: len(reply.body) // 2]
         size = reply.chunk or len(body) or 1
         return [body[at : at + size] for at in range(0, len(body), size)]
-    calls = [replace(c, id=f"call_{number}_{n}") if c.id is None else c for n, c in enumerate(reply.calls)]
+    calls = reply.calls
+    if dialect != "gemini":  # Which often gives no ids.
+        calls = [replace(c, id=f"call_{number}_{n}") if c.id is None else c for n, c in enumerate(calls)]
     reply = replace(reply, calls=calls, finish=reply.finish or ("tool_calls" if calls else "stop"))
-    content, ending = (_anthropic if dialect == "anthropic" else _chat)(reply, _usage(reply, request_size))
-    return content + ending if reply.ending == "whole" else content
+    content, ending, whole = SPELLINGS[dialect](reply, _usage(reply, len(request.raw) if request else 0), request)
+    if request is None or request.stream:
+        return content + ending if reply.ending == "whole" else content
+    body = json.dumps(_without_stop(whole) if reply.ending == "no_stop" else whole).encode()
+    return [body[: len(body) // 2] if reply.ending in ("cut", "stall") else body]
 
 
-def sse(data, name=""):
-    return ((f"event: {name}\n" if name else "") + f"data: {json.dumps(data)}\n\n").encode()
+def _without_stop(value):
+    if isinstance(value, list):
+        return [_without_stop(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    stops = ("stop_reason", "finish_reason", "finishReason", "status")
+    return {name: _without_stop(each) for name, each in value.items() if name not in stops}
 
 
 def _usage(reply, request_size):
@@ -114,62 +126,3 @@ def _usage(reply, request_size):
     if isinstance(given, tuple):
         given = dict(zip(counts, given, strict=False))
     return counts | (given if isinstance(given, dict) else {name: getattr(given, name) for name in counts})
-
-
-def _pieces(text):
-    size = max(_PIECE, len(text) // 200)
-    return [text[at : at + size] for at in range(0, len(text), size)]
-
-
-def _chat(reply, usage):
-    def chunk(finish=None, **delta):
-        return sse({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
-
-    content = [chunk(role="assistant", content="")]
-    content += [chunk(reasoning_content=piece) for piece in _pieces(reply.reasoning)]
-    content += [chunk(content=piece) for piece in _pieces(reply.text)]
-    for index, each in enumerate(reply.calls):
-        opening = {"index": index, "id": each.id, "type": "function", "function": {"name": each.name, "arguments": ""}}
-        content.append(chunk(tool_calls=[opening]))
-        content += [chunk(tool_calls=[{"index": index, "function": {"arguments": p}}]) for p in _pieces(each.arguments)]
-    counts = {
-        "prompt_tokens": usage["input"],
-        "completion_tokens": usage["output"],
-        "total_tokens": usage["input"] + usage["output"],
-        "prompt_tokens_details": {"cached_tokens": usage["cache_read"], "cache_write_tokens": usage["cache_write"]},
-        "completion_tokens_details": {"reasoning_tokens": usage["reasoning"]},
-    }
-    finish = "content_filter" if reply.finish == "refusal" else reply.finish
-    return content, [chunk(finish), sse({"choices": [], "usage": counts}), b"data: [DONE]\n\n"]
-
-
-def _anthropic(reply, usage):
-    def event(kind, **fields):
-        return sse({"type": kind, **fields}, kind)
-
-    def deltas(kind, name, text):
-        return [{"type": kind, name: piece} for piece in _pieces(text)]
-
-    blocks = []
-    if reply.reasoning:
-        signature = {"type": "signature_delta", "signature": "c2lnbmVk"}
-        thoughts = deltas("thinking_delta", "thinking", reply.reasoning)
-        blocks.append(({"type": "thinking", "thinking": ""}, [*thoughts, signature]))
-    if reply.text:
-        blocks.append(({"type": "text", "text": ""}, deltas("text_delta", "text", reply.text)))
-    for each in reply.calls:
-        opening = {"type": "tool_use", "id": each.id, "name": each.name, "input": {}}
-        blocks.append((opening, deltas("input_json_delta", "partial_json", each.arguments)))
-    counts = {
-        "input_tokens": usage["input"] - usage["cache_read"] - usage["cache_write"],
-        "cache_read_input_tokens": usage["cache_read"],
-        "cache_creation_input_tokens": usage["cache_write"],
-    }
-    content = [event("message_start", message={"role": "assistant", "content": [], "usage": counts})]
-    for index, (opening, changes) in enumerate(blocks):
-        content.append(event("content_block_start", index=index, content_block=opening))
-        content += [event("content_block_delta", index=index, delta=change) for change in changes]
-        content.append(event("content_block_stop", index=index))
-    output = {"output_tokens": usage["output"], "output_tokens_details": {"thinking_tokens": usage["reasoning"]}}
-    stop = {"stop_reason": _ANTHROPIC_STOPS.get(reply.finish, reply.finish)}
-    return content, [event("message_delta", delta=stop, usage=output), event("message_stop")]
