@@ -18,6 +18,11 @@ from fc_core.verdicts import Pass
 Own = TypeVar("Own")
 
 
+def set_by_host(default: Any) -> Any:
+    """A field of a policy that is journalled like a setting, but that users cannot set."""
+    return attrs.field(default=default, metadata={"set_by_host": True})
+
+
 class Policy(Generic[Own]):
     """A pure plugin. Give it a `name` and override the checkpoints that it cares about.
 

@@ -135,6 +135,9 @@ def _edited(message: Message, edit: Edit) -> Message | None:
             return message
         case AssistantMessage():
             parts = tuple(part for part in message.parts if not _is_dropped(part, edit))
+            if "reasoning" in edit.drop and message.origin:
+                # Some vendors sign text and calls too. Without an origin, none of that is sent back.
+                return AssistantMessage(parts)
             return message if len(parts) == len(message.parts) else evolve(message, parts=parts)
 
 

@@ -8,6 +8,7 @@ from fc_core.policies.arguments import Coercion, Validation
 from fc_core.policies.listeners import Listeners
 from fc_core.policies.mode_notice import ModeNotice
 from fc_core.policies.permissions import Approval, Approve, Permissions
+from fc_core.policies.recovery import Recovery
 from fc_core.policy import Policy
 
 __all__ = ["Access", "Approval", "Approve", "Inspect", "default_policies"]
@@ -19,7 +20,7 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
     The others go before validation and permissions, so that no arguments they revise escape either.
     """
     early: tuple[Policy[Any], ...] = (Coercion(), Listeners())
-    late: tuple[Policy[Any], ...] = (Validation(), Permissions(), ModeNotice())
+    late: tuple[Policy[Any], ...] = (Validation(), Permissions(), Recovery(), ModeNotice())
     built_in = {policy.name for policy in early + late}
     replacing = {policy.name: policy for policy in extra if policy.name in built_in}
     added = [policy for policy in extra if policy.name not in built_in]

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import field, frozen
+from attrs import Factory, frozen
 
 from fc_core.checkpoints import Checkpoint
 from fc_core.outcomes import Failed
 from fc_core.payloads import Reply, Request
-from fc_core.policy import Policy
+from fc_core.policy import Policy, set_by_host
 from fc_core.verdicts import Ask, Final, Pass, Passing
 
 
@@ -31,7 +31,7 @@ class Heard(Reply):
 @frozen
 class Listeners(Policy[None]):
     name = "listeners"
-    plugins: Mapping[str, tuple[str, ...]] = field(factory=dict)
+    plugins: Mapping[str, tuple[str, ...]] = set_by_host(Factory(dict))
     """For each checkpoint, the names of the plugins that listen there, in order."""
 
     def _relay(self, own: None, at: Checkpoint) -> Any:

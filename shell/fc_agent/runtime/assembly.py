@@ -9,6 +9,7 @@ from attrs import define, field, frozen
 from fc_agent.errors import SettingsError
 from fc_agent.providers.base import Provider
 from fc_agent.providers.connections import Connections
+from fc_agent.providers.fallbacks import fallback_routes
 from fc_agent.providers.presets import named_provider
 from fc_agent.providers.routes import resolve_route
 from fc_agent.runtime.plugins import LISTENABLE, Plugin, overriding
@@ -24,6 +25,7 @@ from fc_core.messages import ToolCall
 from fc_core.policies import Approval, default_policies
 from fc_core.policies.listeners import Listeners
 from fc_core.policy import Policy
+from fc_core.serde import to_json
 
 Approver: TypeAlias = Callable[[ToolCall, str], Awaitable[bool | Approval] | bool | Approval]
 """Gets a call and why it needs approval. May be async."""
@@ -85,6 +87,8 @@ def assemble(setup: Setup, layers: Sequence[Layer], earlier: Config, around: Sur
     route = resolve_route(options, around.environ, providers)
     tools = _offered_tools(setup, options.tools)
     instructions, warnings = load_instructions(setup.cwd, around.homes.config)
+    fallbacks, unusable = fallback_routes(settings, route, around.environ, providers)
+    from_host = {"recovery": {"routes": to_json(fallbacks)}}
     change = Change(
         route=route,
         call=CallOptions(options.effort, options.max_output_tokens, options.temperature, options.cache_ttl),
@@ -92,12 +96,16 @@ def assemble(setup: Setup, layers: Sequence[Layer], earlier: Config, around: Sur
         tools=tuple(tool.spec for tool in tools.values()),
         mode=options.mode,
         max_parallel=options.max_parallel_tool_calls,
-        policies={policy.name: policy.settings() for policy in settings.policies},
+        policies={policy.name: {**policy.settings(), **from_host.get(policy.name, {})} for policy in settings.policies},
         session_id=setup.session_id,
         workspace=clean_text(str(setup.cwd)),
     )
     return Assembly(
-        settings=settings, tools=tools, providers=providers, change=change, warnings=(*settings.warnings, *warnings)
+        settings=settings,
+        tools=tools,
+        providers=providers,
+        change=change,
+        warnings=(*settings.warnings, *warnings, *unusable),
     )
 
 

@@ -77,7 +77,7 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
     """Later layers win. Every value is checked, also one that is overridden."""
     options: dict[str, Any] = {}
     by_name = {policy.name: policy for policy in policies}
-    known = [*_OPTION_NAMES, *(f"{policy.name}.{name}" for policy in policies for name in policy.settings())]
+    known = [*_OPTION_NAMES, *(f"{policy.name}.{name}" for policy in policies for name in _settable(policy))]
     origins: dict[str, str] = {}
     warnings: list[str] = []
     for layer in layers:
@@ -98,6 +98,12 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
             origins[key] = f"{origins[key]}, {layer.origin}" if key in ADDITIVE and key in origins else layer.origin
     merged = from_json(options, Options).unwrap()
     return Settings(merged, tuple(by_name[policy.name] for policy in policies), origins, tuple(warnings))
+
+
+def _settable(policy: Policy[Any]) -> list[str]:
+    fields = getattr(policy, "__attrs_attrs__", ())
+    hidden = {each.name for each in fields if each.metadata.get("set_by_host")}
+    return [name for name in policy.settings() if name not in hidden]
 
 
 def _flattened(layer: Layer, sections: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
