@@ -13,7 +13,13 @@ from fc_core.config import CallOptions, Change, Config, Route, ToolSpec
 from fc_core.jsonvalue import JsonObject, parse_json
 from fc_core.policies import default_policies
 
-_OF_ROUTE = {"provider": "provider", "model": "model", "base_url": "base_url", "context_window": "window"}
+_OF_ROUTE = {
+    "provider": "provider",
+    "model": "model",
+    "base_url": "base_url",
+    "context_window": "window",
+    "vision": "vision",
+}
 _JOURNALLED = (*_OF_ROUTE, *fields_dict(CallOptions), "mode", "max_parallel_tool_calls", "system_prompt", "tools")
 
 
@@ -68,12 +74,13 @@ def change_for(overrides: JsonObject, config: Config) -> Change:
 
 
 def _route(route: Route, given: JsonObject) -> Route:
-    changed = evolve(route, **{name: given[key] for key, name in _OF_ROUTE.items() if given.get(key)})
+    changed = evolve(route, **{name: given[key] for key, name in _OF_ROUTE.items() if given.get(key) not in (None, "")})
     if changed.provider == route.provider:
         return changed
     if changed.provider not in PRESETS:
         raise SettingsError(f"--set: there is no provider {changed.provider!r}. Use one of: {', '.join(PRESETS)}.")
-    return evolve(changed, dialect=PRESETS[changed.provider].dialect)
+    preset = PRESETS[changed.provider]
+    return evolve(changed, dialect=preset.dialect, quirks=preset.quirks)
 
 
 def _tools(config: Config, names: Sequence[str] | None) -> tuple[ToolSpec, ...] | None:

@@ -11,18 +11,16 @@ class Connections:
     def __init__(self, wrap: "Callable[[httpx.AsyncClient], httpx.AsyncClient] | None" = None) -> None:
         """`wrap` may put a client of its own in front of the network, or in its place."""
         self._wrap = wrap
-        self._clients: dict[bool, httpx.AsyncClient] = {}
+        self._clients: dict[str, httpx.AsyncClient] = {}
 
     def client_for(self, url: str) -> "httpx.AsyncClient":
-        import httpx
+        """`url` is a base URL. Each has a client of its own, since each may have another proxy."""
+        if url not in self._clients:
+            from fc_agent.providers.network import new_client
 
-        is_secure = url.startswith("https:")
-        if is_secure not in self._clients:
-            # Loading the certificate store takes 30 ms, which a client that only speaks plain HTTP need not spend.
-            limits = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=120)
-            client = httpx.AsyncClient(verify=is_secure, timeout=None, limits=limits)
-            self._clients[is_secure] = self._wrap(client) if self._wrap else client
-        return self._clients[is_secure]
+            client = new_client(url)
+            self._clients[url] = self._wrap(client) if self._wrap else client
+        return self._clients[url]
 
     async def aclose(self) -> None:
         for client in self._clients.values():

@@ -1,61 +1,120 @@
-"""From the user's settings to a route and its key."""
+"""From the user's settings to a route. Nothing here touches the network."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
+from attrs import evolve
+
 from fc_agent.errors import SettingsError
-from fc_agent.providers.presets import PRESETS
-from fc_agent.settings.schema import Options
+from fc_agent.providers.catalogue import UNKNOWN, family_of
+from fc_agent.providers.keys import key_for, presets_of
+from fc_agent.providers.presets import Preset
+from fc_agent.settings.schema import ModelSettings, Options
 from fc_core.config import Route
 
 _NO_PROVIDER = """No model is set up. Do one of these:
-  - Use a key: set ANTHROPIC_API_KEY or OPENAI_API_KEY.
-  - Use a local server: --provider openai-chat --base-url http://127.0.0.1:8080/v1 --model NAME
+  - Use a key: set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY, DEEPSEEK_API_KEY, OPENROUTER_API_KEY,
+    GROQ_API_KEY, MISTRAL_API_KEY or XAI_API_KEY.
+  - Use a local server: --provider llamacpp, ollama or vllm; or --base-url http://127.0.0.1:8080/v1 --model NAME
   - See it work without either: fc-agent demo"""
 
 
 def resolve_route(options: Options, environ: Mapping[str, str], custom: Collection[str]) -> Route:
     """`custom` names the providers that the host brought."""
-    provider, model = _provider_and_model(options, environ, custom)
-    window = options.context_window or 100_000
+    provider, model = provider_and_model(options, environ, custom)
     if provider in custom:
-        return Route(provider, "custom", model or "default", window=window)
-    if provider not in PRESETS:
-        raise SettingsError(f"There is no provider {provider!r}. Use one of: {', '.join([*PRESETS, *custom])}.")
-    preset = PRESETS[provider]
+        return _overridden(Route(provider, "custom", model or "default", vision=True), options)
+    presets = presets_of(options)
+    if provider not in presets:
+        raise SettingsError(f"There is no provider {provider!r}. Use one of: {', '.join([*presets, *custom])}.")
+    preset = presets[provider]
+    url = base_url_of(options, preset)
+    needs_key = preset.key_variable and not preset.local and url == preset.base_url.rstrip("/")
+    if not key_for(preset, environ) and needs_key:
+        raise SettingsError(
+            f"{provider} needs a key: set {' or '.join(preset.key_variables)}. For a local server, give --base-url. "
+            "To see it work without either, run: fc-agent demo"
+        )
     model = model or preset.default_model
     if not model:
-        raise SettingsError(f"Say which of {provider}'s models to use, with --model NAME.")
-    route = Route(provider, preset.dialect, model, _checked_url(options.base_url or preset.base_url), window)
-    if not key_for(route, environ) and route.base_url == preset.base_url:
-        raise SettingsError(f"{provider} needs a key: set {preset.key_variable}. For a local server, give --base-url.")
-    return route
+        unheard = f"No server at {url} named a model. Start one, or say" if preset.local else "Say"
+        raise SettingsError(f"{unheard} which of {provider}'s models to use, with --model NAME.")
+    return _overridden(_catalogued(provider, preset, model, url), options)
 
 
-def key_for(route: Route, environ: Mapping[str, str]) -> str:
-    variable = PRESETS[route.provider].key_variable
-    key = environ.get(variable, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise SettingsError(f"{variable} holds characters that no key has. Copy the key again.")
-    return key
-
-
-def _provider_and_model(
-    options: Options, environ: Mapping[str, str], custom: Collection[str]
-) -> tuple[str, str | None]:
+def provider_and_model(options: Options, environ: Mapping[str, str], custom: Collection[str]) -> tuple[str, str | None]:
     if options.provider:
         return options.provider, options.model
+    presets = presets_of(options)
+    keyed = [name for name, preset in presets.items() if not preset.local and preset.variable_in(environ)]
+    resellers = [name for name in keyed if presets[name].maker_in_ids != "never"]
     prefix, _, name = (options.model or "").partition("/")
-    if name and (prefix in PRESETS or prefix in custom):
+    if name and prefix in custom:
         return prefix, name
+    if name and prefix in presets:
+        preset = presets[prefix]
+        is_usable = prefix in keyed or preset.local or not preset.key_variable or options.base_url
+        if resellers and not is_usable and "/" not in name and preset.maker_in_ids == "never":
+            return resellers[0], options.model  # It is MAKER/NAME, as the one who has a key spells it.
+        return prefix, options.model if preset.maker_in_ids == "always" and "/" not in name else name
     if len(custom) == 1:
         return next(iter(custom)), options.model
     if options.base_url:
-        return "openai-chat", options.model
-    for provider, preset in PRESETS.items():
-        if environ.get(preset.key_variable, "").strip():
-            return provider, options.model
-    raise SettingsError(_NO_PROVIDER)
+        url = options.base_url.strip().rstrip("/")
+        known = (name for name, preset in presets.items() if preset.base_url == url and not preset.local)
+        return next(known, "openai-chat"), options.model
+    if not keyed:
+        raise SettingsError(_NO_PROVIDER)
+    vendor = family_of(options.model or "").vendor
+    if vendor in keyed and not name:
+        return vendor, options.model
+    if resellers and (name or vendor):
+        return resellers[0], options.model
+    own = [name for name in keyed if name in options.providers]
+    return (own[0] if own else vendor or keyed[0]), options.model
+
+
+def base_url_of(options: Options, preset: Preset) -> str:
+    return _checked_url(options.base_url or preset.base_url)
+
+
+def model_settings(options: Options, provider: str, model: str) -> list[ModelSettings]:
+    """The entries of `models` that apply, the weaker first."""
+    return [options.models[key] for key in (model, f"{provider}/{model}") if key in options.models]
+
+
+def _catalogued(provider: str, preset: Preset, model: str, url: str) -> Route:
+    # A local server's limits are those that it was started with, whatever the model is called.
+    family = UNKNOWN if preset.local else family_of(model)
+    of_vendor = preset.vendor_quirks if url == preset.base_url else {}
+    return Route(
+        provider,
+        preset.dialect,
+        model,
+        url,
+        window=family.window,
+        max_output=family.max_output,
+        system_in_history=preset.dialect in family.system_in_history,
+        vision=family.vision,
+        quirks={**family.quirks, **of_vendor, **preset.quirks, **family.quirks_at.get(provider, {})},
+    )
+
+
+def _overridden(route: Route, options: Options) -> Route:
+    general = ModelSettings(context_window=options.context_window, vision=options.vision)
+    for each in (*model_settings(options, route.provider, route.model), general):
+        given: dict[str, Any] = {
+            "window": each.context_window,
+            "max_output": each.max_output_tokens,
+            "vision": each.vision,
+            "text_calls": each.text_calls,
+            "system_in_history": each.system_in_history,
+            "price": each.price,
+            "quirks": {**route.quirks, **each.quirks},
+        }
+        route = evolve(route, **{name: value for name, value in given.items() if value is not None})
+    return route
 
 
 def _checked_url(url: str) -> str:

@@ -1,6 +1,7 @@
 """The provider that speaks HTTP: the core's codecs on one side, httpx on the other."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import AsyncIterator, Mapping
 
 import httpx
 import trio
@@ -8,12 +9,24 @@ from attrs import evolve
 
 from fc_agent.providers.base import Attempt
 from fc_agent.providers.connections import Connections
-from fc_agent.providers.presets import PRESETS
-from fc_agent.providers.routes import key_for
+from fc_agent.providers.keys import key_for, presets_of, secret_values, without_keys
+from fc_agent.providers.network import NETWORK_ERRORS, connection_failure, reaching_advice
 from fc_agent.settings.schema import Options
 from fc_core.config import ModelRequest, Route
 from fc_core.outcomes import Answer, Failed, Timing
-from fc_core.wire import Codec, Decoder, auth_headers
+from fc_core.wire import Codec, Decoder, HttpRequest, auth_headers
+
+_QUOTABLE = re.compile(r"""[^"'\\\n]{24,}""")
+_LATER = "Try again later with --continue, or name another model in recovery.fallbacks."
+_ADVICE = {
+    "quota": "Add credit or raise the limit with the provider, or use another with --provider.",
+    "rate_limit": _LATER,
+    "overloaded": _LATER,
+    "server": _LATER,
+    "empty_response": _LATER,
+    "context_overflow": "Start a new session, or use a model with a larger window.",
+    "invalid_request": "Check that the model takes the options given, and the route with: fc-agent doctor",
+}
 
 
 class HttpProvider:
@@ -25,31 +38,35 @@ class HttpProvider:
 
     async def complete(self, request: ModelRequest, attempt: Attempt, options: Options) -> Answer | Failed:
         route = request.header.route
-        key = key_for(route, self._environ)
+        if (preset := presets_of(options).get(route.provider)) is None:
+            return Failed("not_found", f"The settings no longer have a provider {route.provider!r}. Name another.")
+        encoded = self._codec.encode(request)
         try:
-            outcome = await self._exchange(request, key, attempt, options)
-        except (httpx.RequestError, httpx.InvalidURL, OSError) as error:
-            outcome = Failed("transport", f"The connection failed: {_root_cause(error)}.")
-        if isinstance(outcome, Answer):
-            return outcome
-        message = outcome.message.replace(key, "[key]") if len(key) > 7 else outcome.message
-        return evolve(outcome, message=f"{message} {_advice(outcome, route)}".strip())
+            outcome = await self._exchange(route, encoded, key_for(preset, self._environ), attempt, options)
+        except NETWORK_ERRORS as error:
+            outcome, advice = connection_failure(error, route.base_url), ""
+        else:
+            if isinstance(outcome, Answer):
+                return outcome
+            advice = advice_for(outcome, route, preset.variable_in(self._environ) or preset.key_variable)
+        message = _without_echo(without_keys(outcome.message, secret_values(options, self._environ)), encoded.body)
+        return evolve(outcome, message=f"{message} {advice}".strip())
 
-    async def _exchange(self, request: ModelRequest, key: str, attempt: Attempt, options: Options) -> Answer | Failed:
-        route, encoded = request.header.route, self._codec.encode(request)
+    async def _exchange(
+        self, route: Route, encoded: HttpRequest, key: str, attempt: Attempt, options: Options
+    ) -> Answer | Failed:
         client = self._connections.client_for(route.base_url)
         headers = {**encoded.headers, **auth_headers(route, key)}
         sent = trio.current_time()
-        waited_for = f"No response came within {options.header_timeout_s:g} s."
+        waited_for = f"No response came within {options.header_timeout_s:g} s (header_timeout_s)."
         with trio.move_on_after(options.header_timeout_s) as silence:
             url = route.base_url + encoded.path
             async with client.stream("POST", url, headers=headers, content=encoded.body) as response:
                 first_byte = trio.current_time()
-                waited_for = f"The response fell silent for {options.stall_timeout_s:g} s."
-                silence.deadline = first_byte + options.stall_timeout_s
+                waited_for = f"The response fell silent for {options.stall_timeout_s:g} s (stall_timeout_s)."
+                response.stream = _Watched(response.stream, silence, options.stall_timeout_s)
                 decoder = Decoder(route, response.status_code, dict(response.headers))
                 async for chunk in response.aiter_bytes():
-                    silence.deadline = trio.current_time() + options.stall_timeout_s
                     for delta in decoder.feed(chunk):
                         attempt.stream(delta.text, delta.kind)
                     attempt.usage = decoder.usage
@@ -59,19 +76,42 @@ class HttpProvider:
         return Failed("timeout", waited_for)
 
 
-def _root_cause(error: BaseException) -> str:
-    while deeper := (error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__):
-        error = deeper
-    return str(error).rstrip(".") or type(error).__name__
+class _Watched(httpx.AsyncByteStream):
+    """Puts the deadline off at every raw byte, also one that decompresses or decodes to nothing yet."""
+
+    def __init__(self, stream: object, silence: trio.CancelScope, patience_s: float) -> None:
+        assert isinstance(stream, httpx.AsyncByteStream)
+        self._stream, self._silence, self._patience_s = stream, silence, patience_s
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        self._silence.deadline = trio.current_time() + self._patience_s
+        async for chunk in self._stream:
+            self._silence.deadline = trio.current_time() + self._patience_s
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
-def _advice(failure: Failed, route: Route) -> str:
+def _without_echo(message: str, body: bytes) -> str:
+    """Some servers quote the request that they refuse. The error is no place for a user's conversation."""
+    # Python-style quotes and JSON escapes differ from the body's, so the pieces between them are looked up.
+    return _QUOTABLE.sub(lambda found: "[from the request]" if found[0].encode() in body else found[0], message)
+
+
+def advice_for(failure: Failed, route: Route, key_variable: str) -> str:
+    if failure.status == 407:
+        return reaching_advice(route.base_url)
+    if failure.status and 300 <= failure.status < 400:
+        return "A redirect is not followed, since the key would go with it. Give the final address as --base-url."
     match failure.kind:
+        case "auth" if key_variable:
+            return f"Check the key in {key_variable}."
         case "auth":
-            return f"Check the key in {PRESETS[route.provider].key_variable}."
+            return f"Name its key's variable in the settings, as key_variable of the provider {route.provider}."
         case "not_found":
             return f"Check the model's name ({route.model}) and the base URL ({route.base_url})."
         case "transport" | "timeout":
-            return f"Check that a server is running at {route.base_url}, or give another with --base-url."
-        case _:
-            return ""
+            return reaching_advice(route.base_url)
+        case kind:
+            return _ADVICE.get(kind, "")

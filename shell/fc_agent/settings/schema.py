@@ -1,11 +1,14 @@
 """The shell's own settings. A policy's settings are its fields, under `POLICY.FIELD`."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
-from attrs import field, frozen
+from attrs import astuple, field, frozen
 from attrs.validators import ge, gt, optional
 
 from fc_core.config import Mode
+from fc_core.jsonvalue import JsonObject
+from fc_core.usage import Price
 
 
 def _positive(default: Any) -> Any:
@@ -24,6 +27,48 @@ class DeclaredAgent:
     resume_session_id: str | None = None
 
 
+def _check_quirks(_: object, __: object, quirks: JsonObject) -> None:
+    if quirks:
+        from fc_core.wire import Quirks
+
+        if problem := Quirks.read(quirks).swap().value_or(None):
+            raise ValueError(problem)
+
+
+def _check_price(_: object, __: object, price: Price | None) -> None:
+    if price and any(each is not None and each < 0 for each in astuple(price)):
+        raise ValueError("a price cannot be negative")
+
+
+@frozen(kw_only=True)
+class ModelSettings:
+    """An entry of `models`. None keeps what the catalogue says."""
+
+    context_window: int | None = field(default=None, validator=optional(ge(256)))
+    max_output_tokens: int | None = _positive(None)
+    vision: bool | None = None
+    text_calls: bool | None = None
+    system_in_history: bool | None = None
+    quirks: JsonObject = field(factory=dict, validator=_check_quirks)
+    price: Price | None = field(default=None, validator=_check_price)
+
+
+@frozen(kw_only=True)
+class ProviderSettings:
+    """An entry of `providers`: a preset of the user's own."""
+
+    dialect: Literal["anthropic", "openai-chat", "openai-responses", "gemini"] = "openai-chat"
+    base_url: str
+    key_variable: str | None = field(default=None)
+    default_model: str | None = None
+    quirks: JsonObject = field(factory=dict, validator=_check_quirks)
+
+    @key_variable.validator
+    def _check_variable(self, _: object, name: str | None) -> None:
+        if name is not None and not (name.isidentifier() and name.isupper()):
+            raise ValueError("key_variable must be the name of a variable, such as WORK_API_KEY, and not the key")
+
+
 @frozen(kw_only=True)
 class Options:
     provider: str | None = None
@@ -35,6 +80,9 @@ class Options:
     temperature: float | None = field(default=None, validator=optional(ge(0)))
     cache_ttl: Literal["5m", "1h"] = "5m"
     context_window: int | None = field(default=None, validator=optional(ge(256)))
+    vision: bool | None = None
+    models: Mapping[str, ModelSettings] = field(factory=dict)
+    providers: Mapping[str, ProviderSettings] = field(factory=dict)
     system_prompt: str | None = None
     tools: tuple[str, ...] | None = None
     max_parallel_tool_calls: int = _positive(10)

@@ -1,0 +1,46 @@
+"""Which providers there are, where their keys are, and how keys are kept out of text."""
+
+from collections.abc import Iterable, Mapping
+
+from fc_agent.errors import SettingsError
+from fc_agent.providers.presets import PRESETS, Preset
+from fc_agent.settings.schema import Options
+
+HIDDEN = "[key hidden by fc-agent]"
+
+
+def presets_of(options: Options) -> Mapping[str, Preset]:
+    """The user's own replace the built-in ones of their names."""
+    own = {
+        name: Preset(each.dialect, each.base_url, each.key_variable or "", each.default_model, each.quirks)
+        for name, each in options.providers.items()
+    }
+    return PRESETS | own
+
+
+def key_for(preset: Preset, environ: Mapping[str, str]) -> str:
+    variable = preset.variable_in(environ)
+    key = environ[variable].strip() if variable else ""
+    if not (key.isascii() and key.isprintable()):
+        raise SettingsError(f"{variable} holds characters that no key has. Copy the key again.")
+    return key
+
+
+def secret_values(options: Options, environ: Mapping[str, str]) -> tuple[str, ...]:
+    """Every provider's key that is set, in use or not."""
+    presets = (*PRESETS.values(), *presets_of(options).values())
+    values = {environ.get(name, "").strip() for preset in presets for name in preset.key_variables}
+    return tuple(sorted(values - {""}))
+
+
+def without_keys(text: str, keys: Iterable[str]) -> str:
+    # The longest first, since one key may be the start of another.
+    for key in sorted(keys, key=len, reverse=True):
+        if not _is_placeholder(key):
+            text = text.replace(key, HIDDEN)
+    return text
+
+
+def _is_placeholder(key: str) -> bool:
+    """Local servers are given keys such as "EMPTY" or "anything", and hiding those would garble ordinary text."""
+    return len(key) < (20 if key.isalpha() else 8)
