@@ -32,6 +32,7 @@ from fc_core.wire._dialect import (
     output_cap,
     result_text,
     system_as_user_text,
+    thinking_budget,
 )
 from fc_core.wire._json import as_count, as_object, as_objects, as_text, dumps, open_array, spell
 from fc_core.wire._quirks import Quirks
@@ -40,9 +41,7 @@ from fc_core.wire._reader import Call, Draft, Prose, Reader
 _LEGAL_ID = "[A-Za-z0-9_-]{1,64}"
 _REDACTED = "redacted:"
 _MIN_BUDGET = 1024
-_BUDGETS = {"minimal": _MIN_BUDGET, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 32_768}
 _STOPS: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
-_UNUSABLE_STOPS = ("pause_turn", "schema_enforcement_failed")
 
 
 def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
@@ -58,8 +57,8 @@ def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
     fields = {
         "model": header.route.model,
         "max_tokens": output_cap(header),
-        "stream": True,
-        "temperature": header.call.temperature if quirks.temperature and not thinking else None,
+        "stream": quirks.stream,
+        "temperature": None if thinking else header.call.temperature,
         **thinking,
         "tools": tools or None,
         "system": system or None,
@@ -76,8 +75,7 @@ def _thinking(header: Header, quirks: Quirks) -> JsonObject:
     if quirks.thinking == "adaptive":
         level = "low" if effort == "minimal" else effort
         return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": level}}
-    # Thinking counts against the cap, so a quarter is left for the answer.
-    budget = min(_BUDGETS.get(effort, _BUDGETS["medium"]), output_cap(header) * 3 // 4)
+    budget = thinking_budget(header)
     return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= _MIN_BUDGET else {}
 
 
@@ -233,7 +231,9 @@ class _Reader(Reader):
 
     def _read_stop(self, fields: JsonObject) -> None:
         reason = as_text(fields.get("stop_reason"))
-        if reason in _UNUSABLE_STOPS:
+        if reason == "pause_turn":  # Nothing of ours has run, so the same request can simply go again.
+            self.failure = Failed("server", "The provider paused this answer (pause_turn).", should_retry=True)
+        elif reason == "schema_enforcement_failed":
             self.failure = Failed("server", f"The provider gave up on this answer ({reason}).")
         elif reason:
             self.stop = _STOPS.get(reason, "stop")

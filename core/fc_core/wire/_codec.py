@@ -11,6 +11,7 @@ from returns.pipeline import is_successful
 from fc_core.config import ModelRequest, Route
 from fc_core.messages import Message
 from fc_core.wire._dialect import Cursor, Envelope, load
+from fc_core.wire._fitting import fit_header, fit_message
 from fc_core.wire._quirks import Quirks
 
 
@@ -37,9 +38,11 @@ class Codec:
             history = _History(route)
         history.become(request.messages)
         self._history = history
-        envelope = history.dialect.envelope(request.header, _quirks(route), request.cache_key)
+        quirks = _quirks(route)
+        envelope = history.dialect.envelope(fit_header(request.header, quirks), quirks, request.cache_key)
+        accept = "text/event-stream" if quirks.stream else "application/json"
         extra = {name.lower(): value for name, value in history.quirks.headers.items()}
-        headers = {"content-type": "application/json", "accept": "text/event-stream", **envelope.headers, **extra}
+        headers = {"content-type": "application/json", "accept": accept, **envelope.headers, **extra}
         return HttpRequest(envelope.path, headers, history.inside(envelope))
 
 
@@ -61,7 +64,8 @@ class _History:
         del self._cursors[kept + 1 :]
         del self._buffer[self._cursors[-1].size :]
         for message in messages[kept:]:
-            data, cursor = self.dialect.append(self._cursors[-1], message, self.route, self.quirks)
+            fitted = fit_message(message, self.route)
+            data, cursor = self.dialect.append(self._cursors[-1], fitted, self.route, self.quirks)
             self._buffer += data
             self._cursors.append(cursor)
         self._messages = messages

@@ -10,8 +10,9 @@ from fc_core.outcomes import Answer, Failed
 from fc_core.usage import Usage
 from fc_core.wire._dialect import load
 from fc_core.wire._errors import classify, excerpt
-from fc_core.wire._json import loads
+from fc_core.wire._json import as_objects, loads
 from fc_core.wire._reader import Delta
+from fc_core.wire._text_calls import with_text_calls
 from fc_core.wire.sse import MAX_EVENT_BYTES, Event, Framer
 
 _MAX_ERROR_BYTES = 2**18
@@ -22,6 +23,7 @@ class Decoder:
 
     def __init__(self, route: Route, status: int, headers: Mapping[str, str]) -> None:
         self._origin = route.key
+        self._text_calls = route.text_calls
         self._status = status
         self._headers = headers
         self._reader = load(route.dialect).reader()
@@ -60,6 +62,8 @@ class Decoder:
         if reader.stop is None:
             return self._unfinished()
         message = AssistantMessage(reader.parts(), self._origin)
+        if self._text_calls and reader.stop != "refusal":
+            message = with_text_calls(message)
         return Answer(message, "tool_calls" if reader.stop == "stop" and message.calls else reader.stop)
 
     def _read(self, event: Event, *, maybe_cut: bool = False) -> None:
@@ -87,11 +91,14 @@ class Decoder:
         if self._framer.overflowed:
             reason = f"One event of the response passed the limit of {MAX_EVENT_BYTES >> 20} MB."
             reader.failure = Failed("server", reason, should_retry=False)
-        elif (stray := bytes(self._framer.stray)) and isinstance(body := loads(stray), dict):
-            if (error := reader.error_in(body)) is not None:
-                reader.failure = classify(self._status, self._headers, error, stray)
-            elif not self._saw_event and reader.stop is None:
-                reader.read_whole(body)
+        elif stray := bytes(self._framer.stray):
+            value = loads(stray)
+            # Gemini's stream is one array when a proxy drops `alt=sse`.
+            for body in as_objects(value if isinstance(value, list) else [value]):
+                if (error := reader.error_in(body)) is not None:
+                    reader.failure = classify(self._status, self._headers, error, stray)
+                elif not self._saw_event:
+                    reader.read_whole(body)
 
     def _failure(self, body: bytes) -> Failed:
         return classify(self._status, self._headers, loads(body.removeprefix(b"data:")), body)

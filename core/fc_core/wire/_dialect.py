@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from attrs import frozen
+from attrs import field, frozen
 
 from fc_core.config import Header, Route
 from fc_core.jsonvalue import JsonObject, digest
@@ -17,11 +17,15 @@ from fc_core.wire._reader import Reader
 _MODULES = {
     "openai-chat": "fc_core.wire._openai_chat",
     "anthropic": "fc_core.wire._anthropic",
+    "openai-responses": "fc_core.wire._openai_responses",
+    "gemini": "fc_core.wire._gemini",
 }
 DIALECTS: tuple[str, ...] = tuple(_MODULES)
 
 NO_REPLY = "(no reply)"
 """Said for the assistant between two messages that an endpoint refuses to see side by side."""
+
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 32_768}
 
 
 @frozen
@@ -33,6 +37,8 @@ class Cursor:
     """Of the last message written."""
     breakpoints: tuple[int, ...] = ()
     """The offsets at which a request that ends here gets cache markers, in rising order."""
+    given_ids: Mapping[str, str] = field(factory=dict)
+    """For the latest calls, the vendor's own id by ours, where a result must repeat it only if there was one."""
 
 
 @frozen
@@ -95,3 +101,8 @@ def system_as_user_text(text: str) -> str:
 
 def output_cap(header: Header) -> int:
     return header.call.for_route(header.route).max_output_tokens or 1
+
+
+def thinking_budget(header: Header) -> int:
+    """The effort in tokens. Thinking counts against the cap, so a quarter of that is left for the answer."""
+    return min(_BUDGETS.get(header.call.effort or "", _BUDGETS["medium"]), output_cap(header) * 3 // 4)

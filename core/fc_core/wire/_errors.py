@@ -65,7 +65,8 @@ _RULES = (
     _Rule("server", (400,), "tool_use_failed"),
     # llama.cpp reports mistakes in its set-up as 500.
     _Rule("invalid_request", (500,), "--jinja|image input is not supported"),
-    _Rule("server", (409, *range(500, 600))),
+    # 499 is Gemini's, for work that it cancelled itself.
+    _Rule("server", (409, *range(499, 600))),
     _Rule("invalid_request", tuple(range(300, 500))),
     _Rule("invalid_request", (_IN_STREAM,), "invalid_request|invalid_argument"),
 )
@@ -106,7 +107,7 @@ def classify(status: int, headers: Mapping[str, str], body: Any, raw: bytes) -> 
         said = f"Redirected to {headers.get('location', 'another address')}; check the base URL."
     return Failed(
         kind,
-        _bounded(said) or f"HTTP {status} with no explanation.",
+        bounded(said) or f"HTTP {status} with no explanation.",
         status,
         retry_after_s,
         should_retry,
@@ -120,10 +121,10 @@ def excerpt(body: bytes) -> str:
     text = body[:_MAX_SEARCHED_CHARS].decode("utf-8", "replace").strip()
     if text.startswith("<"):
         text = re.sub(r"(?is)<(script|style)\b.*?(</\1>|\Z)|<[^<>]*>", " ", text)
-    return _bounded(text)
+    return bounded(text)
 
 
-def _bounded(text: str) -> str:
+def bounded(text: str) -> str:
     """One line without control characters, which a terminal would obey."""
     line = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text[:_MAX_SEARCHED_CHARS]).strip()
     return line if len(line) <= MAX_MESSAGE_CHARS else line[: MAX_MESSAGE_CHARS - 1] + "…"

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from fc_core.jsonvalue import JsonObject
+from fc_core.jsonvalue import JsonObject, parse_json
 
 
 def loads(data: bytes) -> Any:
@@ -19,6 +19,11 @@ def loads(data: bytes) -> Any:
         return json.loads(data.decode("utf-8", "replace"), strict=False)
     except (ValueError, RecursionError):
         return None
+
+
+def read_object(text: str) -> JsonObject:
+    """The object that `spell` wrote, or an empty one."""
+    return as_object(parse_json(text).value_or(None)) if text else {}
 
 
 def as_object(value: Any) -> JsonObject:

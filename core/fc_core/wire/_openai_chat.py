@@ -49,9 +49,9 @@ def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
     fields = {
         "model": header.route.model,
         quirks.max_tokens_field: output_cap(header),
-        "stream": True,
-        "stream_options": {"include_usage": True} if quirks.stream_options else None,
-        "temperature": call.temperature if quirks.temperature else None,
+        "stream": quirks.stream,
+        "stream_options": {"include_usage": True} if quirks.stream and quirks.stream_options else None,
+        "temperature": call.temperature,
         "reasoning_effort": call.effort if quirks.effort_field == "reasoning_effort" else None,
         "reasoning": {"effort": call.effort} if call.effort and quirks.effort_field == "reasoning" else None,
         "prompt_cache_key": clean_text(cache_key[:64]) if cache_key and quirks.prompt_cache_key else None,

@@ -141,4 +141,6 @@ def _read_arguments(source: str, cut_by: Finish | None) -> tuple[JsonObject, str
     if cut_by == "length":
         return {}, _CUT_BY_CAP
     reason = clean_text(parsed.failure())
-    return {}, f"The arguments are not valid JSON ({reason}), so this call did not run. Send it again."
+    # llama.cpp's Responses endpoint calls an answer complete even when the cap cut it.
+    hint = "" if source.rstrip().endswith("}") else " If the output limit cut it off, write it in smaller parts."
+    return {}, f"The arguments are not valid JSON ({reason}), so this call did not run. Send it again.{hint}"

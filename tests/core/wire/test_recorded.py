@@ -7,14 +7,14 @@ import pytest
 from attrs import asdict
 
 from fc_core.config import Route
-from fc_core.wire import DIALECTS, Decoder
+from fc_core.wire import Decoder
 
 RECORDED = Path(__file__).resolve().parents[4] / "shared" / "recorded"
-CASES = sorted(path.parent for dialect in DIALECTS for path in RECORDED.glob(f"{dialect}/*/case.json"))
+CASES = sorted(path.parent for path in RECORDED.glob("*/*/case.json"))
 
 
 @pytest.mark.skipif(not CASES, reason="no recorded responses beside the repository")
-@pytest.mark.parametrize("size", [7, 2**30])
+@pytest.mark.parametrize("size", [1, 7, 2**30])
 @pytest.mark.parametrize("folder", CASES, ids=[f"{case.parent.name}/{case.name}" for case in CASES])
 def test_a_recorded_response_reads_as_expected(folder, size):
     case, body = json.loads((folder / "case.json").read_bytes()), (folder / "body").read_bytes()
@@ -29,6 +29,6 @@ def test_a_recorded_response_reads_as_expected(folder, size):
     assert "".join(delta.text for delta in deltas if delta.kind == "text") == expect["text"]
     calls = [{"name": c.name, "arguments": c.arguments} for c in message.calls if not c.fault]
     assert calls == expect["tool_calls"]
-    assert all(call.id and call.id.encode() in body for call in message.calls)
+    assert all(call.id.encode() in body and (call.id or folder.parent.name == "gemini") for call in message.calls)
     assert [call.name for call in message.calls if call.fault] == expect.get("truncated_tool_calls", [])
     assert asdict(decoder.usage) == (expect["usage"] or dict.fromkeys(asdict(decoder.usage), 0))
