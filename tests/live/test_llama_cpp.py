@@ -19,7 +19,7 @@ def workspace():
         yield folder
 
 
-@pytest.mark.parametrize("dialect", ["openai-chat", "anthropic"])
+@pytest.mark.parametrize("dialect", ["openai-chat", "anthropic", "openai-responses"])
 def test_a_real_model_calls_a_tool_and_reuses_its_cache(cli, workspace, dialect):
     done = cli(
         *("run", "--provider", dialect, "--base-url", URL, "--model", "smol", "--output", "jsonl"),

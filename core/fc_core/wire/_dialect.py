@@ -37,8 +37,8 @@ class Cursor:
     """Of the last message written."""
     breakpoints: tuple[int, ...] = ()
     """The offsets at which a request that ends here gets cache markers, in rising order."""
-    given_ids: Mapping[str, str] = field(factory=dict)
-    """For the latest calls, the vendor's own id by ours, where a result must repeat it only if there was one."""
+    calls: Mapping[str, JsonObject] = field(factory=dict)
+    """What a result must repeat of each of the latest calls, by id, where the id alone does not pair them."""
 
 
 @frozen

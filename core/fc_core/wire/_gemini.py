@@ -83,8 +83,8 @@ def _append(cursor: Cursor, message: Message, route: Route, quirks: Quirks) -> t
     if kind == "model" and not previous:  # The model may not speak first.
         data, previous = _opening("", "user") + dumps({"text": "(continue)"}), "user"
     data += _opening(previous, kind) + dumps(parts)[1:-1]
-    ids = _given_ids(message, route) if isinstance(message, AssistantMessage) else cursor.given_ids
-    return data, Cursor(cursor.size + len(data), kind, given_ids=ids)
+    calls = _names_by_id(message, parts) if isinstance(message, AssistantMessage) else cursor.calls
+    return data, Cursor(cursor.size + len(data), kind, calls=calls)
 
 
 def _opening(previous: str, kind: str) -> bytes:
@@ -103,7 +103,7 @@ def _parts(message: Message, cursor: Cursor, route: Route, quirks: Quirks) -> tu
             return "model", _model(message, route, quirks)
         case ToolResult():
             response = {"error" if message.is_error else "output": result_text(message)}
-            named = _named(message.name, cursor.given_ids.get(message.call_id, ""))
+            named = cursor.calls.get(message.call_id) or _named(message.name, "")
             return "results", [{"functionResponse": {**named, "response": response}}]
         case SystemMessage(text=text):  # There is no system role.
             return "user", [{"text": system_as_user_text(text)}] if has_text(text) else []
@@ -132,9 +132,9 @@ def _model(message: AssistantMessage, route: Route, quirks: Quirks) -> list[Json
     return parts
 
 
-def _given_ids(message: AssistantMessage, route: Route) -> dict[str, str]:
-    own_calls = message.calls if message.origin == route.key else ()
-    return {call.id: as_text(read_object(call.opaque).get("id")) for call in own_calls}
+def _names_by_id(message: AssistantMessage, parts: list[JsonObject]) -> dict[str, JsonObject]:
+    sent = (part["functionCall"] for part in parts if "functionCall" in part)
+    return {call.id: _named(each["name"], each.get("id", "")) for call, each in zip(message.calls, sent, strict=True)}
 
 
 def _named(name: str, id_: str) -> JsonObject:

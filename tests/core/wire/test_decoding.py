@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import orjson
 import pytest
-from attrs import asdict
+from attrs import asdict, evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,7 +15,7 @@ from fc_core.wire.sse import Event, Framer
 from support.provider_replies import call, no_stop, render, say, sse
 
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
-RICH = say("é\u2028😀 " * 9, call("a", x=[1]), call("b"), reasoning="hm", usage=(100, 20, 60, 10, 5))
+RICH = say("é\u2028😀 " * 9, call("a", id="1", x=[1]), call("b", id="2"), reasoning="hm", usage=(100, 20, 60, 10, 5))
 
 
 def decode(dialect, chunks, status=200, headers=None):
@@ -28,6 +28,10 @@ def outcome(dialect, reply):
     return decode(dialect, render(reply, dialect))[0]
 
 
+def plain(parts):
+    return tuple(evolve(part, opaque="") for part in parts)
+
+
 def chat(*deltas, **ending):
     chunks = [sse({"choices": [{"delta": delta}]}) for delta in deltas]
     return decode("openai-chat", [*chunks, sse({"choices": [{"finish_reason": "stop", **ending}]})])
@@ -37,13 +41,13 @@ def chat(*deltas, **ending):
 def test_an_answer_has_its_parts_deltas_and_usage(dialect):
     answer, deltas, usage = decode(dialect, render(RICH, dialect))
     assert (answer.finish, answer.message.text, answer.message.reasoning) == ("tool_calls", RICH.text, "hm")
-    assert answer.message.calls == (ToolCall("call_1_0", "a", {"x": [1]}), ToolCall("call_1_1", "b"))
+    assert plain(answer.message.calls) == (ToolCall("1", "a", {"x": [1]}), ToolCall("2", "b"))
     assert answer.message.parts[0].bound == (dialect == "anthropic")
     assert [deltas[0], *deltas[-2:]] == [Delta("reasoning", "hm"), Delta("tool", "a"), Delta("tool", "b")]
-    assert usage == Usage(100, 20, 60, 10, 5)
+    assert usage == Usage(100, 20, 60, 0 if dialect == "gemini" else 10, 5)  # Gemini reports no cache writes.
 
 
-@each_dialect
+@pytest.mark.parametrize("dialect", [each for each in DIALECTS if each != "gemini"])  # Its arguments are never text.
 @pytest.mark.parametrize(
     ("arguments", "finish", "fault"),
     [
@@ -88,12 +92,17 @@ def test_a_cancelled_stream_keeps_prose_and_drops_calls(dialect):
 def test_a_body_that_was_not_streamed(dialect):
     calls = [{"id": id_, "function": {"name": "a", "arguments": '{"x":1}'}} for id_ in "12"]
     uses = [{"type": "tool_use", "id": id_, "name": "a", "input": {"x": 1}} for id_ in "12"]
+    items = [{"type": "function_call", "call_id": id_, "name": "a", "arguments": '{"x":1}'} for id_ in "12"]
+    parts = [{"functionCall": {"id": id_, "name": "a", "args": {"x": 1}}} for id_ in "12"]
+    said = {"type": "message", "content": [{"type": "output_text", "text": "hi"}]}
     body = {
+        "openai-responses": {"output": [said, *items], "status": "completed", "error": None},
+        "gemini": {"candidates": [{"content": {"parts": [{"text": "hi"}, *parts]}, "finishReason": "STOP"}]},
         "openai-chat": {"choices": [{"message": {"content": "hi", "tool_calls": calls}, "finish_reason": "stop"}]},
         "anthropic": {"content": [{"type": "text", "text": "hi"}, *uses], "stop_reason": "tool_use"},
     }[dialect]
     answer = decode(dialect, [json.dumps(body, indent=2).encode()])[0]
-    assert answer.message.parts == (Text("hi"), ToolCall("1", "a", {"x": 1}), ToolCall("2", "a", {"x": 1}))
+    assert plain(answer.message.parts) == (Text("hi"), ToolCall("1", "a", {"x": 1}), ToolCall("2", "a", {"x": 1}))
 
 
 def test_a_split_pair_is_joined_and_other_damage_replaced():
@@ -134,6 +143,10 @@ def test_a_servers_own_tool_is_not_a_call():
         {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
     ]
     assert decode("anthropic", map(sse, events))[0].message.parts == (Reasoning("", "redacted:x", True),)
+
+
+def test_a_paused_answer_is_retried():
+    assert outcome("anthropic", say("half", finish="pause_turn")).should_retry is True
 
 
 def test_floods_are_bounded():

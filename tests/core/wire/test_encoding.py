@@ -18,7 +18,7 @@ TOOLS = (ToolSpec("read", "Reads.", {"type": "object"}),)
 
 
 def header(dialect, options=None, **route):
-    return Header(Route("p", dialect, "m", **route), options or CallOptions(), "Be brief.", TOOLS)
+    return Header(Route("p", dialect, "m", **{"vision": True} | route), options or CallOptions(), "Be brief.", TOOLS)
 
 
 def sent(head, *messages):
@@ -38,6 +38,7 @@ HEADERS = st.builds(
         st.sampled_from(DIALECTS),
         st.just("m"),
         system_in_history=st.booleans(),
+        vision=st.booleans(),
         quirks=st.sampled_from([{}, {"short_call_ids": True, "user_after_tool": False, "cache_breakpoints": False}]),
     ),
     st.sampled_from([CallOptions(), CallOptions(effort="low", cache_ttl="1h")]),
@@ -87,7 +88,7 @@ def test_old_messages_are_not_read_again_and_equal_ones_are_not_confused(dialect
     first = (HI, AssistantMessage((ToolCall("c", "read", arguments),)))
     codec.encode(ModelRequest(header(dialect), first))
     arguments["a"] = True
-    assert b"true}" not in codec.encode(ModelRequest(header(dialect), (*first, HI))).body.partition(b'"messages"')[2]
+    assert b"true}" not in codec.encode(ModelRequest(header(dialect), (*first, HI))).body.partition(b'"hi"')[2]
     request = ModelRequest(header(dialect), (HI, evolve(first[1])))
     assert codec.encode(request) == Codec().encode(request)
 
@@ -101,16 +102,55 @@ def test_an_answer_goes_back_with_reasoning_only_to_its_own_route(dialect):
     assert (request.system, request.tools, request.results) == ("Be brief.", ["read"], ["(no output)"])
     assert request.messages[0]["images"] == [{"media_type": "image/png", "data": "AAAA"}]
     calls = [{"id": "c", "name": "read", "arguments": {"a": 1}}]
-    assert request.messages[1] == {"role": "assistant", "text": "ok", "reasoning": "hm", "calls": calls}
+    reasoning = "" if dialect == "gemini" else "hm"  # Gemini takes back a signature, not its summary.
+    assert request.messages[1] == {"role": "assistant", "text": "ok", "reasoning": reasoning, "calls": calls}
+    assert len(request.signed) == (dialect != "openai-chat")
     other = evolve(header(dialect), route=Route("p", dialect, "other"))
     assert sent(other, *history).messages[1]["reasoning"] == ""
+    assert sent(other, *history).signed == []
 
 
 @each_dialect
 @pytest.mark.parametrize(("allowed", "role"), [(True, "system"), (False, "user")])
 def test_a_later_system_prompt(dialect, allowed, role):
     last = sent(header(dialect, system_in_history=allowed), HI, SystemMessage("New.")).messages[-1]
-    assert (last["role"], "New." in last["text"]) == (role, True)
+    assert (last["role"], "New." in last["text"]) == ("user" if dialect == "gemini" else role, True)
+
+
+@each_dialect
+def test_text_stands_in_for_an_image_that_the_model_cannot_see(dialect):
+    (message,) = sent(header(dialect, vision=False), UserMessage("", (PICTURE, PICTURE))).messages
+    assert (message["images"], message["text"].count("cannot see images")) == ([], 2)
+
+
+@each_dialect
+def test_a_whole_body_can_be_asked_for(dialect):
+    whole = sent(header(dialect, quirks={"stream": False}), HI)
+    assert (sent(header(dialect), HI).stream, whole.stream, "stream_options" in whole.json) == (True, False, False)
+
+
+@pytest.mark.parametrize(
+    ("effort", "taken", "expected"),
+    [("minimal", ["none", "low"], "low"), ("max", ["low", "high"], "high"), ("new", ["low"], "new"), ("low", [], None)],
+)
+def test_an_effort_becomes_the_nearest_that_is_taken(effort, taken, expected):
+    request = sent(header("openai-chat", CallOptions(effort), quirks={"efforts": taken}), HI)
+    assert request.json.get("reasoning_effort") == expected
+
+
+@pytest.mark.parametrize(
+    ("style", "effort", "expected"),
+    [
+        ("level", "max", {"includeThoughts": True, "thinkingLevel": "HIGH"}),
+        ("level", None, {"includeThoughts": True}),
+        ("budget", "low", {"includeThoughts": True, "thinkingBudget": 2048}),
+        ("budget", "none", {"thinkingBudget": 0}),
+        ("none", "low", None),
+    ],
+)
+def test_how_gemini_is_asked_to_think(style, effort, expected):
+    request = sent(header("gemini", CallOptions(effort), quirks={"thinking_config": style}), HI)
+    assert request.json["generationConfig"].get("thinkingConfig") == expected
 
 
 def test_breakpoints_mark_the_head_the_previous_end_and_the_newest_block():
@@ -130,6 +170,12 @@ def test_breakpoints_mark_the_head_the_previous_end_and_the_newest_block():
         ("openai-chat", {"effort_field": "reasoning"}, {"reasoning": {"effort": "high"}, "reasoning_effort": None}),
         ("openai-chat", {"prompt_cache_key": True}, {"prompt_cache_key": "key"}),
         ("openai-chat", {"body": {"seed": 1, "stream_options": None}}, {"seed": 1, "stream_options": None}),
+        ("openai-chat", {"temperature_with_effort": False}, {"temperature": None}),
+        ("openai-responses", {}, {"store": False, "include": ["reasoning.encrypted_content"], "temperature": 0}),
+        ("openai-responses", {}, {"reasoning": {"effort": "high", "summary": "auto"}, "max_output_tokens": 4000}),
+        ("openai-responses", {"reasoning_summary": False}, {"reasoning": {"effort": "high"}}),
+        ("openai-responses", {"encrypted_reasoning": False, "efforts": []}, {"include": None, "reasoning": None}),
+        ("openai-responses", {"prompt_cache_key": True}, {"prompt_cache_key": "key"}),
         ("anthropic", {}, {"output_config": {"effort": "high"}, "temperature": None}),
         ("anthropic", {"thinking": "budget"}, {"thinking": {"type": "enabled", "budget_tokens": 3000}}),
     ],
@@ -146,6 +192,7 @@ def test_quirks(dialect, quirks, expected):
         (header("anthropic", quirks={"thinkng": 1}), "unknown quirk 'thinkng'"),
         (header("anthropic", quirks={"thinking": 1}), "must be one of adaptive"),
         (header("anthropic", quirks={"headers": {"a": 1}}), "table of strings"),
+        (header("gemini", quirks={"efforts": "low"}), "a list of any of none"),
     ],
 )
 def test_a_bad_route_says_what_is_wrong(head, words):
@@ -157,4 +204,5 @@ def test_auth_headers():
     assert auth_headers(header("anthropic").route, "k") == {"x-api-key": "k"}
     assert auth_headers(header("openai-chat").route, "k") == {"authorization": "Bearer k"}
     assert auth_headers(header("openai-chat", quirks={"auth": "api-key"}).route, "k") == {"api-key": "k"}
+    assert auth_headers(header("gemini").route, "k") == {"x-goog-api-key": "k"}
     assert auth_headers(header("openai-chat").route, "") == {}
