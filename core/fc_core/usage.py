@@ -47,12 +47,20 @@ class Price:
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+    cache_write_1h: float | None = None
+    long_context: "Price | None" = None
+    """Holds instead, for all its tokens, when a request has more input than that price's `above`."""
+    above: int = 0
 
-    def of(self, usage: Usage) -> float:
-        """The cost of one response."""
+    def of(self, usage: Usage, *, long_cache: bool = False) -> float:
+        """The cost of one response. With `long_cache`, its cache writes last an hour."""
+        if self.long_context is not None and usage.input > self.long_context.above:
+            return self.long_context.of(usage, long_cache=long_cache)
         uncached = max(usage.input - usage.cache_read - usage.cache_write, 0)
         read = self.input if self.cache_read is None else self.cache_read
         write = self.input if self.cache_write is None else self.cache_write
+        if long_cache and self.cache_write_1h is not None:
+            write = self.cache_write_1h
         return (
             uncached * self.input + usage.cache_read * read + usage.cache_write * write + usage.output * self.output
         ) / 1e6

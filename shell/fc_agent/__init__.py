@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fc_agent.runtime.harness import Harness, open_harness, run
     from fc_agent.runtime.plugins import Plugin
     from fc_agent.runtime.results import TurnResult
-    from fc_agent.runtime.updates import Frame, Status
+    from fc_agent.runtime.updates import Frame, Status, Totals
     from fc_agent.storage.base import Journal, SessionInfo, Store
     from fc_agent.storage.files import FileStore
     from fc_agent.tools.base import Tool, ToolContext, ToolError
@@ -37,6 +37,7 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolError",
+    "Totals",
     "TurnResult",
     "open_harness",
     "run",

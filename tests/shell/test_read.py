@@ -72,7 +72,7 @@ def test_a_vast_file_is_read_no_further_than_the_page_and_is_not_edited(tmp_path
 def test_directories_empty_files_and_binary_files(tmp_path):
     (tmp_path / "sub").mkdir()
     assert FileTools(tmp_path, b"").read().output == "[f.txt is empty.]"
-    data = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" * 100_000
+    data = b"\x7fELF\2\1\1\0\0\0\0\0\0\0\0\0" * 100_000
     tools = FileTools(tmp_path, data)
     assert "binary file" in tools.read().output
     assert tools.read().files[0].after == digest(data)

@@ -46,9 +46,15 @@ def closing_lines(result: TurnResult) -> list[str]:
         usage, changed = result.usage, len(result.files_changed)
         lines.append(
             f"[{_count(result.steps, 'step')}, {_count(changed, 'file')} changed, "
-            f"{usage.input:,} tokens in ({usage.cache_read:,} cached), {usage.output:,} out]"
+            f"{usage.input:,} tokens in ({usage.cache_read:,} cached), {usage.output:,} out, {_cost(result.cost_usd)}]"
         )
     return lines
+
+
+def _cost(usd: float | None) -> str:
+    if usd is None:
+        return "cost unknown"
+    return "under $0.0001" if 0 < usd < 0.0001 else f"${usd:,.{2 if usd >= 1 else 4}f}"
 
 
 def _count(number: int, noun: str) -> str:

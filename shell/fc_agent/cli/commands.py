@@ -38,9 +38,10 @@ def root(context: click.Context) -> None:
 @click.argument("prompt", nargs=-1)
 @setting_options
 @session_options
+@click.option("--image", "images", multiple=True, metavar="PATH", help="Show the model an image. Repeatable.")
 @output_option
 @record_option
-def run(prompt: tuple[str, ...], output: str, record: str | None, **given: Any) -> int:
+def run(prompt: tuple[str, ...], images: tuple[str, ...], output: str, record: str | None, **given: Any) -> int:
     """Do one task. The answer goes to stdout, activity to stderr.
 
     With no PROMPT, or with -, the prompt is read from stdin. Beside a PROMPT, piped stdin is context.
@@ -49,7 +50,7 @@ def run(prompt: tuple[str, ...], output: str, record: str | None, **given: Any) 
     from fc_agent.cli.run import run_command
 
     settings = take_settings(given)
-    return run_command(" ".join(prompt), settings, SessionChoice(**given), output, record)
+    return run_command(" ".join(prompt), settings, SessionChoice(**given), output, record, images)
 
 
 @root.command()

@@ -59,6 +59,7 @@ def record_turn(
     recording = Recording(
         label="recorded",
         prompt=mask.text(prompt.text),
+        images=prompt.images,
         settings=orjson.loads(mask.text(orjson.dumps(notes.settings).decode())),
         approvals=tuple(notes.approvals),
         stop_reason=notes.stop_reason,

@@ -18,7 +18,7 @@ from fc_agent.providers.recording.transports import Player
 from fc_agent.providers.recording.workspace import inside, omissions, restore
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.assembly import Approver, Surroundings
-from fc_agent.runtime.updates import Frame, Status, Update
+from fc_agent.runtime.updates import Live, Update
 from fc_agent.settings.homes import Homes
 from fc_agent.settings.schema import ALIASES
 from fc_core.events import ToolStarted, TurnEnded
@@ -47,7 +47,8 @@ def replay_recording(folder: Path, overrides: JsonObject) -> int:
             "No model is called, but its commands run for real."
         )
         around = Surroundings(environ=environ, homes=homes, connections=Connections(playback.player.wrap))
-        prompt, settings = UserMessage(mask.expand(recording.prompt)), _settings(recording, overrides, mask)
+        prompt = UserMessage(mask.expand(recording.prompt), recording.images)
+        settings = _settings(recording, overrides, mask)
         code = run_turn(prompt, settings, SessionChoice(cwd=str(workspace)), "text", around, playback)
     if code > 128 and not playback.has_cancelled:
         return code
@@ -118,7 +119,7 @@ class _Playback:
         self._calls += isinstance(update, ToolStarted)
         if isinstance(update, TurnEnded):
             self._stop_reason = update.stop_reason
-        elif not isinstance(update, Frame | Status):
+        elif not isinstance(update, Live):
             self._cancel_if_due()
 
     def _cancel_if_due(self) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,14 +17,16 @@ from fc_agent.cli.choosing import SessionChoice
 from fc_agent.cli.printing import STDOUT, Printer, json_line, text_line
 from fc_agent.cli.stdin import read_prompt
 from fc_agent.cli.views import event_view, exit_code, result_view
-from fc_agent.errors import StorageError
+from fc_agent.errors import SettingsError, StorageError
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.assembly import Approver, Setup, Surroundings
 from fc_agent.runtime.harness import harness_in
+from fc_agent.runtime.notices import latest_cache_status
 from fc_agent.runtime.results import TurnResult
-from fc_agent.runtime.updates import Frame, Status, Update
+from fc_agent.runtime.updates import Frame, Live, Update
 from fc_agent.settings.homes import Homes
-from fc_core.messages import UserMessage
+from fc_core.events import Answered
+from fc_core.messages import Image, UserMessage
 from fc_core.outcomes import Failed
 
 
@@ -38,15 +40,29 @@ class Witness(Protocol):
 
 
 def run_command(
-    given_prompt: str, settings: dict[str, Any], choice: SessionChoice, output: str, record: str | None = None
+    given_prompt: str,
+    settings: dict[str, Any],
+    choice: SessionChoice,
+    output: str,
+    record: str | None = None,
+    images: Sequence[str] = (),
 ) -> int:
-    prompt = UserMessage(read_prompt(given_prompt))
+    prompt = UserMessage(read_prompt(given_prompt), tuple(map(_image_at, images)))
     around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
     if record is not None:
         from fc_agent.cli.recording import record_turn
 
         return record_turn(Path(record), prompt, settings, choice, output, around)
     return run_turn(prompt, settings, choice, output, around)
+
+
+def _image_at(path: str) -> Image:
+    from fc_agent.workspace.images import UnusableImage, load_image
+
+    try:
+        return load_image(Path(os.path.expanduser(path)))
+    except UnusableImage as error:
+        raise SettingsError(str(error)) from None
 
 
 def run_turn(
@@ -108,8 +124,11 @@ class _Turn:
         numbers = count(agent.state.seq + 1)
 
         def show(update: Update) -> None:
-            if self._output == "jsonl" and not isinstance(update, Frame | Status):
-                self._printer.put(STDOUT, json_line(event_view(next(numbers), update)))
+            if self._output == "jsonl" and not isinstance(update, Live):
+                view = event_view(next(numbers), update)
+                if isinstance(update, Answered):
+                    view["cache"] = latest_cache_status(agent.state)
+                self._printer.put(STDOUT, json_line(view))
             if (self._output == "text" or isinstance(update, Frame)) and (line := activity_line(update)):
                 self._printer.note(line)
 

@@ -10,14 +10,17 @@ import trio
 from attrs import evolve
 
 from fc_agent.errors import AgentError, SessionError
+from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.assembly import assemble
 from fc_agent.runtime.driver import Driver
 from fc_agent.runtime.handlers import RunTask, handle
+from fc_agent.runtime.notices import Notices
 from fc_agent.runtime.results import PromptWatch, TurnResult
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Update, UpdateStream
 from fc_agent.settings.layers import Layer, overlaid
 from fc_agent.storage.base import Journal, SessionInfo
+from fc_agent.storage.memory import MemoryJournal
 from fc_agent.tools.base import Tool
 from fc_core.events import Inserted, MaintenanceEnded, ToolFinished
 from fc_core.inbox import Target
@@ -54,6 +57,15 @@ class Agent:
         self._configuring = trio.StrictFIFOLock()
         services.agent = self
         self.subscribe(lambda update: services.remember([update]) if isinstance(update, ToolFinished) else None)
+        self._accounting = Accounting(
+            lambda: self.state,
+            services.observers,
+            services.around.homes,
+            has_store=not isinstance(journal, MemoryJournal),
+            is_subagent=info.depth > 0,
+        )
+        self.subscribe(self._accounting.observe)
+        self.subscribe(Notices(lambda: self.state, services.observers).observe)
 
     @property
     def session_id(self) -> str:
@@ -93,15 +105,15 @@ class Agent:
             unsubscribe()
         if watch.ended is None:
             return TurnResult(session_id=self.session_id, stop_reason="aborted", detail="Its turn never started.")
-        result = TurnResult.of(self.session_id, watch.ended)
         failure = self._driver.storage_failure
+        result = TurnResult.of(self.session_id, watch.ended, await self._accounting.cost_of(watch.ended.turn))
         return evolve(result, stop_reason="error", error=failure) if failure else result
 
     async def send(self, message: str | UserMessage, *, target: Target, wake: bool) -> str:
         """Queue a message. Returns its id, for `edit` and `remove`."""
         if target not in ("next_turn", "next_step"):
             raise ValueError(f"target must be 'next_turn' or 'next_step', not {target!r}")
-        inserted = (await self._submit(Send(_as_message(message), target, bool(wake)))).events[0]
+        inserted = (await self._submit(Send(await _as_message(message), target, bool(wake)))).events[0]
         assert isinstance(inserted, Inserted)
         return inserted.item.id
 
@@ -119,7 +131,7 @@ class Agent:
 
     async def edit(self, message_id: str, message: str | UserMessage) -> bool:
         """Replace a queued message. False if it is no longer queued."""
-        return bool((await self._submit(EditQueued(message_id, _as_message(message)))).events)
+        return bool((await self._submit(EditQueued(message_id, await _as_message(message)))).events)
 
     async def remove(self, message_id: str) -> bool:
         """Take back a queued message. False if it is no longer queued."""
@@ -178,7 +190,7 @@ class Agent:
         return results[0]
 
     def subscribe(self, observer: Callable[[Update], None]) -> Callable[[], None]:
-        """Call `observer`, which must not block, with each event, frame and status. Returns how to unsubscribe."""
+        """Call `observer`, which must not block, with each event and live update. Returns how to unsubscribe."""
         return self._services.observers.subscribe(observer)
 
     def updates(self) -> UpdateStream:
@@ -192,6 +204,7 @@ class Agent:
                 self._closing = True
                 try:
                     await self._teardown(self)
+                    await self._accounting.settle()
                 finally:
                     self._closed.set()
             await self._closed.wait()
@@ -234,8 +247,14 @@ class Agent:
         raise SessionError("The agent was closed.")
 
 
-def _as_message(message: str | UserMessage) -> UserMessage:
+async def _as_message(message: str | UserMessage) -> UserMessage:
     message = UserMessage(message) if isinstance(message, str) else storable(message)
     if message.is_empty:
         raise ValueError("The message is empty. Give it some text or an image.")
+    if message.images:
+        from fc_agent.workspace.images import refit
+
+        numbered = enumerate(message.images, 1)
+        images = [await trio.to_thread.run_sync(refit, image, f"Image {number}") for number, image in numbered]
+        message = evolve(message, images=tuple(images))
     return message

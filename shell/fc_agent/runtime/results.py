@@ -26,13 +26,14 @@ class TurnResult:
     """Why the turn ended, for people, if not by completing or by an error."""
 
     @classmethod
-    def of(cls, session_id: str, ended: TurnEnded) -> "TurnResult":
+    def of(cls, session_id: str, ended: TurnEnded, cost_usd: float | None = None) -> "TurnResult":
         return cls(
             session_id=session_id,
             stop_reason=ended.stop_reason,
             text=ended.text,
             steps=ended.steps,
             usage=ended.usage,
+            cost_usd=cost_usd,
             files_changed=ended.files_changed,
             denials=ended.denials,
             error=ended.error,

@@ -8,6 +8,7 @@ import trio
 from attrs import frozen
 
 from fc_core.events import Event
+from fc_core.usage import Usage
 
 _MAX_WAITING_FRAMES = 2_000
 
@@ -27,12 +28,25 @@ class Status:
     value: Literal["running", "idle", "closed"]
 
 
-Update: TypeAlias = Event | Frame | Status
+@frozen
+class Totals:
+    """What an agent has spent since it was created or resumed. One follows each response."""
+
+    usage: Usage
+    cost_usd: float | None
+    """None if any part is unknown."""
+
+
+Live: TypeAlias = Frame | Status | Totals
+"""The updates that are not events."""
+Update: TypeAlias = Event | Live
 
 
 class Observers:
     def __init__(self) -> None:
         self._callbacks: tuple[Callable[[Update], None], ...] = ()
+        self._next: deque[Update] = deque()
+        self._is_publishing = False
 
     def subscribe(self, callback: Callable[[Update], None]) -> Callable[[], None]:
         self._callbacks += (callback,)
@@ -43,11 +57,24 @@ class Observers:
         return unsubscribe
 
     def publish(self, update: Update) -> None:
-        for callback in self._callbacks:
-            try:
-                callback(update)
-            except Exception:
-                log_failure("An observer")
+        was_publishing, self._is_publishing = self._is_publishing, True
+        try:
+            for callback in self._callbacks:
+                try:
+                    callback(update)
+                except Exception:
+                    log_failure("An observer")
+        finally:
+            self._is_publishing = was_publishing
+        while self._next and not was_publishing:
+            self.publish(self._next.popleft())
+
+    def publish_next(self, update: Update) -> None:
+        """For an observer's own news, which the others should hear after the update that caused it."""
+        if self._is_publishing:
+            self._next.append(update)
+        else:
+            self.publish(update)
 
 
 def log_failure(who: str) -> None:

@@ -4,7 +4,6 @@ import codecs
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from hashlib import blake2b
 from itertools import chain
 from typing import BinaryIO
@@ -13,9 +12,10 @@ import trio
 
 from fc_agent.tools._files import MAX_CHANGE_BYTES, PATH_SCHEMA, Target, counted, reads_file, run_on_file
 from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_agent.workspace.images import MAX_FILE_BYTES, UnusableImage, fit, looks_like_image
 from fc_agent.workspace.textfile import Encoding, detect_encoding, usual_line_end
 from fc_core.config import ToolSpec
-from fc_core.jsonvalue import JsonObject
+from fc_core.jsonvalue import JsonObject, digest
 from fc_core.outcomes import FileTouch, ToolDone
 
 _DEFAULT_LINES = 2000
@@ -23,6 +23,7 @@ _LINE_CHARS = 2000
 _CHUNK_BYTES = 2**20
 _CUT = " [line cut]"
 _FOOTER_CHARS = 100
+CANNOT_SEE = "is an image, and this model cannot see images.]"
 
 
 class _Page:
@@ -82,6 +83,34 @@ class _Chunks:
                     trio.from_thread.check_cancelled()
 
 
+class _IsImage(Exception):
+    """Even a small file can take long to decode, so the work moves to a thread."""
+
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, self.data = name, data
+
+
+async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
+    try:
+        return await run_on_file("read", _read, arguments, context)
+    except _IsImage as found:
+        return await trio.to_thread.run_sync(_show, found.name, found.data, context.vision, abandon_on_cancel=True)
+
+
+def _show(name: str, data: bytes, can_see: bool) -> ToolDone:
+    seen = digest(data)
+    files = (FileTouch(name, seen, seen),) if len(data) <= MAX_FILE_BYTES else ()
+    if not can_see:
+        return ToolDone(f"[{name} {CANNOT_SEE}", files=files)
+    try:
+        fitted = fit(data, name)
+    except UnusableImage as error:
+        return ToolDone(str(error), is_error=True, files=files)
+    shrunk = "" if fitted.size == fitted.original_size else ", shrunk to {}x{}".format(*fitted.size)
+    width, height = fitted.original_size
+    return ToolDone(f"[{name} is an image of {width}x{height} pixels{shrunk}.]", images=(fitted.image,), files=files)
+
+
 def _read(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDone:
     page = _Page(arguments, context.max_chars, numbered=not target.is_directory)
     if target.is_directory:
@@ -94,6 +123,8 @@ def _read(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDo
         read_out = size <= MAX_CHANGE_BYTES
         chunks = _Chunks(file)
         head = next(iter(chunks), b"")
+        if looks_like_image(head):
+            raise _IsImage(target.name, head + file.read(MAX_FILE_BYTES))
         if encoding := detect_encoding(head):
             for lines in _lines(head, chunks, encoding):
                 page.add(lines)
@@ -144,7 +175,8 @@ def _entry_name(entry: os.DirEntry[str]) -> str:
 READ = Tool(
     ToolSpec(
         "read",
-        "Read a text file, or list a directory. Paths are absolute or relative to the workspace. Each line comes "
+        "Read a text file or an image, or list a directory. "
+        "Paths are absolute or relative to the workspace. Each line comes "
         "after its number and a tab, which are not part of the file. Gives up to 2000 lines, cut at 2000 characters "
         "each, and says how to read on. To see several files, call it for all of them at once.",
         {
@@ -159,6 +191,6 @@ READ = Tool(
         },
         read_only=True,
     ),
-    partial(run_on_file, "read", _read),
+    _run,
     reads_file,
 )

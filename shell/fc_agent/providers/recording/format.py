@@ -11,6 +11,7 @@ from returns.pipeline import is_successful
 
 from fc_agent.errors import SettingsError
 from fc_core.jsonvalue import JsonObject
+from fc_core.messages import Image
 from fc_core.policies import Approval
 from fc_core.serde import from_json, to_json
 
@@ -80,6 +81,7 @@ class Answer:
 class Recording:
     label: Literal["recorded", "scripted"]
     prompt: str
+    images: tuple[Image, ...] = ()
     settings: JsonObject
     approvals: tuple[Answer, ...] = ()
     stop_reason: str

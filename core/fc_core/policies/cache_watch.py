@@ -1,0 +1,117 @@
+"""Watches the provider's prompt cache, and notes a miss that nothing explains."""
+
+from typing import Literal, TypeAlias
+
+from attrs import evolve, frozen
+
+from fc_core.checkpoints import BeforeRequest, TurnEnd
+from fc_core.config import Change, Header
+from fc_core.events import Answered, Configured, Event, Invalidated, RequestSent
+from fc_core.payloads import Note
+from fc_core.policy import Policy
+from fc_core.state import State
+from fc_core.usage import NO_USAGE, Usage
+from fc_core.verdicts import Pass
+
+CacheStatus: TypeAlias = Literal["cold", "warm", "miss"]
+
+_SURELY_CACHED = 4096
+"""No vendor's minimum is higher."""
+
+
+@frozen
+class CacheMissed(Note):
+    type = "cache/miss"
+    expected: int
+    """Tokens that should have come from the cache."""
+    read: int
+
+
+def cache_status(usage: Usage, previous: Usage, *, has_cached: bool) -> CacheStatus:
+    """`previous` is of the model's last response. `has_cached` says whether any earlier one reported caching."""
+    if usage.input and usage.cache_read * 2 < _expected(usage, previous, has_cached):
+        return "miss"
+    return "warm" if usage.cache_read else "cold"
+
+
+def _expected(usage: Usage, previous: Usage, has_cached: bool) -> int:
+    is_sure = has_cached and previous.input >= _SURELY_CACHED
+    return min(usage.input, previous.input if is_sure else previous.cache_read + previous.cache_write)
+
+
+@frozen
+class _Call:
+    """The last one whose response had usage."""
+
+    header: Header | None = None
+    sent_at: float = 0.0
+    usage: Usage = NO_USAGE
+    has_cached: bool = False
+
+
+@frozen
+class Watched:
+    last: _Call = _Call()
+    sent_at: float = 0.0
+    is_invalidated: bool = False
+    status: CacheStatus = "cold"
+    """Of the latest response."""
+    unnoted: CacheMissed | None = None
+
+
+@frozen
+class CacheWatch(Policy[Watched]):
+    name = "cache_watch"
+
+    def initial(self) -> Watched:
+        return Watched()
+
+    def fold(self, own: Watched, event: Event, state: State) -> Watched:
+        if type(event) not in _WATCHED:
+            return own
+        match event:
+            case RequestSent():
+                return Watched(own.last, event.at, own.is_invalidated, own.status, own.unnoted)
+            case Answered() if state.header is not None:
+                return _answered(own, event.usage, state.header)
+            case CacheMissed():
+                return evolve(own, unnoted=None)
+            case Invalidated() | Configured(change=Change(session_id=str())):  # A fork has another cache key.
+                return evolve(own, is_invalidated=True)
+            case _:
+                return own
+
+    def before_request(self, own: Watched, at: BeforeRequest) -> Pass | CacheMissed:
+        return own.unnoted or Pass()
+
+    def turn_end(self, own: Watched, at: TurnEnd) -> Pass | CacheMissed:
+        return own.unnoted or Pass()
+
+
+_WATCHED = frozenset({RequestSent, Answered, CacheMissed, Invalidated, Configured})
+
+
+def _answered(own: Watched, usage: Usage, header: Header) -> Watched:
+    if not usage.input:
+        return evolve(own, status="cold")
+    last = own.last if _shares_cache(own.last.header, header) else _Call()
+    status = cache_status(usage, last.usage, has_cached=last.has_cached)
+    missed = None
+    if status == "miss" and not _is_explained(own, header):
+        missed = CacheMissed(_expected(usage, last.usage, last.has_cached), usage.cache_read)
+    has_cached = last.has_cached or bool(usage.cache_read or usage.cache_write)
+    return Watched(_Call(header, own.sent_at, usage, has_cached), own.sent_at, False, status, missed)
+
+
+def _shares_cache(old: Header | None, new: Header) -> bool:
+    return old is new or (
+        old is not None and (old.route.key, old.route.base_url) == (new.route.key, new.route.base_url)
+    )
+
+
+def _is_explained(own: Watched, header: Header) -> bool:
+    dialect = header.route.dialect
+    lifetime_s = 3600 if header.call.cache_ttl == "1h" and dialect == "anthropic" else 300
+    has_expired = own.sent_at - own.last.sent_at >= lifetime_s
+    # Gemini promises no hit.
+    return own.is_invalidated or header != own.last.header or has_expired or dialect == "gemini"
