@@ -39,8 +39,14 @@ _GPT = Family(
     quirks={"temperature": False, "max_tokens_field": "max_completion_tokens"},
     quirks_at={"openrouter": {"max_tokens_field": "max_tokens"}},
 )
-_OLD_GPT = Family("openai", 128_000, 16_384, system_in_history=_OPENAI_DIALECTS, quirks={"effort_field": "none"})
+_OLD_GPT = Family(
+    "openai", 128_000, 16_384, system_in_history=_OPENAI_DIALECTS, quirks={"efforts": [], "encrypted_reasoning": False}
+)
+_O_SERIES = evolve(
+    _GPT, window=200_000, max_output=100_000, quirks={**_GPT.quirks, "efforts": ["low", "medium", "high"]}
+)
 _GEMINI = Family("gemini", 1_000_000, 65_536)
+_OLD_GEMINI = evolve(_GEMINI, quirks={"thinking_config": "budget", "signature_placeholder": False})
 
 # The first pattern that matches the start of a name wins. Dots in a name count as dashes.
 _FAMILIES = {
@@ -61,10 +67,10 @@ _FAMILIES = {
     r"gpt-(5.*-chat|chat|5-3$)": evolve(_GPT, window=128_000, max_output=16_384),
     r"gpt-5(-[1-3]\b|-\d{4}|(-4)?-(mini|nano)|-[a-z]|$)": _GPT,
     r"gpt-[5-9]": evolve(_GPT, window=1_000_000),
-    r"o3-mini": evolve(_GPT, window=200_000, max_output=100_000, vision=False),
-    r"o[134](-|$)": evolve(_GPT, window=200_000, max_output=100_000),
-    r"gemini-(1-|2-0)": evolve(_GEMINI, max_output=8_192, quirks={"thinking": "none"}),
-    r"gemini-2-5": evolve(_GEMINI, quirks={"thinking": "budget"}),
+    r"o3-mini": evolve(_O_SERIES, vision=False),
+    r"o[134](-|$)": _O_SERIES,
+    r"gemini-(1-|2-0)": evolve(_GEMINI, max_output=8_192, quirks={**_OLD_GEMINI.quirks, "thinking_config": "none"}),
+    r"gemini-2-5": _OLD_GEMINI,
     r"gemini-": _GEMINI,
     r"deepseek-(v[4-9]|flash)": Family("deepseek", 1_000_000, vision=False),
     r"deepseek-(chat|reasoner)": Family("deepseek", 64_000, 8_192, vision=False),

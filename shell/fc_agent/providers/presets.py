@@ -52,7 +52,11 @@ PRESETS = {
         other_key_variable="GOOGLE_API_KEY",
     ),
     "deepseek": Preset(
-        _CHAT, "https://api.deepseek.com", "DEEPSEEK_API_KEY", "deepseek-v4-pro", {"send_reasoning": "always"}
+        _CHAT,
+        "https://api.deepseek.com",
+        "DEEPSEEK_API_KEY",
+        "deepseek-v4-pro",
+        {"send_reasoning": "always", "efforts": ["low", "high", "max"]},
     ),
     "openrouter": Preset(
         _CHAT,

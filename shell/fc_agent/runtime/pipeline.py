@@ -7,6 +7,7 @@ from functools import partial
 import trio
 from attrs import evolve
 
+from fc_agent.providers.keys import secret_values, without_keys
 from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.plugins import overriding
 from fc_agent.runtime.services import Services
@@ -30,6 +31,8 @@ async def run_call(services: Services, dispatch: Dispatch) -> ToolDone | Aborted
         if trio.current_effective_deadline() == -math.inf:
             return Aborted(started=False)
     done = await _execute(services, tool, call, context)
+    keys = secret_values(services.assembly.settings.options, services.around.environ)
+    done = evolve(done, output=without_keys(done.output, keys))
     # Shielded: what an aborted call changed is part of its result too.
     with trio.CancelScope(shield=True):
         if mark is not None:

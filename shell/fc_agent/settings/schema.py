@@ -1,9 +1,9 @@
 """The shell's own settings. A policy's settings are its fields, under `POLICY.FIELD`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from attrs import astuple, field, frozen
+from attrs import astuple, field, fields_dict, frozen
 from attrs.validators import ge, gt, optional
 
 from fc_core.config import Mode
@@ -91,6 +91,14 @@ class Options:
     header_timeout_s: float = _positive(300.0)
     stall_timeout_s: float = _positive(180.0)
     agents: tuple[DeclaredAgent, ...] = ()
+
+
+def unknown_in_table(key: str, value: Any) -> Iterator[tuple[str, list[str]]]:
+    """Each key that an entry of `models` or `providers` cannot have, with those it can. `value` has been checked."""
+    kinds: dict[str, Any] = {"models": ModelSettings, "providers": ProviderSettings}
+    for name, entry in value.items() if key in kinds else ():
+        known = [f"{key}.{name}.{each}" for each in fields_dict(kinds[key])]
+        yield from ((path, known) for each in entry if (path := f"{key}.{name}.{each}") not in known)
 
 
 ALIASES: dict[str, str] = {}

@@ -1,0 +1,32 @@
+"""`fc-agent doctor`."""
+
+from typing import Any
+
+import click
+
+from fc_agent.cli.options import setting_options, take_settings
+from fc_agent.cli.printing import STDOUT, json_line, print_text, write
+
+
+@click.command()
+@setting_options
+@click.option("-C", "cwd", metavar="DIR", help="The workspace. Default: the current directory.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+def doctor(cwd: str | None, as_json: bool, **given: Any) -> int:
+    """Check the settings, the key, the endpoint and the tools. Spends no tokens."""
+    import os
+
+    import trio
+    from attrs import asdict
+
+    from fc_agent.cli.doctor_checks import examine
+
+    findings = trio.run(examine, take_settings(given), cwd or ".", dict(os.environ))
+    is_healthy = all(each.status != "fail" for each in findings.values())
+    if as_json:
+        checks = [{"name": name, **asdict(each)} for name, each in findings.items()]
+        write(STDOUT, json_line({"ok": is_healthy, "checks": checks}, indent=True))
+    else:
+        for name, each in findings.items():
+            print_text(f"{each.status:<5} {name:<10} {each.detail}".replace("\n", "\n" + " " * 17))
+    return 0 if is_healthy else 1
