@@ -8,6 +8,7 @@ from attrs import asdict
 
 from fc_agent import tool
 from fc_core import wire
+from fc_core.messages import ToolResult
 from support.embedding import Gate
 from support.provider import Provider, call, cut, no_stop, say, stall
 from support.provider_agents import DIALECTS, agent_on, complete, route_to
@@ -105,7 +106,9 @@ async def test_calls_run_whatever_their_ids_and_though_the_finish_is_stop(scene,
     async with scene.play(*steps, "Done.") as agent:
         await complete(agent)
     assert scene.requests[-1].results == list("abcd")
-    assert len({each["id"] for each in scene.said("tool")}) == 4
+    assert len({each.call_id for each in agent.state.transcript.messages if isinstance(each, ToolResult)}) == 4
+    sent = {each["id"] for each in scene.said("tool")}
+    assert sent == {id_} if scene.dialect == "gemini" and id_ else len(sent) == 4  # Gemini wants its own echoed.
 
 
 async def test_cut_off_arguments_run_nothing(scene):

@@ -82,7 +82,10 @@ def read_request(dialect, path, headers, raw):
         _need(len(set(tools)) == len(tools), "repeated tool name")
         for name in tools:
             _need(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"invalid tool name {name!r}")
-        _check_history(messages)
+        _need(messages, "empty messages")
+        if dialect != "gemini":  # Its reader has paired them, by order.
+            _check_ids(messages)
+        _need(messages[-1]["role"] != "assistant", "final assistant message")
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise Refusal(f"malformed request: {error!r}") from error
     return Request(dialect, path, headers, raw, body, system, tools, messages)
@@ -119,8 +122,7 @@ def _text(content):
     return "".join(texts)
 
 
-def _check_history(messages):
-    _need(messages, "empty messages")
+def _check_ids(messages):
     seen, waiting = set(), set()
     for message in messages:
         if message["role"] == "tool":
@@ -134,7 +136,6 @@ def _check_history(messages):
             seen.add(each["id"])
             waiting.add(each["id"])
     _need(not waiting, f"unpaired calls {sorted(waiting)}")
-    _need(messages[-1]["role"] != "assistant", "final assistant message")
 
 
 def _read_chat(body, headers):
@@ -300,6 +301,7 @@ def _read_gemini(body, headers):
             first = next((part for part in parts if "functionCall" in part), None)
             unsigned = unsigned or (first is not None and not first.get("thoughtSignature"))
         previous = role
+    _need(not calls, "unpaired calls")
     _need(not unsigned, "a call of the current turn lacks its thought signature")
     system = "".join(_text(part["text"]) for part in body.get("systemInstruction", {}).get("parts", []))
     return system, [each["name"] for tool in body.get("tools", []) for each in tool["functionDeclarations"]], messages
