@@ -245,3 +245,23 @@ def test_the_demo_repairs_its_sample(cli):
     assert "scripted" in done.stderr
     assert done.result["text"].endswith("The tests pass.")
     assert (done.returncode, done.result["files_changed"], cli.sessions) == (0, ["basket.py"], [])
+
+
+def test_a_key_that_a_command_prints_is_stored_nowhere_and_cannot_be_overwritten_by_its_stand_in(cli):
+    key = "sk-test-0123456789abcdef"
+    saved = cli.write("config", f"KEY={key}\n")
+    trickle = "seq 20000; head -c 12 config; sleep 0.1; tail -c +13 config; seq 20000; printf sk-te"
+    script = [call("bash", command=trickle), call("write", file_path="config", content="KEY=[key hidden by fc-agent]")]
+    with Provider([*script, "Done."]) as provider:
+        cli.run(provider, "--mode", "danger", "Go.", env={"OPENAI_API_KEY": key})
+    (stored,) = cli.home.glob("sessions/*/outputs/*")
+    assert "\nKEY=[key hidden by fc-agent]\n1\n" in stored.read_text()
+    assert "20000\nsk-te\n" in stored.read_text()
+    assert saved.read_text() == f"KEY={key}\n"
+
+
+def test_a_local_server_is_asked_for_its_model_and_window(cli):
+    with Provider(["Hello."]) as provider:
+        provider.get["/v1/models"] = {"data": [{"id": "tiny", "meta": {"n_ctx": 8000}}]}
+        assert cli("run", "--provider", "llamacpp", "--base-url", provider.url, "Hi.").returncode == 0
+    assert (provider.requests[0].json["model"], provider.requests[0].json["max_tokens"]) == ("tiny", 2000)

@@ -21,7 +21,7 @@ def test_a_resume_keeps_the_model_and_extends_the_last_request(cli, dialect):
         done = cli("run", "--base-url", provider.url, "--resume", session[:-3], "--mode", "plan", "Second.")
     assert (done.stdout, cli.sessions, provider.refused) == ("Two.\n", [session], [])
     last = provider.requests[-1]
-    assert (last.dialect, last.json["model"], prompts(last)) == (dialect, "test", ["First.", "Second."])
+    assert (last.dialect, last.model, prompts(last)) == (dialect, "test", ["First.", "Second."])
     assert 777 in last.json.values()
     provider.assert_prefix_stable()
 

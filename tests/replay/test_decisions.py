@@ -61,7 +61,7 @@ def test_set_reports_the_first_decision_that_differs(cli, session):
     assert all(each in plan.stdout for each in ("turn 1, step 2", "write b.txt", "Nothing may be changed in plan mode"))
     serial = cli("replay", session, "--set", "max_parallel_tool_calls=1")
     assert (serial.returncode, "turn 1, step 1" in serial.stdout) == (1, True)
-    harmless = ("mode=auto", "context_window=50000", "model=7", "temperature=0.5", "listeners.plugins={}")
+    harmless = ("mode=auto", "context_window=50000", "model=7", "temperature=0.5", "recovery.attempts=2")
     assert cli("replay", session, *(f"--set={each}" for each in harmless)).returncode == 0
 
 

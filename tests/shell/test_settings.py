@@ -63,3 +63,8 @@ def test_an_unknown_key_suggests_the_nearest(tmp_path):
     first, second = load(tmp_path, '{"modell": "x", "limit": {"step": 1}}').warnings
     assert "Did you mean 'model'?" in first
     assert "Did you mean 'limit.steps'?" in second
+
+
+@pytest.mark.parametrize(("saved", "kept"), [("anthropic", None), ("openrouter", "openrouter")])
+def test_a_model_that_names_its_provider_beats_the_files_unless_that_resells_it(tmp_path, saved, kept):
+    assert load(tmp_path, f'{{"provider": "{saved}"}}', {"model": "openai/gpt-5"}).options.provider == kept

@@ -42,6 +42,7 @@ def fallback_routes(
             model=model or (primary.model if is_same_provider else None),
             base_url=fallback.base_url or (primary.base_url if is_same_provider else None),
             context_window=fallback.context_window,
+            vision=None,
         )
         try:
             routes.append(resolve_route(options, environ, custom))

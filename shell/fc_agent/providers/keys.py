@@ -41,6 +41,23 @@ def without_keys(text: str, keys: Iterable[str]) -> str:
     return text
 
 
+class KeyFilter:
+    """`without_keys` for bytes that arrive in pieces. It holds back only an end that may be the start of a key."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._keys = sorted((key.encode(errors="replace") for key in keys if not _is_placeholder(key)), key=len)[::-1]
+        self.held = b""
+
+    def passed(self, data: bytes) -> bytes:
+        data = self.held + data
+        for key in self._keys:
+            data = data.replace(key, HIDDEN.encode())
+        starts = (size for key in self._keys for size in range(1, len(key)) if data.endswith(key[:size]))
+        cut = len(data) - max(starts, default=0)
+        self.held = data[cut:]
+        return data[:cut]
+
+
 def _is_placeholder(key: str) -> bool:
     """Local servers are given keys such as "EMPTY" or "anything", and hiding those would garble ordinary text."""
     return len(key) < (20 if key.isalpha() else 8)

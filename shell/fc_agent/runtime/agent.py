@@ -159,7 +159,7 @@ class Agent:
             services = self._services
             setup = evolve(services.setup, settings=overlaid(services.setup.settings, settings or {}))
             setup.tools = setup.tools if tools is None else list(tools)
-            assembly = assemble(setup, self._layers, self.state.config, services.around)
+            assembly = await assemble(setup, self._layers, self.state.config, services.around)
             before = services.setup, services.assembly
             # Until the machine has heard of the change, it may still dispatch the old tools.
             services.assembly = evolve(assembly, tools={**services.assembly.tools, **assembly.tools})

@@ -11,6 +11,7 @@ from fc_agent.providers.base import Provider
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.fallbacks import fallback_routes
 from fc_agent.providers.presets import named_provider
+from fc_agent.providers.probe import probe
 from fc_agent.providers.routes import resolve_route
 from fc_agent.runtime.plugins import LISTENABLE, Plugin, overriding
 from fc_agent.runtime.prompt import system_prompt
@@ -75,7 +76,7 @@ def policies_of(setup: Setup) -> tuple[Policy[Any], ...]:
     return default_policies([Listeners(listening), *setup.policies, *from_plugins])
 
 
-def assemble(setup: Setup, layers: Sequence[Layer], earlier: Config, around: Surroundings) -> Assembly:
+async def assemble(setup: Setup, layers: Sequence[Layer], earlier: Config, around: Surroundings) -> Assembly:
     """`earlier` is the session's configuration so far, whose model is kept unless the settings name another."""
     policies = policies_of(setup)
     layers = [*layers, Layer("options", setup.settings)]
@@ -84,7 +85,8 @@ def assemble(setup: Setup, layers: Sequence[Layer], earlier: Config, around: Sur
         settings = merge([_carried_over(earlier, settings), *layers], policies)
     options = settings.options
     providers = {name: each for plugin in setup.plugins for name, each in plugin.providers.items()} | setup.providers
-    route = resolve_route(options, around.environ, providers)
+    probed = options if options.provider in providers else await probe(options, around.environ, around.connections)
+    route = resolve_route(probed, around.environ, providers)
     tools = _offered_tools(setup, options.tools)
     instructions, warnings = load_instructions(setup.cwd, around.homes.config)
     fallbacks, unusable = fallback_routes(settings, route, around.environ, providers)

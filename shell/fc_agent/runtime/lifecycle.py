@@ -117,7 +117,7 @@ class Lifecycle:
         events = [event for record in opened.records for event in record.events]
         state = reduce(apply, events, initial_state(policies_of(setup)))
         layers = standing_layers(self.around.homes, self.around.environ)
-        assembly = assemble(setup, layers, state.config, self.around)
+        assembly = await assemble(setup, layers, state.config, self.around)
         services = Services(setup, assembly, self.around, opened.journal.directory)
         services.remember(events)
         agent = Agent(opened.info, state, opened.journal, services, layers, self._tear_down)

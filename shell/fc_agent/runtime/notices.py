@@ -1,11 +1,11 @@
-"""Tells the user of what would otherwise go wrong in silence: an unseen image, a cache miss."""
+"""Tells the user of what would otherwise go wrong in silence: a retry, an unseen image, a cache miss."""
 
 from collections.abc import Callable
 
 from fc_agent.runtime.updates import Frame, Observers, Update
 from fc_agent.tools.read import CANNOT_SEE
 from fc_core.config import ModelRequest
-from fc_core.events import Answered, Edited, Inserted, RequestSent, ToolFinished
+from fc_core.events import Adjusted, Answered, Edited, Inserted, RequestSent, RetryScheduled, ToolFinished
 from fc_core.policies.cache_watch import CacheMissed, CacheStatus, Watched
 from fc_core.state import State
 
@@ -22,6 +22,11 @@ class Notices:
                 self._sent = ModelRequest(header, self._state().transcript.messages)
             case Answered() if update.usage.input:
                 self._answered = (self._answered[1], self._sent)
+            case Adjusted(policy="recovery", route=route) if route:
+                self._say(f"Falling back on {route.provider}/{route.model}.")
+            case RetryScheduled() if failure := self._state().turn.failure:
+                wait = f" in {update.delay_s:.1f} s" if update.delay_s else ""
+                self._say(f"{failure.kind}: {failure.message} Trying again{wait}.")
             case CacheMissed():
                 self._say(
                     f"The prompt cache missed: {update.read:,} of an expected {update.expected:,} tokens came from it. "

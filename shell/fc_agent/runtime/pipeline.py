@@ -7,7 +7,7 @@ from functools import partial
 import trio
 from attrs import evolve
 
-from fc_agent.providers.keys import secret_values, without_keys
+from fc_agent.providers.keys import HIDDEN, without_keys
 from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.plugins import overriding
 from fc_agent.runtime.services import Services
@@ -25,14 +25,15 @@ _MIN_OUTPUT_CHARS = 400
 async def run_call(services: Services, dispatch: Dispatch) -> ToolDone | Aborted:
     call = dispatch.call
     tool, context = services.assembly.tools[call.name], _context(services, call)
+    if call.name == "write" and services.keys and HIDDEN in str(call.arguments.get("content")):
+        return ToolDone(f"Nothing was written: {HIDDEN} would replace a real key. Use edit on the other lines.", True)
     mark = None
     if not dispatch.read_only and call.name not in _SELF_REPORTING:
         mark = await services.mutations.before()
         if trio.current_effective_deadline() == -math.inf:
             return Aborted(started=False)
     done = await _execute(services, tool, call, context)
-    keys = secret_values(services.assembly.settings.options, services.around.environ)
-    done = evolve(done, output=without_keys(done.output, keys))
+    done = evolve(done, output=without_keys(done.output, services.keys))
     # Shielded: what an aborted call changed is part of its result too.
     with trio.CancelScope(shield=True):
         if mark is not None:
@@ -52,7 +53,7 @@ async def _execute(services: Services, tool: Tool, call: ToolCall, context: Tool
             done = await body()
             if not isinstance(done, ToolDone):
                 raise TypeError(f"a tool must return ToolDone, not {type(done).__name__}")
-            return done
+            return await _with_fitted_images(done) if done.images and call.name != "read" else done
         return ToolDone(f"Timed out after {tool.timeout_s:g} s. It may have done part of its work.", is_error=True)
     except trio.Cancelled:
         return ToolDone(ABORTED, is_error=True)
@@ -60,6 +61,17 @@ async def _execute(services: Services, tool: Tool, call: ToolCall, context: Tool
         return ToolDone(str(error), is_error=True)
     except (Exception, SystemExit) as error:
         return ToolDone(f"The tool failed: {describe_exception(error)}", is_error=True)
+
+
+async def _with_fitted_images(done: ToolDone) -> ToolDone:
+    from fc_agent.workspace.images import UnusableImage, refit
+
+    try:
+        return evolve(
+            done, images=tuple([await trio.to_thread.run_sync(refit, each, "An image") for each in done.images])
+        )
+    except UnusableImage as error:
+        return evolve(done, images=(), output=f"{done.output}\n[The images are left out. {error}]")
 
 
 def _context(services: Services, call: ToolCall) -> ToolContext:
@@ -70,6 +82,7 @@ def _context(services: Services, call: ToolCall) -> ToolContext:
         vision=bool(services.agent.state.route and services.agent.state.route.vision),
         outputs=services.outputs,
         ledger=services.ledger,
+        keys=services.keys,
         env=services.command_env,
         show=lambda text: services.observers.publish(Frame("output", text, call.id)),
     )

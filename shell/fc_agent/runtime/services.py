@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fc_agent.providers.keys import secret_values
 from fc_agent.runtime.assembly import Assembly, Setup, Surroundings
 from fc_agent.runtime.updates import Frame, Observers
 from fc_agent.storage.outputs import OutputStore
@@ -47,8 +48,12 @@ class Services:
         return MutationTracker(self.setup.cwd)
 
     @cached_property
+    def keys(self) -> tuple[str, ...]:
+        return secret_values(self.assembly.settings.options, self.around.environ)
+
+    @cached_property
     def command_env(self) -> dict[str, str]:
-        return command_environment(self.around.environ)
+        return command_environment(self.around.environ, self.keys)
 
     def notify(self, text: str) -> None:
         self.observers.publish(Frame("notice", text))

@@ -9,10 +9,10 @@ from returns.pipeline import is_successful
 from returns.result import Result
 
 from fc_agent.errors import SettingsError
-from fc_agent.providers.presets import named_provider
+from fc_agent.providers.presets import PRESETS, named_provider
 from fc_agent.settings.files import read_json_object
 from fc_agent.settings.homes import Homes
-from fc_agent.settings.schema import ADDITIVE, ALIASES, Options
+from fc_agent.settings.schema import ADDITIVE, ALIASES, Options, unknown_in_table
 from fc_core.jsonvalue import JsonObject, clean_json, parse_json
 from fc_core.policy import Policy
 from fc_core.serde import from_json, to_json
@@ -88,6 +88,9 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
                 continue
             if key in _OPTION_NAMES:
                 _checked(from_json({key: value}, Options), given, layer)
+                warnings += [_unknown(path, layer.origin, near) for path, near in unknown_in_table(key, value)]
+                if key == "model" and "provider" not in layer.values and _outranks_provider(value, options):
+                    del options["provider"], origins["provider"]
                 options[key] = value
             else:
                 section, name = key.rsplit(".", 1)
@@ -98,6 +101,13 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
             origins[key] = f"{origins[key]}, {layer.origin}" if key in ADDITIVE and key in origins else layer.origin
     merged = from_json(options, Options).unwrap()
     return Settings(merged, tuple(by_name[policy.name] for policy in policies), origins, tuple(warnings))
+
+
+def _outranks_provider(model: object, weaker: JsonObject) -> bool:
+    """`--model PROVIDER/NAME` beats a provider set further down, unless that one's own model names hold a slash."""
+    preset = PRESETS.get(weaker.get("provider") or "")
+    has_plain_names = preset is not None and preset.maker_in_ids == "never" and not preset.local
+    return has_plain_names and named_provider(model) is not None and not weaker.get("base_url")
 
 
 def _settable(policy: Policy[Any]) -> list[str]:

@@ -30,6 +30,7 @@ class ToolContext:
     """The model can see images."""
     _outputs: OutputStore
     _ledger: FileLedger
+    _keys: tuple[str, ...] = field(default=(), repr=False)
     env: Mapping[str, str] = field(factory=dict, repr=False)
     """For child processes. It holds no provider key."""
     _may_read: Callable[[Path], bool] = lambda path: True

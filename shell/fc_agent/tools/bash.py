@@ -7,6 +7,7 @@ from pathlib import Path
 
 import trio
 
+from fc_agent.providers.keys import KeyFilter
 from fc_agent.tools.base import Tool, ToolContext, ToolError
 from fc_agent.workspace.processes import Exit, StartError, run_process
 from fc_core.config import ToolSpec
@@ -24,12 +25,12 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     argv, stdin = _invocation(arguments["command"], context)
     timeout_ms = arguments.get("timeout") or _DEFAULT_TIMEOUT_MS
     sink = context._outputs.sink(context.call_id, context.max_chars)
-    printed = False
+    keys, printed = KeyFilter(context._keys), False
 
     def take(data: bytes) -> None:
         nonlocal printed
         printed = printed or not data.isspace()
-        if text := sink.write(data):
+        if text := sink.write(keys.passed(data)):
             context.show(text)
 
     ended: Exit | None = None
@@ -42,6 +43,7 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     except StartError as error:
         raise ToolError(str(error)) from error
     finally:
+        sink.write(keys.held)
         status = _status(ended, timeout_ms)
         done = sink.finish(f"[{status}]" if printed else f"[No output. {status}]", is_error=ended != Exit(0))
     return done
