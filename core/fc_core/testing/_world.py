@@ -11,6 +11,7 @@ from fc_core.outcomes import Answer, Done, ErrorKind, Failed, FileTouch, Finish,
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.listeners import CallListener, Heard
+from fc_core.policies.requests import AskUser, CallModel, RunSubagent, SubagentEnded, UserSaid
 from fc_core.testing._chaos import Chore, Poke
 from fc_core.testing._dice import Dice
 from fc_core.usage import Usage
@@ -144,11 +145,16 @@ def run_tool(call: ToolCall, dice: Dice) -> Reply:
 
 _ACCESSES = (Access(), Access(), Access(reads=("/etc/hosts",)), Access(writes=("/w/a.py",)), Access(command="make"))
 _APPROVALS = (Approval("once"), Approval("once"), Approval("session"), Approval("no"), Approval("nobody"))
+_SIDE_ANSWERS = ("", "junk", "1. Read the error.\n2. Try a smaller change.", "The work so far, summed up. " * 8)
+_REPORTS = ("VERDICT: PASS", "It is broken.\nVERDICT: FAIL", "I am not sure.")
 
 REPLIES: Mapping[type[Request], Responder] = {
     Inspect: lambda request, dice: dice.pick(_ACCESSES),
     Approve: lambda request, dice: dice.pick(_APPROVALS),
     CallListener: lambda request, dice: Heard(),
+    CallModel: lambda request, dice: Answer(AssistantMessage((Text(dice.pick(_SIDE_ANSWERS)),))),
+    RunSubagent: lambda request, dice: SubagentEnded(dice.pick(_REPORTS), dice.pick(("completed", "max_steps"))),
+    AskUser: lambda request, dice: UserSaid(dice.pick((None, "no", *request.options))),
     Poke: lambda request, dice: Done(),
     Chore: lambda request, dice: Done(),
 }

@@ -1,6 +1,7 @@
 """Performs effects: one function for each kind of work."""
 
 import inspect
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -21,6 +22,7 @@ from fc_core.outcomes import Answer, Done, Failed
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Approval, Approve, Inspect
 from fc_core.policies.listeners import CallListener, Heard
+from fc_core.policies.requests import CallModel
 from fc_core.serde import storable
 
 
@@ -98,6 +100,12 @@ async def _call_listener(services: Services, request: CallListener, running: Run
     return storable(Heard(said if isinstance(said, tuple) else () if said is None else (said,)))
 
 
+async def _call_model(services: Services, request: CallModel, running: Running) -> Reply:
+    with trio.move_on_after(request.timeout_s or math.inf):
+        return await call_provider(services, request.request(services.agent.state), running, visible=False)
+    return Failed("timeout", f"No answer came within {request.timeout_s:g} s.")
+
+
 async def _run_task(services: Services, request: RunTask, running: Running) -> Reply:
     await services.task()
     return Done()
@@ -107,5 +115,6 @@ _BUILT_IN: dict[type, Callable[[Services, Any, Running], Awaitable[Reply]]] = {
     Inspect: _inspect,
     Approve: _approve,
     CallListener: _call_listener,
+    CallModel: _call_model,
     RunTask: _run_task,
 }
