@@ -43,7 +43,14 @@ def result_of(call: ToolCall, reply: Reply) -> e.ToolFinished:
     match reply:
         case ToolDone():
             return e.ToolFinished(
-                call.id, call.name, reply.output, reply.is_error, reply.images, reply.files, reply.full_digest
+                call.id,
+                call.name,
+                reply.output,
+                reply.is_error,
+                reply.images,
+                reply.files,
+                reply.full_digest,
+                denials_within=reply.denials,
             )
         case Aborted():
             return _error(call, ABORTED if reply.started else NOT_DISPATCHED)

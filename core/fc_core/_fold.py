@@ -8,6 +8,7 @@ from attrs import evolve
 from fc_core import events as e
 from fc_core.config import Header
 from fc_core.messages import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage, reminder
+from fc_core.outcomes import Denial
 from fc_core.state import Pending, Slot, Stage, State, Task, Turn
 from fc_core.transcript import sendable
 
@@ -270,14 +271,14 @@ def _tool_started(state: State, event: e.ToolStarted) -> Changes:
 def _tool_finished(state: State, event: e.ToolFinished) -> Changes:
     turn = state.turn
     changed = [touch.path for touch in event.files if touch.is_mutation]
-    denials = (e.Denial(event.id, event.name, event.output, event.denial == "unattended"),) if event.denial else ()
+    denials = (Denial(event.id, event.name, event.output, event.denial == "unattended"),) if event.denial else ()
     return {
         "pending": tuple(pending for pending in state.pending if pending.call_id != event.id),
         **_turn(
             state,
             slots=_slots(state, event.id, stage=Stage.FINISHED, result=event),
             files_changed=tuple(dict.fromkeys([*turn.files_changed, *changed])) if changed else turn.files_changed,
-            denials=turn.denials + denials,
+            denials=turn.denials + denials + event.denials_within,
         ),
     }
 

@@ -12,8 +12,14 @@ from fc_core.usage import Price
 Mode: TypeAlias = Literal["build", "auto", "plan", "explore", "danger"]
 MODES: tuple[Mode, ...] = ("build", "auto", "plan", "explore", "danger")
 READ_ONLY_MODES: tuple[Mode, ...] = ("plan", "explore")
+_BY_RIGHTS: tuple[Mode, ...] = ("explore", "plan", "build", "auto", "danger")
 
 DEFAULT_OUTPUT_CAP = 32_000
+
+
+def lesser_mode(one: Mode, other: Mode) -> Mode:
+    """The one that allows less."""
+    return min(one, other, key=_BY_RIGHTS.index)
 
 
 @frozen

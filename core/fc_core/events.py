@@ -12,7 +12,7 @@ from fc_core.inbox import Item
 from fc_core.inputs import Cause
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import AssistantMessage, Image, Message, UserMessage
-from fc_core.outcomes import Failed, FileTouch, Finish, Timing
+from fc_core.outcomes import Denial, Failed, FileTouch, Finish, Timing
 from fc_core.payloads import Note, Request, Tagged
 from fc_core.transcript import Edit
 from fc_core.usage import NO_USAGE, Usage
@@ -38,15 +38,6 @@ class Ending:
     detail: str = field(default="", converter=clean_text)
     """Why, for people."""
     error: Failed | None = None
-
-
-@frozen
-class Denial:
-    id: str
-    name: str
-    reason: str
-    unattended: bool = False
-    """The call needed approval, and nobody could be asked."""
 
 
 # The session
@@ -311,6 +302,7 @@ class ToolFinished(Tagged):
     files: tuple[FileTouch, ...] = ()
     full_digest: str = ""
     denial: Literal["denied", "unattended"] | None = None
+    denials_within: tuple[Denial, ...] = ()
 
 
 @frozen

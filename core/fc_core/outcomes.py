@@ -80,6 +80,15 @@ class FileTouch:
 
 
 @frozen
+class Denial:
+    id: str
+    name: str
+    reason: str
+    unattended: bool = False
+    """The call needed approval, and nobody could be asked."""
+
+
+@frozen
 class ToolDone(Reply):
     type = "tool_done"
     output: str = field(converter=clean_text)
@@ -88,6 +97,8 @@ class ToolDone(Reply):
     files: tuple[FileTouch, ...] = ()
     full_digest: str = ""
     """Of the whole output, if `output` is only a part of it."""
+    denials: tuple[Denial, ...] = ()
+    """Of calls made on this one's behalf, as by a subagent."""
 
 
 @frozen

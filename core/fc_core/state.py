@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from attrs import frozen
 
 from fc_core.config import CallOptions, Config, Header, Route
-from fc_core.events import Answered, Asked, Denial, Ending, ToolFinished
+from fc_core.events import Answered, Asked, Ending, ToolFinished
 from fc_core.inbox import Inbox
 from fc_core.inputs import Cause
 from fc_core.messages import ToolCall, UserMessage
-from fc_core.outcomes import Failed
+from fc_core.outcomes import Denial, Failed
 from fc_core.payloads import Request
 from fc_core.seen import Seen
 from fc_core.transcript import Transcript

@@ -7,7 +7,7 @@ from fc_core.config import CallOptions, Change, Route, ToolSpec
 from fc_core.effects import EmitReminder, RunToolBatch
 from fc_core.inputs import Outcome, Progress
 from fc_core.messages import Image, Reasoning, SystemMessage, ToolCall, ToolResult, UserMessage
-from fc_core.outcomes import Done, Failed, ToolDone
+from fc_core.outcomes import Denial, Done, Failed, ToolDone
 from fc_core.payloads import Note, Request, Unknown
 from fc_core.serde import from_json, to_json
 from fc_core.testing import ScriptedHost, answer, call
@@ -113,7 +113,7 @@ def test_a_guard_sees_the_revised_call_and_has_the_last_word():
     host = started(guard, policy(before_tool=lambda own, at: Revise({"force": True})))
     host.play([call("write", "a"), "Oh."])
     assert batches(host) == []
-    assert host.result.denials == (e.Denial("a", "write", "No."),)
+    assert host.result.denials == (Denial("a", "write", "No."),)
 
 
 def test_reminders_and_images_wait_for_the_steps_last_result():

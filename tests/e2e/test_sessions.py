@@ -22,7 +22,7 @@ def test_a_resume_keeps_the_model_and_extends_the_last_request(cli, dialect):
     assert (done.stdout, cli.sessions, provider.refused) == ("Two.\n", [session], [])
     last = provider.requests[-1]
     assert (last.dialect, last.model, prompts(last)) == (dialect, "test", ["First.", "Second."])
-    assert 777 in last.json.values()
+    assert 777 in last.json.get("generationConfig", last.json).values()
     provider.assert_prefix_stable()
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from fc_core.policies.access import Access, Inspect
 from fc_core.policies.arguments import Coercion, Validation
 from fc_core.policies.cache_watch import CacheWatch
+from fc_core.policies.limits import Limits
 from fc_core.policies.listeners import Listeners
 from fc_core.policies.mode_notice import ModeNotice
 from fc_core.policies.permissions import Approval, Approve, Permissions
@@ -21,7 +22,7 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
     The others go before validation and permissions, so that no arguments they revise escape either.
     """
     early: tuple[Policy[Any], ...] = (CacheWatch(), Coercion(), Listeners())
-    late: tuple[Policy[Any], ...] = (Validation(), Permissions(), Recovery(), ModeNotice())
+    late: tuple[Policy[Any], ...] = (Validation(), Permissions(), Limits(), Recovery(), ModeNotice())
     built_in = {policy.name for policy in early + late}
     replacing = {policy.name: policy for policy in extra if policy.name in built_in}
     added = [policy for policy in extra if policy.name not in built_in]

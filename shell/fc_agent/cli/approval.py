@@ -12,6 +12,9 @@ from fc_agent.cli.printing import STDERR, Printer, inert, write
 from fc_core.messages import ToolCall
 from fc_core.policies import Approval
 
+_ONE_AT_A_TIME = trio.StrictFIFOLock()
+"""Subagents that run side by side share one terminal."""
+
 
 def terminal() -> int | None:
     """Where answers can be read, if anyone can see the question."""
@@ -42,6 +45,11 @@ def call_preview(call: ToolCall) -> str:
 
 async def ask_line(source: int, printer: Printer, question: str) -> str | None:
     """None at the end of input."""
+    async with _ONE_AT_A_TIME:
+        return await _ask_line(source, printer, question)
+
+
+async def _ask_line(source: int, printer: Printer, question: str) -> str | None:
     await trio.to_thread.run_sync(printer.drain)
     with suppress(termios.error):
         termios.tcflush(source, termios.TCIFLUSH)  # Keys typed earlier were not an answer to this.
@@ -61,3 +69,11 @@ async def ask_approval(source: int, printer: Printer, call: ToolCall, reason: st
     if answer.lower() in ("y", "yes"):
         return Approval("once")
     return Approval("no", "" if answer.lower() in ("", "n", "no") else f"They said: {answer}")
+
+
+async def ask_choice(source: int, printer: Printer, question: str, options: tuple[str, ...]) -> str | None:
+    """An option by its number, or whatever is typed."""
+    numbered = {str(number): option for number, option in enumerate(options, 1)}
+    listed = "".join(f"\n  {number}. {option}" for number, option in numbered.items())
+    answer = await ask_line(source, printer, f"\n{question}{listed}\nYour answer: ")
+    return answer and numbered.get(answer, answer)

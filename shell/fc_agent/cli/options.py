@@ -21,6 +21,11 @@ _SETTINGS = {
     "temperature": click.option("--temperature", type=float, metavar="T", help="Sent where the model takes it."),
     "tools": click.option("--tools", metavar="NAME,...", callback=_names, help="Offer only these tools."),
     "system_prompt": click.option("--system-prompt", metavar="TEXT", help="Replace the base prompt."),
+    "max_steps": click.option("--max-steps", type=int, metavar="N", help="End the turn after N steps. 0: no limit."),
+    "max_turn_tokens": click.option(
+        "--max-turn-tokens", type=int, metavar="N", help="Default 10,000,000. 0: no limit."
+    ),
+    "max_cost": click.option("--max-cost", type=float, metavar="USD", help="End the turn at this cost. 0: no limit."),
     "mode": click.option(
         "--mode",
         type=click.Choice(["build", "auto", "plan", "explore", "danger"]),

@@ -12,7 +12,7 @@ import trio
 
 from fc_agent.cli import ready
 from fc_agent.cli.activity import activity_line, closing_lines
-from fc_agent.cli.approval import ask_approval, terminal
+from fc_agent.cli.approval import ask_approval, ask_choice, terminal
 from fc_agent.cli.choosing import SessionChoice
 from fc_agent.cli.printing import STDOUT, Printer, json_line, text_line
 from fc_agent.cli.stdin import read_prompt
@@ -99,6 +99,7 @@ class _Turn:
         source = terminal()
         approve = None if source is None else partial(ask_approval, source, self._printer)
         common = Setup(session_id="", cwd=Path(), approve=self._witness.approver(approve) if self._witness else approve)
+        common.ask = None if source is None else partial(ask_choice, source, self._printer)
         result = None
         with trio.open_signal_receiver(*_stop_signals()) as signals:
             async with harness_in(around, common, choice.store(around)) as harness:

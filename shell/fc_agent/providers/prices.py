@@ -1,6 +1,7 @@
 """What a route's tokens cost. The table is the one inside genai-prices, which is slow to import and never fetched."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.util import find_spec
@@ -9,7 +10,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import orjson
+import trio
+from attrs import evolve
 
+from fc_agent.errors import SettingsError
 from fc_agent.providers.presets import PRESETS
 from fc_agent.workspace.atomic import write_atomically
 from fc_core.config import Route
@@ -51,6 +55,17 @@ def price_of(route: Route, cache: Path | None = None, *, save: bool = True) -> P
             prices = {name: price and to_json(price) for name, price in known.items()}
             write_atomically(path, orjson.dumps({edition: prices}))
     return known[key]
+
+
+async def priced(route: Route, fallbacks: Sequence[Route], cache: Path) -> tuple[Route, list[Route]]:
+    """The routes with their prices, for a cost cap."""
+    routes = [evolve(each, price=await trio.to_thread.run_sync(price_of, each, cache)) for each in (route, *fallbacks)]
+    if unknown := next((each for each in routes if each.price is None), None):
+        raise SettingsError(
+            f"The price of {unknown.model} is unknown, so its cost cannot be capped. Use --max-turn-tokens, or give "
+            f'the price in the settings: {{"models": {{"{unknown.model}": {{"price": {{"input": 3, "output": 15}}}}}}}}'
+        )
+    return routes[0], routes[1:]
 
 
 def _read(path: Path, edition: str) -> dict[str, Price | None]:

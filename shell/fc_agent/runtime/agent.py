@@ -229,7 +229,7 @@ class Agent:
             if not watch.is_claimed:
                 await self.remove(item_id)
             if not watch.done.is_set():
-                self.cancel(keep_inbox=True)
+                self.cancel("parent" if self._info.parent_effect else "user", keep_inbox=True)
                 await watch.done.wait()
 
     async def _maintain(self, task: Request) -> MaintenanceEnded:

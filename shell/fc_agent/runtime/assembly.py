@@ -4,23 +4,25 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from fc_agent.errors import SettingsError
 from fc_agent.providers.base import Provider
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.fallbacks import fallback_routes
 from fc_agent.providers.presets import named_provider
+from fc_agent.providers.prices import priced
 from fc_agent.providers.probe import probe
 from fc_agent.providers.routes import resolve_route
 from fc_agent.runtime.plugins import LISTENABLE, Plugin, overriding
 from fc_agent.runtime.prompt import system_prompt
 from fc_agent.settings.homes import Homes
 from fc_agent.settings.layers import Layer, Settings, merge
+from fc_agent.tools.agent import AGENT
 from fc_agent.tools.base import Tool
 from fc_agent.tools.builtin import BUILT_IN_TOOLS
 from fc_agent.workspace.instructions import load_instructions
-from fc_core.config import CallOptions, Change, Config
+from fc_core.config import READ_ONLY_MODES, CallOptions, Change, Config, Mode, ToolSpec
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import ToolCall
 from fc_core.policies import Approval, default_policies
@@ -30,6 +32,8 @@ from fc_core.serde import to_json
 
 Approver: TypeAlias = Callable[[ToolCall, str], Awaitable[bool | Approval] | bool | Approval]
 """Gets a call and why it needs approval. May be async."""
+Asker: TypeAlias = Callable[[str, tuple[str, ...]], Awaitable[str | None] | str | None]
+"""Gets a question for the user and the answers on offer. May be async. None means that nobody answered."""
 
 
 @frozen(kw_only=True)
@@ -54,6 +58,7 @@ class Setup:
     plugins: list[Plugin] = field(factory=list)
     providers: dict[str, Provider] = field(factory=dict)
     approve: Approver | None = None
+    ask: Asker | None = None
 
 
 @frozen(kw_only=True)
@@ -90,12 +95,14 @@ async def assemble(setup: Setup, layers: Sequence[Layer], earlier: Config, aroun
     tools = _offered_tools(setup, options.tools)
     instructions, warnings = load_instructions(setup.cwd, around.homes.config)
     fallbacks, unusable = fallback_routes(settings, route, around.environ, providers)
+    if any(each.name == "limits" and each.settings().get("max_cost") for each in settings.policies):
+        route, fallbacks = await priced(route, fallbacks, around.homes.cache)
     from_host = {"recovery": {"routes": to_json(fallbacks)}}
     change = Change(
         route=route,
         call=CallOptions(options.effort, options.max_output_tokens, options.temperature, options.cache_ttl),
         system=system_prompt(options.system_prompt, instructions, route, setup.cwd),
-        tools=tuple(tool.spec for tool in tools.values()),
+        tools=tuple(_spec_in(options.mode, tool) for tool in tools.values()),
         mode=options.mode,
         max_parallel=options.max_parallel_tool_calls,
         policies={policy.name: {**policy.settings(), **from_host.get(policy.name, {})} for policy in settings.policies},
@@ -124,6 +131,11 @@ def _carried_over(earlier: Config, settings: Settings) -> Layer:
         values |= {"base_url": route.base_url or None, "model": route.model}
         values |= {} if named_provider(now.model) and not now.provider else {"provider": route.provider}
     return Layer("the session", {key: value for key, value in values.items() if value is not None})
+
+
+def _spec_in(mode: Mode, tool: Tool) -> ToolSpec:
+    """A subagent has no more rights than its parent, so one of a read-only agent is read-only."""
+    return evolve(tool.spec, read_only=True) if tool is AGENT and mode in READ_ONLY_MODES else tool.spec
 
 
 def _offered_tools(setup: Setup, wanted: tuple[str, ...] | None) -> dict[str, Tool]:

@@ -14,15 +14,17 @@ from fc_agent.runtime.driver import Running, Work
 from fc_agent.runtime.pipeline import run_call
 from fc_agent.runtime.plugins import LISTENABLE
 from fc_agent.runtime.services import Services
+from fc_agent.runtime.subagents import run_for_policy
 from fc_agent.runtime.updates import Frame
 from fc_agent.tools.base import ToolError
 from fc_core.config import ModelRequest
 from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
+from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import Answer, Done, Failed
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Approval, Approve, Inspect
 from fc_core.policies.listeners import CallListener, Heard
-from fc_core.policies.requests import CallModel
+from fc_core.policies.requests import AskUser, CallModel, RunSubagent, UserSaid
 from fc_core.serde import storable
 
 
@@ -38,7 +40,7 @@ async def handle(services: Services, work: Work, running: Running) -> Reply:
         case CallProvider():
             return await call_provider(services, work.request, running, visible=True)
         case Dispatch():
-            return await run_call(services, work)
+            return await run_call(services, work, running)
         case Sleep():
             await trio.sleep(work.seconds)
             return Done()
@@ -93,6 +95,12 @@ async def _approve(services: Services, request: Approve, running: Running) -> Re
     return answer if isinstance(answer, Approval) else Approval("once" if answer is True else "no")
 
 
+async def _ask_user(services: Services, request: AskUser, running: Running) -> Reply:
+    asked = services.setup.ask and services.setup.ask(request.question, request.options)
+    answer = await asked if inspect.isawaitable(asked) else asked
+    return UserSaid(None if answer is None else clean_text(str(answer)))
+
+
 async def _call_listener(services: Services, request: CallListener, running: Running) -> Reply:
     plugin = next(plugin for plugin in services.setup.plugins if plugin.name == request.plugin)
     at = LISTENABLE[request.checkpoint](services.agent.state, time.time(), request.call_id)
@@ -116,5 +124,7 @@ _BUILT_IN: dict[type, Callable[[Services, Any, Running], Awaitable[Reply]]] = {
     Approve: _approve,
     CallListener: _call_listener,
     CallModel: _call_model,
+    RunSubagent: run_for_policy,
+    AskUser: _ask_user,
     RunTask: _run_task,
 }

@@ -10,11 +10,12 @@ from types import MappingProxyType
 from typing import Any
 
 import trio
+from attrs import evolve
 
 from fc_agent.errors import SessionError
 from fc_agent.providers.base import Provider
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Approver, Setup, Surroundings
+from fc_agent.runtime.assembly import Approver, Asker, Setup, Surroundings
 from fc_agent.runtime.declared import declared_agents, start_declared
 from fc_agent.runtime.lifecycle import Lifecycle, Opened, SetupFunction, workspace_at
 from fc_agent.runtime.plugins import Plugin
@@ -40,6 +41,7 @@ class Harness:
     def __init__(self, lifecycle: Lifecycle, store: Store | None) -> None:
         self._lifecycle, self._store = lifecycle, store
         self._declared: dict[str, Agent] = {}
+        lifecycle.harness = self
 
     @property
     def agents(self) -> Mapping[str, Agent]:
@@ -67,12 +69,7 @@ class Harness:
         if flaw := flaw_in(copied):
             raise SessionError(f"No provider would take this history: {flaw}.")
         workspace = workspace_at(cwd)
-        info = _new_info(session_id, workspace, parent, depth)
-
-        async def open_session(undo: AsyncExitStack) -> Opened:
-            return Opened(info=info, journal=await self._new_journal(info, undo), cwd=workspace, history=copied)
-
-        return await self._lifecycle.start(info.id, open_session, settings, setup)
+        return await self._create(_new_info(session_id, workspace, parent, depth), workspace, copied, settings, setup)
 
     async def resume(
         self,
@@ -116,6 +113,25 @@ class Harness:
 
         return await self._lifecycle.start(info.id, open_session, settings, setup)
 
+    async def _create_child(
+        self, parent: Agent, effect: int, history: tuple[Message, ...], setup: SetupFunction
+    ) -> Agent:
+        info = evolve(_new_info(None, parent.cwd, parent.session_id, parent._info.depth + 1), parent_effect=effect)
+        return await self._create(info, parent.cwd, history, None, setup)
+
+    async def _create(
+        self,
+        info: SessionInfo,
+        cwd: Path,
+        history: tuple[Message, ...],
+        settings: Mapping[str, Any] | None,
+        setup: SetupFunction | None,
+    ) -> Agent:
+        async def open_session(undo: AsyncExitStack) -> Opened:
+            return Opened(info=info, journal=await self._new_journal(info, undo), cwd=cwd, history=history)
+
+        return await self._lifecycle.start(info.id, open_session, settings, setup)
+
     async def _new_journal(self, info: SessionInfo, undo: AsyncExitStack) -> Journal:
         if self._store is None:
             return MemoryJournal()
@@ -147,6 +163,7 @@ def open_harness(
     providers: Mapping[str, Provider] | None = None,
     store: Store | None = None,
     approve: Approver | None = None,
+    ask: Asker | None = None,
     environ: Mapping[str, str] | None = None,
 ) -> AbstractAsyncContextManager[Harness]:
     """`async with open_harness() as harness:`. Leaving the block closes every agent.
@@ -164,6 +181,7 @@ def open_harness(
         plugins=list(plugins),
         providers=dict(providers or {}),
         approve=approve,
+        ask=ask,
     )
     return harness_in(
         Surroundings(environ=environ, homes=Homes.find(environ)), common, store, start_declared_agents=True

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 from datetime import datetime
 from functools import reduce
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import trio
 from attrs import evolve, frozen
@@ -24,6 +24,9 @@ from fc_core.inputs import Cancel, Configure, Recover
 from fc_core.machine import apply, initial_state
 from fc_core.messages import Message, UserMessage
 from fc_core.records import Record
+
+if TYPE_CHECKING:
+    from fc_agent.runtime.harness import Harness
 
 SetupFunction: TypeAlias = Callable[[Setup], Awaitable[Callable[[], object] | None] | Callable[[], object] | None]
 """May be async. What it returns is called as a last check, with nothing awaited between that and publishing."""
@@ -48,6 +51,8 @@ class Opened:
 
 class Lifecycle:
     """The registry of live agents, and the only way in and out of it."""
+
+    harness: "Harness"
 
     def __init__(self, nursery: trio.Nursery, around: Surroundings, common: Setup) -> None:
         self.around = around
@@ -119,6 +124,7 @@ class Lifecycle:
         layers = standing_layers(self.around.homes, self.around.environ)
         assembly = await assemble(setup, layers, state.config, self.around)
         services = Services(setup, assembly, self.around, opened.journal.directory)
+        services.harness = self.harness
         services.remember(events)
         agent = Agent(opened.info, state, opened.journal, services, layers, self._tear_down)
 

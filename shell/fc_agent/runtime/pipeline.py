@@ -8,7 +8,7 @@ import trio
 from attrs import evolve
 
 from fc_agent.providers.keys import HIDDEN, without_keys
-from fc_agent.runtime.driver import describe_exception
+from fc_agent.runtime.driver import Running, describe_exception
 from fc_agent.runtime.plugins import overriding
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Frame
@@ -17,14 +17,14 @@ from fc_core.effects import Dispatch
 from fc_core.messages import ToolCall
 from fc_core.outcomes import ABORTED, Aborted, ToolDone
 
-_SELF_REPORTING = ("write", "edit")
+_SELF_REPORTING = ("write", "edit", "agent")
 """These name the files that they change, so the workspace need not be scanned."""
 _MIN_OUTPUT_CHARS = 400
 
 
-async def run_call(services: Services, dispatch: Dispatch) -> ToolDone | Aborted:
+async def run_call(services: Services, dispatch: Dispatch, running: Running) -> ToolDone | Aborted:
     call = dispatch.call
-    tool, context = services.assembly.tools[call.name], _context(services, call)
+    tool, context = services.assembly.tools[call.name], _context(services, dispatch, running)
     if call.name == "write" and services.keys and HIDDEN in str(call.arguments.get("content")):
         return ToolDone(f"Nothing was written: {HIDDEN} would replace a real key. Use edit on the other lines.", True)
     mark = None
@@ -74,7 +74,8 @@ async def _with_fitted_images(done: ToolDone) -> ToolDone:
         return evolve(done, images=(), output=f"{done.output}\n[The images are left out. {error}]")
 
 
-def _context(services: Services, call: ToolCall) -> ToolContext:
+def _context(services: Services, dispatch: Dispatch, running: Running) -> ToolContext:
+    call = dispatch.call
     return ToolContext(
         call_id=call.id,
         workspace=services.setup.cwd,
@@ -83,6 +84,9 @@ def _context(services: Services, call: ToolCall) -> ToolContext:
         outputs=services.outputs,
         ledger=services.ledger,
         keys=services.keys,
+        services=services,
+        running=running,
+        read_only=dispatch.read_only,
         env=services.command_env,
         show=lambda text: services.observers.publish(Frame("output", text, call.id)),
     )

@@ -4,8 +4,8 @@ import trio
 from attrs import frozen
 
 from fc_agent.runtime.updates import Status, Update
-from fc_core.events import Claimed, Denial, Discarded, Inserted, Parked, StopReason, TurnEnded
-from fc_core.outcomes import Failed
+from fc_core.events import Claimed, Discarded, Inserted, Parked, StopReason, TurnEnded
+from fc_core.outcomes import Denial, Failed
 from fc_core.usage import NO_USAGE, Usage
 
 

@@ -16,6 +16,7 @@ from fc_core.events import Event, ToolFinished
 if TYPE_CHECKING:
     from fc_agent.providers.transport import HttpProvider
     from fc_agent.runtime.agent import Agent
+    from fc_agent.runtime.harness import Harness
     from fc_agent.workspace.mutations import MutationTracker
 
 
@@ -23,6 +24,7 @@ class Services:
     """One for each agent. Whatever is costly is made on first use."""
 
     agent: "Agent"
+    harness: "Harness"
     task: Callable[[], Awaitable[None]]
     """What `run_maintenance` was last given."""
 

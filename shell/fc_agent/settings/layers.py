@@ -23,6 +23,9 @@ _NUMBER_VARIABLES = (
     "max_output_tokens",
     "max_parallel_tool_calls",
     "tool_result_budget_chars",
+    "max_steps",
+    "max_turn_tokens",
+    "max_cost",
     "header_timeout_s",
     "stall_timeout_s",
 )

@@ -88,6 +88,8 @@ class Options:
     max_parallel_tool_calls: int = _positive(10)
     tool_output_chars: int = field(default=30_000, validator=ge(500))
     tool_result_budget_chars: int = field(default=200_000, validator=ge(500))
+    subagent_max_steps: int = _positive(50)
+    subagent_max_depth: int = field(default=3, validator=ge(0))
     header_timeout_s: float = _positive(300.0)
     stall_timeout_s: float = _positive(180.0)
     agents: tuple[DeclaredAgent, ...] = ()
@@ -101,7 +103,11 @@ def unknown_in_table(key: str, value: Any) -> Iterator[tuple[str, list[str]]]:
         yield from ((path, known) for each in entry if (path := f"{key}.{name}.{each}") not in known)
 
 
-ALIASES: dict[str, str] = {}
+ALIASES: dict[str, str] = {
+    "max_steps": "limits.max_steps",
+    "max_turn_tokens": "limits.max_turn_tokens",
+    "max_cost": "limits.max_cost",
+}
 """Short names for settings that belong to a policy."""
 
 ADDITIVE: tuple[str, ...] = ()

@@ -22,6 +22,8 @@ class SessionInfo:
     """The session that this one was forked from, or whose subagent it is."""
     depth: int = 0
     """0 unless it is a subagent's."""
+    parent_effect: int = 0
+    """For a subagent, the `seq` of the parent's event that started it."""
 
 
 class Journal(Protocol):

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from attrs import field, frozen
 
@@ -11,6 +12,10 @@ from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ToolDone
 from fc_core.policies.access import Access
+
+if TYPE_CHECKING:
+    from fc_agent.runtime.driver import Running
+    from fc_agent.runtime.services import Services
 
 
 class ToolError(Exception):
@@ -30,6 +35,9 @@ class ToolContext:
     """The model can see images."""
     _outputs: OutputStore
     _ledger: FileLedger
+    _services: "Services | None" = field(default=None, repr=False)
+    _running: "Running | None" = field(default=None, repr=False)
+    _read_only: bool = False
     _keys: tuple[str, ...] = field(default=(), repr=False)
     env: Mapping[str, str] = field(factory=dict, repr=False)
     """For child processes. It holds no provider key."""

@@ -1,5 +1,6 @@
 """The tools that every agent has, unless the `tools` setting names fewer."""
 
+from fc_agent.tools.agent import AGENT
 from fc_agent.tools.bash import BASH
 from fc_agent.tools.edit import EDIT
 from fc_agent.tools.glob import GLOB
@@ -8,4 +9,4 @@ from fc_agent.tools.output import OUTPUT
 from fc_agent.tools.read import READ
 from fc_agent.tools.write import WRITE
 
-BUILT_IN_TOOLS = (BASH, EDIT, GLOB, GREP, OUTPUT, READ, WRITE)
+BUILT_IN_TOOLS = (AGENT, BASH, EDIT, GLOB, GREP, OUTPUT, READ, WRITE)
