@@ -6,11 +6,13 @@ from typing import Any
 from fc_core.policies.access import Access, Inspect
 from fc_core.policies.arguments import Coercion, Validation
 from fc_core.policies.cache_watch import CacheWatch
+from fc_core.policies.health import Health
 from fc_core.policies.limits import Limits
 from fc_core.policies.listeners import Listeners
 from fc_core.policies.mode_notice import ModeNotice
 from fc_core.policies.permissions import Approval, Approve, Permissions
 from fc_core.policies.recovery import Recovery
+from fc_core.policies.redirection import Redirection
 from fc_core.policy import Policy
 
 __all__ = ["Access", "Approval", "Approve", "Inspect", "default_policies"]
@@ -22,7 +24,15 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
     The others go before validation and permissions, so that no arguments they revise escape either.
     """
     early: tuple[Policy[Any], ...] = (CacheWatch(), Coercion(), Listeners())
-    late: tuple[Policy[Any], ...] = (Validation(), Permissions(), Limits(), Recovery(), ModeNotice())
+    late: tuple[Policy[Any], ...] = (
+        Validation(),
+        Permissions(),
+        Limits(),
+        Health(),
+        Redirection(),
+        Recovery(),
+        ModeNotice(),
+    )
     built_in = {policy.name for policy in early + late}
     replacing = {policy.name: policy for policy in extra if policy.name in built_in}
     added = [policy for policy in extra if policy.name not in built_in]

@@ -7,6 +7,7 @@ from fc_agent.tools.read import CANNOT_SEE
 from fc_core.config import ModelRequest
 from fc_core.events import Adjusted, Answered, Edited, Inserted, RequestSent, RetryScheduled, ToolFinished
 from fc_core.policies.cache_watch import CacheMissed, CacheStatus, Watched
+from fc_core.policies.loop_notes import LoopWarned, Redirected, RedirectSkipped
 from fc_core.state import State
 
 
@@ -27,6 +28,12 @@ class Notices:
             case RetryScheduled() if failure := self._state().turn.failure:
                 wait = f" in {update.delay_s:.1f} s" if update.delay_s else ""
                 self._say(f"{failure.kind}: {failure.message} Trying again{wait}.")
+            case LoopWarned(reminded=True):
+                self._say(f"The model may be going round in circles, and has been told so. {update.detail}")
+            case Redirected():
+                self._say("A supervisor suggested other directions to the model.")
+            case RedirectSkipped(reason="timeout" | "provider_error" | "unparseable"):
+                self._say(f"The supervisor gave no advice ({update.reason}). The turn goes on without it.")
             case CacheMissed():
                 self._say(
                     f"The prompt cache missed: {update.read:,} of an expected {update.expected:,} tokens came from it. "

@@ -29,6 +29,8 @@ _NUMBER_VARIABLES = (
     "header_timeout_s",
     "stall_timeout_s",
 )
+_OFF_SWITCHES = {"FC_AGENT_DISABLE_REDIRECT": "redirect.enabled"}
+"""Each variable makes its setting false, whatever any other layer says."""
 _OPTION_NAMES = tuple(attrs.fields_dict(Options))
 
 
@@ -37,6 +39,8 @@ class Layer:
     origin: str
     """For messages: a file, a variable, or `options`."""
     values: JsonObject
+    is_final: bool = False
+    """It wins even over the layers that come after it."""
 
 
 @frozen
@@ -59,6 +63,9 @@ def _environment_layers(environ: Mapping[str, str]) -> Iterator[Layer]:
         variable = f"FC_AGENT_{key.upper()}"
         if text := environ.get(variable, "").strip():
             yield Layer(variable, {key: text if key in _TEXT_VARIABLES else parse_json(text).value_or(text)})
+    for variable, key in _OFF_SWITCHES.items():
+        if environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off"):
+            yield Layer(variable, {key: False}, is_final=True)
 
 
 def overlaid(old: JsonObject, new: JsonObject) -> dict[str, Any]:
@@ -77,13 +84,13 @@ def overlaid(old: JsonObject, new: JsonObject) -> dict[str, Any]:
 
 
 def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
-    """Later layers win. Every value is checked, also one that is overridden."""
+    """Later layers win, and final ones over all. Every value is checked, also one that is overridden."""
     options: dict[str, Any] = {}
     by_name = {policy.name: policy for policy in policies}
     known = [*_OPTION_NAMES, *(f"{policy.name}.{name}" for policy in policies for name in _settable(policy))]
     origins: dict[str, str] = {}
     warnings: list[str] = []
-    for layer in layers:
+    for layer in sorted(layers, key=lambda layer: layer.is_final):
         for given, value in _flattened(layer, by_name):
             key = ALIASES.get(given, given)
             if key not in known:

@@ -1,0 +1,43 @@
+"""What loop health and redirection journal. Each folds the other's notes, and knows nothing else of it."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from attrs import frozen
+
+from fc_core.payloads import Note
+from fc_core.usage import Usage
+
+Reason: TypeAlias = Literal["repeated_identical_tool", "oscillation_detected", "repeated_reasoning", "no_progress"]
+Skip: TypeAlias = Literal[
+    "disabled", "cap_reached", "reason_used", "debounced", "no_evidence", "timeout", "provider_error", "unparseable"
+]
+
+
+@frozen
+class LoopWarned(Note):
+    type = "health/warning"
+    reason: Reason
+    counts: Mapping[str, int]
+    """Of all four reasons."""
+    detail: str
+    reminded: bool = True
+    """False while the model changes nothing but still learns something. It is not told then."""
+
+
+@frozen
+class Redirected(Note):
+    type = "redirect/triggered"
+    reason: Reason
+    counts: Mapping[str, int]
+    latency_ms: int
+    usage: Usage
+    evidence: tuple[int, ...]
+    """The sequence numbers of the events that the supervisor was told of."""
+
+
+@frozen
+class RedirectSkipped(Note):
+    type = "redirect/skipped"
+    reason: Skip
+    warning: Reason
