@@ -21,7 +21,7 @@ class LoopWarned(Note):
     counts: Mapping[str, int]
     """Of all four reasons."""
     detail: str
-    reminded: bool = True
+    reminded: bool
     """False while the model changes nothing but still learns something. It is not told then."""
 
 
