@@ -243,7 +243,7 @@ def test_bad_usage_runs_nothing_and_says_what_to_do(cli, arguments, said):
 def test_the_demo_repairs_its_sample(cli):
     done = cli("demo", "--output", "json")
     assert "scripted" in done.stderr
-    assert done.result["text"].endswith("The tests pass.")
+    assert done.stderr.index("The check failed") < done.stderr.index("900 != 899") < done.stderr.index("check passed")
     assert (done.returncode, done.result["files_changed"], cli.sessions) == (0, ["basket.py"], [])
 
 

@@ -13,6 +13,9 @@ from fc_core.policies.mode_notice import ModeNotice
 from fc_core.policies.permissions import Approval, Approve, Permissions
 from fc_core.policies.recovery import Recovery
 from fc_core.policies.redirection import Redirection
+from fc_core.policies.todos import Todos
+from fc_core.policies.verifier import Verifier
+from fc_core.policies.verify import Verify
 from fc_core.policy import Policy
 
 __all__ = ["Access", "Approval", "Approve", "Inspect", "default_policies"]
@@ -32,6 +35,9 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
         Redirection(),
         Recovery(),
         ModeNotice(),
+        Todos(),
+        Verify(),
+        Verifier(),
     )
     built_in = {policy.name for policy in early + late}
     replacing = {policy.name: policy for policy in extra if policy.name in built_in}

@@ -38,7 +38,7 @@ def _error(words: str) -> _Test:
 
 
 _ASKING = ("turn_start", "before_request", "request_failed", "before_tool", "after_tool", "stopping", "turn_end")
-_ENDINGS = ("completed", "error", "refused", "max_tokens", "blocked", "aborted", "interrupted")
+_ENDINGS = ("completed", "unverified", "error", "refused", "max_tokens", "blocked", "aborted", "interrupted")
 
 _BRANCHES: dict[type, dict[str, _Test]] = {
     i.Cancel: {
@@ -53,7 +53,10 @@ _BRANCHES: dict[type, dict[str, _Test]] = {
     e.Parked: {"inbox parked": _always, "claimed message parked": lambda event, before: before.turn.claimed},
     e.WakeScheduled: {"turn follows turn": _always},
     e.Claimed: {"steering joins a turn": lambda event, before: before.in_turn},
-    e.Continued: {"forced continuation": _always},
+    e.Continued: {
+        "forced continuation": _always,
+        **{f"{gate} forces a step": _has("policy", gate) for gate in ("todo_gate", "verify", "verifier")},
+    },
     e.RetryScheduled: {"retry": _always},
     e.Adjusted: {"request adjusted": _always},
     e.SystemUpdated: {"system prompt told in history": _always},

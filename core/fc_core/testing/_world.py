@@ -12,6 +12,7 @@ from fc_core.payloads import Reply, Request
 from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.listeners import CallListener, Heard
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, SubagentEnded, UserSaid
+from fc_core.policies.verify import Checked, RunCheck
 from fc_core.testing._chaos import Chore, Poke
 from fc_core.testing._dice import Dice
 from fc_core.usage import Usage
@@ -21,6 +22,7 @@ Responder: TypeAlias = Callable[[Any, Dice], Reply]
 
 _IMAGE = Image("image/png", "aGk=")
 _TEXTS = ("go on", "naïve \u2028 ✓", '{"$ref": "reply"}', "a line long enough to be stored by reference, twice over")
+_TODO_LISTS = [[{"content": "a", "status": status}] for status in ("pending", "in_progress", "completed")]
 
 
 def _takes(**properties: Any) -> dict[str, Any]:
@@ -31,6 +33,7 @@ TOOLS = (
     ToolSpec("read", "Reads.", _takes(path={"type": "string"}, limit={"type": "integer"}), read_only=True),
     ToolSpec("grep", "Searches.", _takes(pattern={"type": "string"}), read_only=True),
     ToolSpec("write", "Writes.", _takes(path={"type": "string"})),
+    ToolSpec("todowrite", "Plans.", _takes(todos={"enum": _TODO_LISTS}), read_only=True),
     ToolSpec("job", "Lists or kills.", _takes(action={"enum": ["list", "kill"]}), read_only_when={"action": ("list",)}),
 )
 ROUTES = tuple(
@@ -130,6 +133,7 @@ MODEL: Sequence[tuple[int, Callable[[Header, Dice], Reply]]] = (
 _RESULTS: Sequence[tuple[int, Callable[[Dice], Reply]]] = (
     (10, lambda dice: ToolDone(dice.pick(_TEXTS))),
     (3, lambda dice: ToolDone("changed", files=(FileTouch("a.py", "old", f"new{dice.below(3)}"),))),
+    (4, lambda dice: ToolDone("changed", files=tuple(FileTouch(f"{name}.py", "", "new") for name in "bcd"))),
     (2, lambda dice: ToolDone("It went wrong.", is_error=True)),
     (2, lambda dice: ToolDone("a picture", images=(_IMAGE,))),
     (1, lambda dice: ToolDone("")),
@@ -147,13 +151,19 @@ _ACCESSES = (Access(), Access(), Access(reads=("/etc/hosts",)), Access(writes=("
 _APPROVALS = (Approval("once"), Approval("once"), Approval("session"), Approval("no"), Approval("nobody"))
 _SIDE_ANSWERS = ("", "junk", "1. Read the error.\n2. Try a smaller change.", "The work so far, summed up. " * 8)
 _REPORTS = ("VERDICT: PASS", "It is broken.\nVERDICT: FAIL", "I am not sure.")
+_BAD_CHECKS = (Checked("failed", "make", "exited with code 2", "oops"), Checked("unavailable"), Checked("skipped"))
 
 REPLIES: Mapping[type[Request], Responder] = {
     Inspect: lambda request, dice: dice.pick(_ACCESSES),
     Approve: lambda request, dice: dice.pick(_APPROVALS),
     CallListener: lambda request, dice: Heard(),
     CallModel: lambda request, dice: Answer(AssistantMessage((Text(dice.pick(_SIDE_ANSWERS)),))),
-    RunSubagent: lambda request, dice: SubagentEnded(dice.pick(_REPORTS), dice.pick(("completed", "max_steps"))),
+    RunSubagent: lambda request, dice: (
+        SubagentEnded(dice.pick(_REPORTS), dice.pick(("completed", "max_steps")))
+        if dice.fault(0.9)
+        else SubagentEnded(_REPORTS[0])
+    ),
+    RunCheck: lambda request, dice: dice.pick(_BAD_CHECKS) if dice.fault(0.5) else Checked("passed", "make"),
     AskUser: lambda request, dice: UserSaid(dice.pick((None, "no", *request.options))),
     Poke: lambda request, dice: Done(),
     Chore: lambda request, dice: Done(),

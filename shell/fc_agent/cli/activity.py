@@ -11,9 +11,18 @@ _TELLING_ARGUMENTS = ("command", "pattern", "file_path", "prompt", "url", "id")
 
 
 def call_summary(name: str, arguments: JsonObject) -> str:
+    if name == "todowrite" and isinstance(todos := arguments.get("todos"), list):
+        return one_line(f"{name} {_todo_summary(todos)}", _WIDTH)
     subject = next((arguments[key] for key in _TELLING_ARGUMENTS if key in arguments), None)
     shown = subject if subject is not None else " ".join(f"{key}={value}" for key, value in arguments.items())
     return one_line(f"{name} {shown}", _WIDTH)
+
+
+def _todo_summary(todos: list[object]) -> str:
+    """The arguments have not been validated yet."""
+    left = [todo for todo in todos if isinstance(todo, dict) and todo.get("status") != "completed"]
+    current = next((todo for todo in left if todo.get("status") == "in_progress"), left[0] if left else {})
+    return f"[{len(todos) - len(left)}/{len(todos)}] {current.get('content', '')}"
 
 
 def activity_line(update: Update) -> str | None:
@@ -35,6 +44,8 @@ def closing_lines(result: TurnResult) -> list[str]:
     lines = []
     if result.error is not None:
         lines.append(f"fc-agent: {result.error.kind} error: {result.error.message}")
+    elif result.stop_reason == "unverified":
+        lines.append(f"fc-agent: the work is unverified. {result.detail}".strip())
     elif result.stop_reason != "completed":
         lines.append(f"fc-agent: the turn ended early ({result.stop_reason}). {result.detail}".strip())
     if unattended := sorted({denial.name for denial in result.denials if denial.unattended}):

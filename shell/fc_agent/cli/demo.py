@@ -23,7 +23,9 @@ from fc_core.messages import UserMessage
 _TASK = "The discount in the basket's total is wrong. Fix it."
 _CHECK = "python -B -m unittest -q"
 _BUG = "return subtotal - discount_percent"
+_HASTY_FIX = "return subtotal - subtotal * discount_percent // 100"
 _FIX = "return subtotal * (100 - discount_percent) // 100"
+_LAST_WORDS = "The discount in basket.py is now a percentage, rounded in the customer's favour."
 
 
 def demo_command(output: str) -> int:
@@ -32,7 +34,7 @@ def demo_command(output: str) -> int:
         project.mkdir()
         for sample in files("fc_agent.cli").joinpath("demo_project").iterdir():
             (project / sample.name.removesuffix(".txt")).write_bytes(sample.read_bytes())
-        intro = "The model's answers in this demo are scripted. The codec, the machine and the tools are real."
+        intro = "The model's answers in this demo are scripted. The codec, machine, tools and gates are real."
         write(STDERR, text_line(f"{intro}\nIt works in a temporary copy of a sample project.\n\nTask: {_TASK}\n"))
         model = httpx.MockTransport(_ScriptedModel())
         around = Surroundings(
@@ -41,6 +43,7 @@ def demo_command(output: str) -> int:
             connections=Connections(lambda _: httpx.AsyncClient(transport=model)),
         )
         settings = {"provider": "openai-chat", "model": "scripted", "base_url": "http://127.0.0.1/v1", "mode": "danger"}
+        settings["verify.command"] = _CHECK
         return run_turn(UserMessage(_TASK), settings, SessionChoice(cwd=str(project), no_session=True), output, around)
 
 
@@ -53,7 +56,7 @@ def _path_with_python(folder: Path) -> str:
 
 
 class _ScriptedModel:
-    """Speaks Chat Completions. Its last words depend on what the tests really printed."""
+    """Speaks Chat Completions. Its first fix rounds the wrong way, and only the verify gate notices."""
 
     def __init__(self) -> None:
         self._steps: Iterator[tuple[str, str, dict[str, str]]] = iter(
@@ -63,17 +66,19 @@ class _ScriptedModel:
                 (
                     "It subtracts the percentage as if it were cents.",
                     "edit",
-                    {"file_path": "basket.py", "old_string": _BUG, "new_string": _FIX},
+                    {"file_path": "basket.py", "old_string": _BUG, "new_string": _HASTY_FIX},
                 ),
-                ("", "bash", {"command": _CHECK}),
+                ("The discount is fixed.", "", {}),
+                (
+                    "I stopped too soon: that rounds against the customer. The total must be rounded down.",
+                    "edit",
+                    {"file_path": "basket.py", "old_string": _HASTY_FIX, "new_string": _FIX},
+                ),
             ]
         )
 
     def __call__(self, request: httpx.Request) -> httpx.Response:
-        text, name, arguments = next(self._steps, ("", "", {}))
-        if not name:
-            passed = "[Exit code 0]" in orjson.loads(request.content)["messages"][-1]["content"]
-            text = f"The discount in basket.py is now a percentage. The tests {'pass' if passed else 'FAIL'}."
+        text, name, arguments = next(self._steps, (_LAST_WORDS, "", {}))
         deltas: list[dict[str, Any]] = [{"content": text}]
         if name:
             function = {"name": name, "arguments": orjson.dumps(arguments).decode()}

@@ -26,6 +26,9 @@ _SETTINGS = {
         "--max-turn-tokens", type=int, metavar="N", help="Default 10,000,000. 0: no limit."
     ),
     "max_cost": click.option("--max-cost", type=float, metavar="USD", help="End the turn at this cost. 0: no limit."),
+    "verify.command": click.option(
+        "--verify", "verify_command", metavar="COMMAND", help="Must pass before a turn that changed files completes."
+    ),
     "mode": click.option(
         "--mode",
         type=click.Choice(["build", "auto", "plan", "explore", "danger"]),
@@ -69,4 +72,6 @@ def session_options(command: F) -> F:
 def take_settings(given: dict[str, Any]) -> dict[str, Any]:
     """Remove the options that are settings from `given`, and return those that were used, by their keys."""
     values = {key: given.pop(key.replace(".", "_")) for key in _SETTINGS}
+    if values["verify.command"] is not None:
+        values["verify.enabled"] = True
     return {key: value for key, value in values.items() if value is not None and value != ()}

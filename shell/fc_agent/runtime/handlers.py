@@ -10,6 +10,7 @@ import trio
 from attrs import evolve, frozen
 
 from fc_agent.providers.base import Attempt, DeltaKind
+from fc_agent.runtime.checking import run_check
 from fc_agent.runtime.driver import Running, Work
 from fc_agent.runtime.pipeline import run_call
 from fc_agent.runtime.plugins import LISTENABLE
@@ -25,6 +26,7 @@ from fc_core.payloads import Reply, Request
 from fc_core.policies import Approval, Approve, Inspect
 from fc_core.policies.listeners import CallListener, Heard
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, UserSaid
+from fc_core.policies.verify import RunCheck
 from fc_core.serde import storable
 
 
@@ -126,5 +128,6 @@ _BUILT_IN: dict[type, Callable[[Services, Any, Running], Awaitable[Reply]]] = {
     CallModel: _call_model,
     RunSubagent: run_for_policy,
     AskUser: _ask_user,
+    RunCheck: run_check,
     RunTask: _run_task,
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from fc_agent.runtime.gate_notices import gate_notice
 from fc_agent.runtime.updates import Frame, Observers, Update
 from fc_agent.tools.read import CANNOT_SEE
 from fc_core.config import ModelRequest
@@ -46,7 +47,8 @@ class Notices:
             case ToolFinished() if update.images or (update.name == "read" and update.output.endswith(CANNOT_SEE)):
                 self._warn_if_blind()
             case _:
-                pass
+                if notice := gate_notice(update, self._state()):
+                    self._say(notice)
 
     def _warn_if_blind(self) -> None:
         route = self._state().route

@@ -7,6 +7,7 @@ from fc_agent.tools.glob import GLOB
 from fc_agent.tools.grep import GREP
 from fc_agent.tools.output import OUTPUT
 from fc_agent.tools.read import READ
+from fc_agent.tools.todowrite import TODOWRITE
 from fc_agent.tools.write import WRITE
 
-BUILT_IN_TOOLS = (AGENT, BASH, EDIT, GLOB, GREP, OUTPUT, READ, WRITE)
+BUILT_IN_TOOLS = (AGENT, BASH, EDIT, GLOB, GREP, OUTPUT, READ, TODOWRITE, WRITE)

@@ -1,0 +1,19 @@
+"""What the stop gates share."""
+
+from fc_core import inbox
+from fc_core.events import Event, ToolFinished
+from fc_core.state import State
+from fc_core.verdicts import End, Pass
+
+
+def changes_files(event: Event) -> bool:
+    return isinstance(event, ToolFinished) and any(touch.is_mutation for touch in event.files)
+
+
+def is_steered(state: State) -> bool:
+    """A message waits to join the turn, so this answer is not its last. The gates judge the one that is."""
+    return bool(inbox.claim_for_step(state.inbox))
+
+
+def give_up(state: State, detail: str) -> End | Pass:
+    return Pass() if is_steered(state) else End("unverified", detail)
