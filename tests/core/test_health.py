@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fc_core.config import ToolSpec
 from fc_core.events import Reminded
 from fc_core.messages import Reasoning, ToolResult
 from fc_core.outcomes import ToolDone
@@ -158,3 +159,15 @@ def test_steering_and_a_new_turn_start_the_counts_afresh():
 
 def test_it_can_be_switched_off():
     assert_undisturbed(run([Health(enabled=False)], [read("a")] * 20))
+
+
+@pytest.mark.parametrize(("is_changing", "ending"), [(True, "completed"), (False, "stuck")])
+def test_pauses_between_polls_are_no_loop_while_the_polls_bring_news(is_changing, ending):
+    host, polls = ScriptedHost([Health()], tools=(ToolSpec("bash", "", {}),)), count()
+    host.send("Wait for the build.")
+    pause, poll = call("bash", command="sleep 30"), call("bash", command="status")
+    host.play(
+        [pause, pause, poll] * 15 + ["Built."],
+        lambda call: str(next(polls) * is_changing) if call.arguments == poll.arguments else "",
+    )
+    assert (host.result.stop_reason, bool(host.seen(Reminded))) == (ending, not is_changing)

@@ -10,6 +10,8 @@ from fc_core.messages import ToolCall
 from fc_core.policies.loop_notes import Reason
 from fc_core.seen import Seen
 
+_PAUSE = "pause "
+
 
 @frozen
 class Vitals:
@@ -59,10 +61,14 @@ def after_call(own: Vitals, call: ToolCall, result: ToolFinished, window: int, r
     fingerprint = digest(outcome.encode() + canonical(call.arguments))
     # "Done" says something new of each thing that it is said of. The same error does not.
     marks = _marks_if_new(own, outcome if result.is_error else fingerprint, rereads)
-    repeats = own.calls.count(fingerprint)
+    is_pause = call.name == "bash" and re.fullmatch(r"\s*sleep [\d.]+[smh]?\s*", str(call.arguments.get("command")))
+    fingerprint = _PAUSE + fingerprint if is_pause else fingerprint
+    # The pauses between polls are no loop, as long as the polls bring news.
+    earlier = tuple(each for each in own.calls if not each.startswith(_PAUSE)) if marks else own.calls
+    repeats = earlier.count(fingerprint)
     return evolve(
         own,
-        calls=(*own.calls, fingerprint)[-window:],
+        calls=(*earlier, fingerprint)[-window:],
         repeats=max(repeats, own.repeats),
         repeated_tool=call.name if repeats > own.repeats else own.repeated_tool,
         results=own.results.adding(*marks) if marks else own.results,
