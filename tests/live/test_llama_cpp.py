@@ -24,7 +24,7 @@ def test_a_real_model_calls_a_tool_and_reuses_its_cache(cli, workspace, dialect)
     done = cli(
         *("run", "--provider", dialect, "--base-url", URL, "--model", "smol", "--output", "jsonl"),
         *("--tools", "read", "--system-prompt", "You are a helpful assistant.", "--temperature", "0"),
-        *("--max-output-tokens", "120", "-C", workspace, "Read the file notes.txt"),
+        *("--max-output-tokens", "120", "-C", workspace, "Call read with the file_path notes.txt"),
     )
     first, second, *_ = done.events("assistant/message")
     print(dialect, first["tool_calls"], first["usage"], second["usage"], repr(done.result["text"]))

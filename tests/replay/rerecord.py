@@ -61,7 +61,7 @@ def record_live(url, dialect):
     record(
         *(f"llama-cpp-{dialect}", "recorded", {"notes.txt": "The meeting is on Tuesday.\n"}),
         *("--provider", dialect, "--base-url", url, "--model", "smol", "--tools", "read", "--temperature", "0"),
-        *("--max-output-tokens", "120", "Read the file notes.txt"),
+        *("--max-output-tokens", "120", "Call read with the file_path notes.txt"),
     )
 
 
