@@ -6,11 +6,14 @@ from typing import Any
 from fc_core.policies.access import Access, Inspect
 from fc_core.policies.arguments import Coercion, Validation
 from fc_core.policies.cache_watch import CacheWatch
+from fc_core.policies.compaction import Compaction
 from fc_core.policies.health import Health
 from fc_core.policies.limits import Limits
 from fc_core.policies.listeners import Listeners
 from fc_core.policies.mode_notice import ModeNotice
 from fc_core.policies.permissions import Approval, Approve, Permissions
+from fc_core.policies.pruning import Pruning
+from fc_core.policies.read_dedup import ReadDedup
 from fc_core.policies.recovery import Recovery
 from fc_core.policies.redirection import Redirection
 from fc_core.policies.todos import Todos
@@ -33,6 +36,9 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
         Limits(),
         Health(),
         Redirection(),
+        Pruning(),
+        ReadDedup(),
+        Compaction(),
         Recovery(),
         ModeNotice(),
         Todos(),

@@ -7,6 +7,7 @@ from fc_core import events as e
 from fc_core import inputs as i
 from fc_core.machine import Transition
 from fc_core.outcomes import ErrorKind
+from fc_core.policies.compaction import Compacted
 from fc_core.state import Phase, Stage, State
 
 _Test = Callable[[Any, State], object]
@@ -72,7 +73,7 @@ _BRANCHES: dict[type, dict[str, _Test]] = {
     },
     e.ToolRevised: {"call revised": _always},
     e.ToolCleared: {"revision makes a barrier": _always},
-    e.ToolAmended: {"result amended": _always},
+    e.ToolAmended: {"result amended": _always, "re-read is unchanged": _result("[Unchanged")},
     e.ToolStarted: {
         "call starts beside another": lambda event, before: sum(bool(each.call_id) for each in before.pending) > 1
     },
@@ -89,6 +90,10 @@ _BRANCHES: dict[type, dict[str, _Test]] = {
         },
     },
     e.Asked: {f"ask at {name}": _has("checkpoint", name) for name in (*_ASKING, "maintenance")},
+    Compacted: {
+        **{f"compaction on {trigger}": _has("trigger", trigger) for trigger in ("pressure", "overflow", "request")},
+        **{f"compaction is {method}": _has("method", method) for method in ("pruned", "summary", "model_free")},
+    },
     e.UsageReported: {"usage beside a request": _always},
     e.TurnEnded: {
         **{f"turn ends {reason}": _has("stop_reason", reason) for reason in _ENDINGS},

@@ -10,6 +10,7 @@ from fc_core.messages import AssistantMessage, Image, Part, Reasoning, Text, Too
 from fc_core.outcomes import Answer, Done, ErrorKind, Failed, FileTouch, Finish, ToolDone
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Access, Approval, Approve, Inspect
+from fc_core.policies.compaction import Compact
 from fc_core.policies.listeners import CallListener, Heard
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, SubagentEnded, UserSaid
 from fc_core.policies.verify import Checked, RunCheck
@@ -137,7 +138,7 @@ _RESULTS: Sequence[tuple[int, Callable[[Dice], Reply]]] = (
     (2, lambda dice: ToolDone("It went wrong.", is_error=True)),
     (2, lambda dice: ToolDone("a picture", images=(_IMAGE,))),
     (1, lambda dice: ToolDone("")),
-    (1, lambda dice: ToolDone("a line of output\n" * 200)),
+    (3, lambda dice: ToolDone("a line of output\n" * 200)),
 )
 
 
@@ -166,9 +167,10 @@ REPLIES: Mapping[type[Request], Responder] = {
     RunCheck: lambda request, dice: dice.pick(_BAD_CHECKS) if dice.fault(0.5) else Checked("passed", "make"),
     AskUser: lambda request, dice: UserSaid(dice.pick((None, "no", *request.options))),
     Poke: lambda request, dice: Done(),
+    Compact: lambda request, dice: Done(),
     Chore: lambda request, dice: Done(),
 }
-TASKS: Sequence[Request] = (Chore(),)
+TASKS: Sequence[Request] = (Chore(), Chore(), Compact())
 
 # Configuration, given the session's first
 
@@ -182,6 +184,7 @@ CHANGES: Sequence[Callable[[Change, Dice], Change]] = (
     lambda first, dice: Change(route=dice.pick(ROUTES)),
     lambda first, dice: Change(system=dice.pick((first.system, "Be brief.", "Be thorough.", ""))),
     lambda first, dice: Change(system=f"Follow plan {dice.below(9)}."),
+    lambda first, dice: Change(route=evolve(dice.pick(ROUTES), window=1_000)),
     lambda first, dice: Change(mode=dice.pick(MODES)),
     lambda first, dice: Change(max_parallel=1 + dice.below(3)),
     lambda first, dice: Change(call=CallOptions(effort=dice.pick((None, "high")))),

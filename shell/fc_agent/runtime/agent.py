@@ -28,6 +28,7 @@ from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain
 from fc_core.machine import Transition
 from fc_core.messages import UserMessage
 from fc_core.payloads import Request
+from fc_core.policies.compaction import Compact, Compacted
 from fc_core.serde import storable
 from fc_core.state import State
 
@@ -169,6 +170,20 @@ class Agent:
                 services.setup, services.assembly = before
                 raise
             services.setup = setup
+
+    async def compact(self, instructions: str = "") -> Compacted | None:
+        """Summarise the older history now. None if that would free nothing. Raises `SessionError` if it is busy."""
+        if not isinstance(instructions, str):
+            raise TypeError(f"instructions must be text, not {type(instructions).__name__}")
+        done: list[Compacted] = []
+        unsubscribe = self.subscribe(lambda update: done.append(update) if isinstance(update, Compacted) else None)
+        try:
+            ended = await self._maintain(storable(Compact(instructions)))
+        finally:
+            unsubscribe()
+        if ended.error:
+            raise AgentError(ended.error.message)
+        return next((each for each in done if each.trigger == "request"), None)
 
     async def run_maintenance(self, task: Callable[[], Awaitable[T]]) -> T:
         """Run `task` while no turn can start. Raises `SessionError` if the agent is busy."""

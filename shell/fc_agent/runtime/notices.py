@@ -6,10 +6,17 @@ from fc_agent.runtime.gate_notices import gate_notice
 from fc_agent.runtime.updates import Frame, Observers, Update
 from fc_agent.tools.read import CANNOT_SEE
 from fc_core.config import ModelRequest
-from fc_core.events import Adjusted, Answered, Edited, Inserted, RequestSent, RetryScheduled, ToolFinished
+from fc_core.events import Adjusted, Answered, Asked, Edited, Inserted, RequestSent, RetryScheduled, ToolFinished
 from fc_core.policies.cache_watch import CacheMissed, CacheStatus, Watched
+from fc_core.policies.compaction import Compacted
 from fc_core.policies.loop_notes import LoopWarned, Redirected, RedirectSkipped
 from fc_core.state import State
+
+_COMPACTED_BY = {
+    "pruned": "by pruning old tool results",
+    "summary": "with a summary",
+    "model_free": "without a summary from the model",
+}
 
 
 class Notices:
@@ -35,6 +42,11 @@ class Notices:
                 self._say("A supervisor suggested other directions to the model.")
             case RedirectSkipped(reason="timeout" | "provider_error" | "unparseable"):
                 self._say(f"The supervisor gave no advice ({update.reason}). The turn goes on without it.")
+            case Asked(policy="compaction", round=1):
+                self._say("Summarising the conversation to make room.")
+            case Compacted():
+                sizes = f"from about {update.tokens_before:,} tokens to {update.tokens_after:,}"
+                self._say(f"Compacted the context {sizes}, {_COMPACTED_BY[update.method]}.")
             case CacheMissed():
                 self._say(
                     f"The prompt cache missed: {update.read:,} of an expected {update.expected:,} tokens came from it. "

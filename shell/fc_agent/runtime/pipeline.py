@@ -16,6 +16,7 @@ from fc_agent.tools.base import Tool, ToolContext, ToolError
 from fc_core.effects import Dispatch
 from fc_core.messages import ToolCall
 from fc_core.outcomes import ABORTED, Aborted, ToolDone
+from fc_core.policies.pruning import budget_of
 
 _SELF_REPORTING = ("write", "edit", "agent")
 """These name the files that they change, so the workspace need not be scanned."""
@@ -96,5 +97,5 @@ def _output_limit(services: Services) -> int:
     """A step's results together fit the pruning budget, and take about a quarter of a small window."""
     state, options = services.agent.state, services.assembly.settings.options
     window_as_chars = state.route.window if state.route else math.inf
-    share = min(options.tool_result_budget_chars, window_as_chars) / len(state.turn.slots)
+    share = min(budget_of(state) or math.inf, window_as_chars) / len(state.turn.slots)
     return int(min(options.tool_output_chars, max(share, _MIN_OUTPUT_CHARS)))

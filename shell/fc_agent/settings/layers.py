@@ -23,6 +23,7 @@ _NUMBER_VARIABLES = (
     "max_output_tokens",
     "max_parallel_tool_calls",
     "tool_result_budget_chars",
+    "compact_at_tokens",
     "max_steps",
     "max_turn_tokens",
     "max_cost",

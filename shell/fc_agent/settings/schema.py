@@ -87,7 +87,6 @@ class Options:
     tools: tuple[str, ...] | None = None
     max_parallel_tool_calls: int = _positive(10)
     tool_output_chars: int = field(default=30_000, validator=ge(500))
-    tool_result_budget_chars: int = field(default=200_000, validator=ge(500))
     subagent_max_steps: int = _positive(50)
     subagent_max_depth: int = field(default=3, validator=ge(0))
     header_timeout_s: float = _positive(300.0)
@@ -107,6 +106,8 @@ ALIASES: dict[str, str] = {
     "max_steps": "limits.max_steps",
     "max_turn_tokens": "limits.max_turn_tokens",
     "max_cost": "limits.max_cost",
+    "tool_result_budget_chars": "pruning.budget_chars",
+    "compact_at_tokens": "compaction.at_tokens",
 }
 """Short names for settings that belong to a policy."""
 
