@@ -160,7 +160,8 @@ class Compaction(Policy[_Own]):
             return Rewrite("prune", edit), _report(state, edit, room, trigger, "pruned")
         cut, allowed = self._cut(own, state, route, room, trigger)
         # Under pressure a small gain would be lost again in a step, and each compaction costs the cache.
-        if cut.freed <= (room.limit // 5 if trigger == "pressure" else 0):
+        can_wait = trigger == "pressure" and header_chars(state) + state.transcript.chars <= room.ceiling
+        if cut.freed <= (room.limit // 5 if can_wait else 0):
             return ()
         if cut.end and (request := _summary_request(at, route, room, cut, allowed, trigger, wishes)):
             return (Ask(request),)

@@ -143,6 +143,8 @@ _RESULTS: Sequence[tuple[int, Callable[[Dice], Reply]]] = (
 
 
 def run_tool(call: ToolCall, dice: Dice) -> Reply:
+    if call.name == "read" and dice.chance(0.6):
+        return ToolDone("a line of a file\n" * 20)
     return dice.weighted(_RESULTS)(dice)
 
 
