@@ -144,7 +144,7 @@ def _refuse(draft: Draft, call: ToolCall, verdict: v.Final | None) -> v.End | No
 
 
 def _dispatch(draft: Draft, call: ToolCall) -> None:
-    dispatch = Dispatch(draft.next_id, call, draft.state.config.is_read_only(call))
+    dispatch = Dispatch(draft.next_id, call, draft.state.config.is_read_only(call), draft.state.config.mode)
     draft.emit(e.ToolStarted(dispatch.id, call.id))
     for index, effect in enumerate(draft.effects):
         if isinstance(effect, RunToolBatch):

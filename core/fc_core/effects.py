@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from fc_core.config import ModelRequest
+from fc_core.config import Mode, ModelRequest
 from fc_core.messages import ToolCall
 from fc_core.payloads import Request
 
@@ -24,6 +24,8 @@ class Dispatch:
     id: int
     call: ToolCall
     read_only: bool
+    mode: Mode
+    """The one in which it was permitted. In `auto`, a command counts on the sandbox."""
 
 
 @frozen

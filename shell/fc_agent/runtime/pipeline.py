@@ -88,6 +88,7 @@ def _context(services: Services, dispatch: Dispatch, running: Running) -> ToolCo
         services=services,
         running=running,
         read_only=dispatch.read_only,
+        mode=dispatch.mode,
         env=services.command_env,
         show=lambda text: services.observers.publish(Frame("output", text, call.id)),
     )

@@ -57,6 +57,9 @@ class Services:
     def command_env(self) -> dict[str, str]:
         return command_environment(self.around.environ, self.keys)
 
+    async def has_sandbox(self) -> bool:
+        return False
+
     def notify(self, text: str) -> None:
         self.observers.publish(Frame("notice", text))
 

@@ -21,7 +21,7 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
         raise ToolError("The prompt is empty. Say what the subagent should do and report.")
     errand = Errand(
         prompt=arguments["prompt"],
-        mode=lesser_mode(arguments.get("mode", config.mode), "plan" if context._read_only else config.mode),
+        mode=lesser_mode(arguments.get("mode", config.mode), "plan" if context._read_only else context._mode),
         max_steps=options.subagent_max_steps,
         fork=arguments.get("fork", False),
         call_id=context.call_id,

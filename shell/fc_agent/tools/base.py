@@ -8,7 +8,7 @@ from attrs import field, frozen
 
 from fc_agent.storage.outputs import OutputStore
 from fc_agent.workspace.ledger import FileLedger
-from fc_core.config import ToolSpec
+from fc_core.config import Mode, ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ToolDone
 from fc_core.policies.access import Access
@@ -38,6 +38,7 @@ class ToolContext:
     _services: "Services | None" = field(default=None, repr=False)
     _running: "Running | None" = field(default=None, repr=False)
     _read_only: bool = False
+    _mode: Mode = "build"
     _keys: tuple[str, ...] = field(default=(), repr=False)
     env: Mapping[str, str] = field(factory=dict, repr=False)
     """For child processes. It holds no provider key."""
