@@ -1,8 +1,10 @@
 """What a call would touch. Only the host can tell, because paths are judged after resolving links."""
 
+from typing import Literal
+
 from attrs import frozen
 
-from fc_core.payloads import Reply, Request
+from fc_core.payloads import Note, Reply, Request
 
 
 @frozen
@@ -21,3 +23,13 @@ class Access(Reply):
     """Absolute paths with links resolved, like `writes`."""
     writes: tuple[str, ...] = ()
     command: str | None = None
+
+
+@frozen
+class Vouched(Note):
+    """An earlier policy's word on a call. It never beats a deny rule or a mode's prohibition."""
+
+    type = "access/vouched"
+    call_id: str
+    decision: Literal["allow", "ask"]
+    reason: str = ""

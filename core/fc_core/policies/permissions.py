@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from attrs import frozen
+from attrs import field, frozen
 
 from fc_core.checkpoints import BeforeTool, BeforeToolVerdict, Guard, GuardVerdict
 from fc_core.config import READ_ONLY_MODES, Config
@@ -34,6 +34,11 @@ class Approval(Reply):
 @frozen
 class Permissions(Policy[None]):
     name = "permissions"
+
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    project_root: str = field(default="", metadata={"set_by_host": True})
 
     def before_tool(self, own: None, at: BeforeTool) -> BeforeToolVerdict:
         match at.reply:

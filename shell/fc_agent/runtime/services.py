@@ -12,6 +12,8 @@ from fc_agent.storage.outputs import OutputStore
 from fc_agent.workspace.ledger import FileLedger
 from fc_agent.workspace.processes import command_environment
 from fc_core.events import Event, ToolFinished
+from fc_core.messages import ToolCall
+from fc_core.policies import Approval
 
 if TYPE_CHECKING:
     from fc_agent.providers.transport import HttpProvider
@@ -59,6 +61,10 @@ class Services:
 
     async def has_sandbox(self) -> bool:
         return False
+
+    async def before_approval(self, call: ToolCall, reason: str) -> Approval | None:
+        """An answer that saves asking a person."""
+        return None
 
     def notify(self, text: str) -> None:
         self.observers.publish(Frame("notice", text))

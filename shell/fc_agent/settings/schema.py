@@ -111,5 +111,5 @@ ALIASES: dict[str, str] = {
 }
 """Short names for settings that belong to a policy."""
 
-ADDITIVE: tuple[str, ...] = ()
+ADDITIVE: tuple[str, ...] = ("permissions.allow", "permissions.ask", "permissions.deny")
 """Lists that every layer adds to."""
