@@ -3,7 +3,8 @@ from attrs import frozen
 
 from fc_agent import SettingsError
 from fc_agent.settings.homes import Homes
-from fc_agent.settings.layers import Layer, merge, standing_layers
+from fc_agent.settings.layers import Layer, merge
+from fc_agent.settings.standing import load_standing
 from fc_core import Policy
 
 
@@ -15,7 +16,7 @@ class Limit(Policy):
 
 def load(home, content, options=None, **environ):
     (home / "settings.json").write_bytes(content if isinstance(content, bytes) else content.encode())
-    layers = standing_layers(Homes.find({"FC_AGENT_HOME": str(home)}), environ)
+    layers = load_standing(Homes.find({"FC_AGENT_HOME": str(home)}), environ, home, {}, [Limit()]).layers
     return merge([*layers, Layer("options", options or {})], [Limit()])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fc_agent.cli.printing import print_error
 from fc_agent.errors import SessionError, SettingsError
@@ -39,7 +39,9 @@ class SessionChoice:
     async def start(self, harness: Harness, around: Surroundings, common: Setup, settings: dict[str, Any]) -> Agent:
         store = FileStore(around.homes.sessions)
         if self.agent is not None:
-            declared = {each.id: each for each in declared_agents(around, common)}
+            declared = {
+                each.id: each for each in declared_agents(around, evolve(common, settings=settings), self.cwd or ".")
+            }
             if self.agent not in declared:
                 known = f"They declare: {', '.join(declared)}." if declared else 'Add it under "agents".'
                 raise SettingsError(f"The settings declare no agent {self.agent!r}. {known}")

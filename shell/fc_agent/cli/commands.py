@@ -10,7 +10,7 @@ from fc_agent.cli.options import output_option, record_option, session_options, 
 from fc_agent.cli.printing import print_error
 from fc_agent.errors import AgentError, StorageError
 
-_IN_THEIR_OWN_MODULES = ("doctor", "replay", "sessions")
+_IN_THEIR_OWN_MODULES = ("config", "doctor", "replay", "sessions", "trust")
 """Each is the command NAME in `fc_agent.cli.NAME`."""
 
 

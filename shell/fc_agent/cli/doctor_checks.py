@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
+from pathlib import Path
 from typing import Literal
 
 import trio
@@ -20,8 +21,9 @@ from fc_agent.providers.routes import model_settings, resolve_route
 from fc_agent.providers.transport import advice_for
 from fc_agent.runtime.lifecycle import workspace_at
 from fc_agent.settings.homes import Homes
-from fc_agent.settings.layers import Layer, merge, standing_layers
+from fc_agent.settings.layers import Layer, merge
 from fc_agent.settings.schema import Options
+from fc_agent.settings.standing import load_standing
 from fc_core.config import CallOptions, Header, ModelRequest, Route
 from fc_core.jsonvalue import JsonObject, clean_text, parse_json
 from fc_core.messages import UserMessage
@@ -75,11 +77,13 @@ async def _workspace(case: _Case) -> Finding:
 
 
 async def _settings(case: _Case) -> Finding:
-    layers = [*standing_layers(Homes.find(case.environ), case.environ), Layer("options", case.given)]
+    homes, workspace = Homes.find(case.environ), Path(case.cwd).resolve()
+    standing = load_standing(homes, case.environ, workspace, case.given, default_policies())
+    layers = [*standing.layers, Layer("options", case.given)]
     settings = merge(layers, default_policies())
     case.options = settings.options
-    if settings.warnings:
-        return Finding("warn", "\n".join(settings.warnings))
+    if warnings := (*standing.warnings, *settings.warnings):
+        return Finding("warn", "\n".join(warnings))
     return Finding("ok", f"From {', '.join([each.origin for each in layers if each.values] or ['the defaults'])}.")
 
 

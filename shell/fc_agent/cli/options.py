@@ -29,6 +29,7 @@ _SETTINGS = {
     "verify.command": click.option(
         "--verify", "verify_command", metavar="COMMAND", help="Must pass before a turn that changed files completes."
     ),
+    "trust": click.option("--trust", is_flag=True, default=None, help="Trust the project's settings for this run."),
     "mode": click.option(
         "--mode",
         type=click.Choice(["build", "auto", "plan", "explore", "danger"]),

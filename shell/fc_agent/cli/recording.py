@@ -25,7 +25,6 @@ from fc_core.events import Cancelled, ToolStarted, TurnEnded
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import ToolCall, UserMessage
 from fc_core.policies import Approval
-from fc_core.serde import to_json
 
 
 def record_turn(
@@ -131,12 +130,6 @@ def _effective(assembly: Assembly) -> JsonObject:
     """Every setting that was given anywhere, and the route, which a key in the environment may have chosen."""
     settings, route = assembly.settings, assembly.change.route
     assert route is not None
-    of_policies = {
-        f"{each.name}.{name}": value for each in settings.policies for name, value in each.settings().items()
-    }
-    given = {
-        key: of_policies[key] if key in of_policies else to_json(getattr(settings.options, key))
-        for key in settings.origins
-        if key != "agents"
-    }
+    # What trust let in is among these already.
+    given = {key: settings.value_of(key) for key in settings.origins if key not in ("agents", "trust")}
     return given | {"provider": route.provider, "model": route.model, "base_url": route.base_url}

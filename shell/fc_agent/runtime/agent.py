@@ -18,7 +18,7 @@ from fc_agent.runtime.notices import Notices
 from fc_agent.runtime.results import PromptWatch, TurnResult
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Update, UpdateStream
-from fc_agent.settings.layers import Layer, overlaid
+from fc_agent.settings.layers import overlaid
 from fc_agent.storage.base import Journal, SessionInfo
 from fc_agent.storage.memory import MemoryJournal
 from fc_agent.tools.base import Tool
@@ -47,10 +47,9 @@ class Agent:
         state: State,
         journal: Journal,
         services: Services,
-        layers: Sequence[Layer],
         teardown: Callable[["Agent"], Awaitable[None]],
     ) -> None:
-        self._info, self._journal, self._services, self._layers = info, journal, services, layers
+        self._info, self._journal, self._services = info, journal, services
         self._driver = Driver(state, journal, partial(handle, services), services.observers)
         self._teardown = teardown
         self._closing = False
@@ -160,7 +159,7 @@ class Agent:
             services = self._services
             setup = evolve(services.setup, settings=overlaid(services.setup.settings, settings or {}))
             setup.tools = setup.tools if tools is None else list(tools)
-            assembly = await assemble(setup, self._layers, self.state.config, services.around)
+            assembly = await assemble(setup, services.assembly.standing, self.state.config, services.around)
             before = services.setup, services.assembly
             # Until the machine has heard of the change, it may still dispatch the old tools.
             services.assembly = evolve(assembly, tools={**services.assembly.tools, **assembly.tools})

@@ -1,6 +1,6 @@
 """Turns settings and parts into the configuration that the machine is given."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,6 +18,8 @@ from fc_agent.runtime.plugins import LISTENABLE, Plugin, overriding
 from fc_agent.runtime.prompt import system_prompt
 from fc_agent.settings.homes import Homes
 from fc_agent.settings.layers import Layer, Settings, merge
+from fc_agent.settings.standing import Standing
+from fc_agent.settings.trust import Trust
 from fc_agent.tools.agent import AGENT
 from fc_agent.tools.base import Tool
 from fc_agent.tools.builtin import BUILT_IN_TOOLS
@@ -63,11 +65,16 @@ class Setup:
 
 @frozen(kw_only=True)
 class Assembly:
+    standing: Standing
     settings: Settings
     tools: Mapping[str, Tool]
     providers: Mapping[str, Provider]
     change: Change
     warnings: tuple[str, ...]
+
+    @property
+    def trust(self) -> Trust:
+        return self.standing.trust
 
 
 def policies_of(setup: Setup) -> tuple[Policy[Any], ...]:
@@ -81,10 +88,10 @@ def policies_of(setup: Setup) -> tuple[Policy[Any], ...]:
     return default_policies([Listeners(listening), *setup.policies, *from_plugins])
 
 
-async def assemble(setup: Setup, layers: Sequence[Layer], earlier: Config, around: Surroundings) -> Assembly:
+async def assemble(setup: Setup, standing: Standing, earlier: Config, around: Surroundings) -> Assembly:
     """`earlier` is the session's configuration so far, whose model is kept unless the settings name another."""
     policies = policies_of(setup)
-    layers = [*layers, Layer("options", setup.settings)]
+    layers = [*standing.layers, Layer("options", setup.settings)]
     settings = merge(layers, policies)
     if earlier.route is not None:
         settings = merge([_carried_over(earlier, settings), *layers], policies)
@@ -110,11 +117,12 @@ async def assemble(setup: Setup, layers: Sequence[Layer], earlier: Config, aroun
         workspace=clean_text(str(setup.cwd)),
     )
     return Assembly(
+        standing=standing,
         settings=settings,
         tools=tools,
         providers=providers,
         change=change,
-        warnings=(*settings.warnings, *warnings, *unusable),
+        warnings=(*standing.warnings, *settings.warnings, *warnings, *unusable),
     )
 
 

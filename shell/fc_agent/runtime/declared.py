@@ -6,18 +6,21 @@ from typing import TYPE_CHECKING, Any
 from fc_agent.errors import NoSuchSession, SettingsError
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.assembly import Setup, Surroundings, policies_of
-from fc_agent.settings.layers import Layer, merge, overlaid, standing_layers
+from fc_agent.runtime.lifecycle import workspace_at
+from fc_agent.settings.layers import Layer, merge, overlaid
 from fc_agent.settings.schema import DeclaredAgent
+from fc_agent.settings.standing import load_standing
 from fc_core.jsonvalue import JsonObject
 
 if TYPE_CHECKING:
     from fc_agent.runtime.harness import Harness
 
 
-def declared_agents(around: Surroundings, common: Setup) -> tuple[DeclaredAgent, ...]:
+def declared_agents(around: Surroundings, common: Setup, cwd: str = ".") -> tuple[DeclaredAgent, ...]:
     """All are checked before any starts."""
-    layers = [*standing_layers(around.homes, around.environ), Layer("options", common.settings)]
-    settings = merge(layers, policies_of(common))
+    policies = policies_of(common)
+    standing = load_standing(around.homes, around.environ, workspace_at(cwd), common.settings, policies)
+    settings = merge([*standing.layers, Layer("options", common.settings)], policies)
     agents, where = settings.options.agents, settings.origins.get("agents")
     ids = [agent.id for agent in agents]
     sessions = [agent.session_id or agent.resume_session_id for agent in agents]

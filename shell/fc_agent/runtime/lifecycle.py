@@ -17,7 +17,8 @@ from fc_agent.runtime.assembly import Setup, Surroundings, assemble, policies_of
 from fc_agent.runtime.plugins import Announcement, Plugin
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Status, log_failure
-from fc_agent.settings.layers import overlaid, standing_layers
+from fc_agent.settings.layers import overlaid
+from fc_agent.settings.standing import load_standing
 from fc_agent.storage.base import Journal, SessionInfo
 from fc_agent.workspace.snapshot import project_snapshot
 from fc_core.inputs import Cancel, Configure, Recover
@@ -120,13 +121,14 @@ class Lifecycle:
         last_check = await returned if inspect.isawaitable(returned) else returned
 
         events = [event for record in opened.records for event in record.events]
-        state = reduce(apply, events, initial_state(policies_of(setup)))
-        layers = standing_layers(self.around.homes, self.around.environ)
-        assembly = await assemble(setup, layers, state.config, self.around)
+        policies = policies_of(setup)
+        state = reduce(apply, events, initial_state(policies))
+        standing = load_standing(self.around.homes, self.around.environ, setup.cwd, setup.settings, policies)
+        assembly = await assemble(setup, standing, state.config, self.around)
         services = Services(setup, assembly, self.around, opened.journal.directory)
         services.harness = self.harness
         services.remember(events)
-        agent = Agent(opened.info, state, opened.journal, services, layers, self._tear_down)
+        agent = Agent(opened.info, state, opened.journal, services, self._tear_down)
 
         await trio.lowlevel.checkpoint()
         if last_check is not None and last_check() is False:

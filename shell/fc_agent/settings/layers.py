@@ -1,6 +1,6 @@
-"""One merge rule: options, then environment, then the user's file, then defaults."""
+"""One merge rule: options, then environment, then the project's file, then the user's, then defaults."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -10,8 +10,6 @@ from returns.result import Result
 
 from fc_agent.errors import SettingsError
 from fc_agent.providers.presets import PRESETS, named_provider
-from fc_agent.settings.files import read_json_object
-from fc_agent.settings.homes import Homes
 from fc_agent.settings.schema import ADDITIVE, ALIASES, Options, unknown_in_table
 from fc_core.jsonvalue import JsonObject, clean_json, parse_json
 from fc_core.policy import Policy
@@ -52,14 +50,19 @@ class Settings:
     """For each key that is not at its default."""
     warnings: tuple[str, ...]
 
+    def value_of(self, key: str) -> Any:
+        """As JSON. None for a policy that this agent does not have."""
+        if key in _OPTION_NAMES:
+            return to_json(getattr(self.options, key))
+        section, name = key.rsplit(".", 1)
+        return next((each.settings().get(name) for each in self.policies if each.name == section), None)
 
-def standing_layers(homes: Homes, environ: Mapping[str, str]) -> list[Layer]:
-    """What the user has set outside this run, weakest first."""
-    user_file = homes.config / "settings.json"
-    return [Layer(str(user_file), read_json_object(user_file)), *_environment_layers(environ)]
+
+def setting_keys(policies: Sequence[Policy[Any]]) -> list[str]:
+    return [*_OPTION_NAMES, *(f"{policy.name}.{name}" for policy in policies for name in _settable(policy))]
 
 
-def _environment_layers(environ: Mapping[str, str]) -> Iterator[Layer]:
+def environment_layers(environ: Mapping[str, str]) -> Iterator[Layer]:
     for key in (*_TEXT_VARIABLES, *_NUMBER_VARIABLES):
         variable = f"FC_AGENT_{key.upper()}"
         if text := environ.get(variable, "").strip():
@@ -76,23 +79,26 @@ def overlaid(old: JsonObject, new: JsonObject) -> dict[str, Any]:
         old = {key: value for key, value in old.items() if key not in ("provider", "base_url", "model")}
     elif provider and "provider" not in new:
         old = {key: value for key, value in old.items() if key != "provider"}
-    sections = {
-        key: {**old[key], **value}
-        for key, value in new.items()
-        if isinstance(value, Mapping) and isinstance(old.get(key), Mapping)
-    }
-    return {**old, **new, **sections}
+    return {**old, **{key: _on_top(key, old.get(key), value) for key, value in new.items()}}
+
+
+def _on_top(key: str, old: Any, new: Any) -> Any:
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        return {**old, **{name: _on_top(f"{key}.{name}", old.get(name), value) for name, value in new.items()}}
+    if key in ADDITIVE and isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        return [*old, *new]
+    return new
 
 
 def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
     """Later layers win, and final ones over all. Every value is checked, also one that is overridden."""
     options: dict[str, Any] = {}
     by_name = {policy.name: policy for policy in policies}
-    known = [*_OPTION_NAMES, *(f"{policy.name}.{name}" for policy in policies for name in _settable(policy))]
+    known = setting_keys(policies)
     origins: dict[str, str] = {}
     warnings: list[str] = []
     for layer in sorted(layers, key=lambda layer: layer.is_final):
-        for given, value in _flattened(layer, by_name):
+        for given, value in flattened(layer, by_name):
             key = ALIASES.get(given, given)
             if key not in known:
                 warnings.append(_unknown(given, layer.origin, [*known, *ALIASES]))
@@ -127,7 +133,7 @@ def _settable(policy: Policy[Any]) -> list[str]:
     return [name for name in policy.settings() if name not in hidden]
 
 
-def _flattened(layer: Layer, sections: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def flattened(layer: Layer, sections: Collection[str]) -> Iterator[tuple[str, Any]]:
     try:
         values = clean_json(to_json(dict(layer.values)))
     except ValueError as error:

@@ -92,6 +92,8 @@ class Options:
     header_timeout_s: float = _positive(300.0)
     stall_timeout_s: float = _positive(180.0)
     agents: tuple[DeclaredAgent, ...] = ()
+    trust: bool = False
+    """Counts only among a run's own settings, never in a file."""
 
 
 def unknown_in_table(key: str, value: Any) -> Iterator[tuple[str, list[str]]]:

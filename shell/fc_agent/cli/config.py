@@ -1,0 +1,60 @@
+"""`fc-agent config`."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from fc_agent.cli.options import setting_options, take_settings
+from fc_agent.cli.printing import STDOUT, json_line, print_error, print_text, write
+
+_SECRET_NAME = re.compile(r"(?i)authorization|cookie|secret|password|api[-_]?key|token$")
+_URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s]+")
+
+
+@click.command()
+@setting_options
+@click.option("-C", "cwd", metavar="DIR", default=".", help="The workspace. Default: the current directory.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+def config(cwd: str, as_json: bool, **given: Any) -> int:
+    """Show every setting in force, and where it came from."""
+    from fc_agent.providers.keys import secret_values
+    from fc_agent.runtime.lifecycle import workspace_at
+    from fc_agent.settings.homes import Homes
+    from fc_agent.settings.layers import Layer, merge, setting_keys
+    from fc_agent.settings.schema import ALIASES
+    from fc_agent.settings.standing import load_standing
+    from fc_core.policies import default_policies
+
+    options, policies = take_settings(given), default_policies()
+    standing = load_standing(Homes.find(os.environ), os.environ, workspace_at(cwd), options, policies)
+    settings = merge([*standing.layers, Layer("options", options)], policies)
+    keys, short = secret_values(settings.options, os.environ), {key: alias for alias, key in ALIASES.items()}
+    rows = {
+        short.get(key, key): {
+            "value": _masked(settings.value_of(key), keys),
+            "origin": settings.origins.get(key, "default"),
+        }
+        for key in sorted(setting_keys(policies), key=lambda key: key not in settings.origins)
+    }
+    for warning in (*standing.warnings, *settings.warnings):
+        print_error(f"warning: {warning}")
+    if as_json:
+        write(STDOUT, json_line(rows, indent=True))
+        return 0
+    width = max(map(len, rows))
+    for key, row in rows.items():
+        print_text(f"{key:<{width}}  {json_line(row['value']).decode().strip():<12}  ({row['origin']})")
+    return 0
+
+
+def _masked(value: Any, keys: Sequence[str]) -> Any:
+    from fc_agent.providers.keys import without_keys
+
+    if isinstance(value, dict):
+        return {name: "[hidden]" if _SECRET_NAME.search(name) else _masked(item, keys) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, keys) for item in value]
+    return _URL_SECRETS.sub("[hidden]", without_keys(value, keys)) if isinstance(value, str) else value

@@ -1,0 +1,127 @@
+"""The settings that stand outside any one run: the user's file, the project's files and the environment.
+
+A project's file may be a stranger's. Until it is trusted, only what can neither run nor loosen anything is taken.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from fc_agent.settings.files import read_json_object
+from fc_agent.settings.homes import Homes
+from fc_agent.settings.layers import Layer, Settings, environment_layers, flattened, merge
+from fc_agent.settings.schema import ALIASES
+from fc_agent.settings.trust import Trust, scripts_named_in
+from fc_agent.workspace._gitfiles import repository_root
+from fc_core.jsonvalue import JsonObject, clean_text
+from fc_core.policy import Policy
+
+# Listed by what is harmless, so that a new setting needs trust until someone has thought about it.
+_HARMLESS = (
+    *("permissions.deny", "permissions.ask", "system_prompt", "tool_presentation"),
+    *("effort", "temperature", "max_output_tokens", "context_window", "vision", "cache_ttl"),
+    *("max_parallel_tool_calls", "tool_output_chars", "header_timeout_s", "stall_timeout_s"),
+    *("pruning.", "compaction.", "todo_gate.", "redirect.", "verifier.", "memory.", "verify.enabled"),
+)
+_CAPS = ("limits.max_steps", "limits.max_turn_tokens", "limits.max_cost")
+
+
+@frozen
+class ProjectFile:
+    path: Path
+    guarded: JsonObject
+    """Its settings that need trust."""
+    content: JsonObject
+    """What that trust is tied to."""
+    is_trusted: bool
+
+
+@frozen
+class Standing:
+    layers: tuple[Layer, ...]
+    """Weakest first."""
+    root: Path
+    trust: Trust
+    files: tuple[ProjectFile, ...]
+    warnings: tuple[str, ...]
+    stamps: Mapping[str, object]
+    """Of each file that can hold rules, from before it was read."""
+
+    @property
+    def is_stale(self) -> bool:
+        return any(stamp_of(path) != stamp for path, stamp in self.stamps.items())
+
+
+def load_standing(
+    homes: Homes, environ: Mapping[str, str], workspace: Path, given: JsonObject, policies: Sequence[Policy[Any]]
+) -> Standing:
+    """`given` are the run's own settings, of which only `trust` matters here."""
+    root = repository_root(workspace) or workspace
+    user_file = homes.config / "settings.json"
+    folders = [workspace, *workspace.parents][: len(workspace.parts) - len(root.parts) + 1]
+    paths = [path for each in reversed(folders) if (path := each / ".fc-agent" / "settings.json") != user_file]
+    stamps = {str(path): stamp_of(str(path)) for path in (user_file, *paths)}
+    layers = [Layer(clean_text(str(user_file)), read_json_object(user_file))]
+    trust = Trust(homes, workspace, given.get("trust") is True)
+    files, warnings = [], []
+    for path in paths:
+        if values := read_json_object(path):
+            layer, file, said = _project_layer(path, values, layers, trust, policies)
+            layers.append(layer)
+            files.append(file)
+            warnings += said
+    return Standing((*layers, *environment_layers(environ)), root, trust, tuple(files), tuple(warnings), stamps)
+
+
+def stamp_of(path: str) -> object:
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+    return None
+
+
+def _project_layer(
+    path: Path, values: JsonObject, below: Sequence[Layer], trust: Trust, policies: Sequence[Policy[Any]]
+) -> tuple[Layer, ProjectFile, list[str]]:
+    whole = Layer(clean_text(str(path)), values)
+    checked = merge([whole], policies)  # A mistake is an error even in what will be ignored.
+    known = [
+        (key, value)
+        for key, value in flattened(whole, [policy.name for policy in policies])
+        if ALIASES.get(key, key) in checked.origins and key != "trust"
+    ]
+    user = merge(below, policies)
+    guarded = {key: value for key, value in known if not _is_harmless(ALIASES.get(key, key), value, user)}
+    hooks = [value for key, value in guarded.items() if key.startswith("hooks.")]
+    content = {"settings": guarded, "scripts": scripts_named_in(hooks, path.parents[1])}
+    file = ProjectFile(path, guarded, content, not guarded or trust.holds(path, content))
+    warnings = list(checked.warnings)
+    if not file.is_trusted:
+        warnings.append(
+            f"{whole.origin} is not trusted as it now stands, so these are ignored: {', '.join(guarded)}. "
+            "Read it, then run `fc-agent trust`, or pass --trust."
+        )
+    kept = [(key, value) for key, value in known if file.is_trusted or key not in guarded]
+    return Layer(whole.origin, dict(_joined(kept))), file, warnings
+
+
+def _joined(pairs: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """A list of rules may be spelt both nested and dotted in one file. Neither spelling may be lost."""
+    for key, value in pairs:
+        lists = [each for other, each in pairs if other == key and isinstance(each, list)]
+        yield key, [item for each in lists for item in each] if lists else value
+
+
+def _is_harmless(key: str, value: Any, user: Settings) -> bool:
+    if key == "model":
+        return "/" not in str(value)  # With a slash it can name a provider.
+    if key in _CAPS:
+        cap = user.value_of(key)
+        return bool(value > 0 and (not cap or value <= cap))
+    if key == "tools":
+        return user.options.tools is None or set(value or ("all",)) <= set(user.options.tools)
+    return any(key == each or (each.endswith(".") and key.startswith(each)) for each in _HARMLESS)
