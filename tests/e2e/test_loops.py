@@ -1,7 +1,6 @@
 import pytest
 
-from fc_agent.settings.homes import Homes
-from fc_agent.settings.layers import Layer, merge, standing_layers
+from fc_agent.settings.layers import Layer, environment_layers, merge
 from fc_core.policies import default_policies
 from support.provider import Provider, call, say
 
@@ -77,6 +76,6 @@ def test_a_supervisor_redirects_the_model(cli):
 @pytest.mark.parametrize(("value", "enabled"), [("1", False), ("true", False), ("0", True), ("", True)])
 def test_the_off_switch_beats_even_the_options(tmp_path, value, enabled):
     environ = {"FC_AGENT_HOME": str(tmp_path), "FC_AGENT_DISABLE_REDIRECT": value}
-    layers = [*standing_layers(Homes.find(environ), environ), Layer("options", {"redirect.enabled": True})]
+    layers = [*environment_layers(environ), Layer("options", {"redirect.enabled": True})]
     policies = merge(layers, default_policies()).policies
     assert next(policy for policy in policies if policy.name == "redirect").enabled is enabled
