@@ -8,6 +8,7 @@ from fc_core.policies.arguments import Coercion, Validation
 from fc_core.policies.cache_watch import CacheWatch
 from fc_core.policies.compaction import Compaction
 from fc_core.policies.health import Health
+from fc_core.policies.hooks import Hooks
 from fc_core.policies.limits import Limits
 from fc_core.policies.listeners import Listeners
 from fc_core.policies.mode_notice import ModeNotice
@@ -29,7 +30,7 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
 
     The others go before validation and permissions, so that no arguments they revise escape either.
     """
-    early: tuple[Policy[Any], ...] = (CacheWatch(), Coercion(), Listeners())
+    early: tuple[Policy[Any], ...] = (CacheWatch(), Coercion(), Hooks(), Listeners())
     late: tuple[Policy[Any], ...] = (
         Validation(),
         Permissions(),

@@ -4,18 +4,29 @@ All three take one path. Prune, if that is enough. Else choose a cut, ask for a 
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 from attrs import evolve, field, frozen
 from attrs.validators import ge, gt, le
 
 from fc_core import events as e
-from fc_core.checkpoints import BeforeRequest, Checkpoint, Maintenance, RequestFailed
+from fc_core.checkpoints import (
+    BeforeRequest,
+    BeforeRequestVerdict,
+    Checkpoint,
+    Maintenance,
+    MaintenanceVerdict,
+    RequestFailed,
+    RequestFailedVerdict,
+    Some,
+)
 from fc_core.config import Route
 from fc_core.messages import UserMessage
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Request
 from fc_core.policies import _summary, pruning
+from fc_core.policies._compact_hooks import between_hooks
 from fc_core.policies._cut import Cut, Shares, cut_of, newest_answer
 from fc_core.policies._gauge import CHARS_PER_TOKEN, Count, counted, header_chars, is_surely_under, tokens_in
 from fc_core.policies.mode_notice import ModeNotice
@@ -115,7 +126,7 @@ class Compaction(Policy[_Own]):
             case _:
                 return own
 
-    def before_request(self, own: _Own, at: BeforeRequest) -> Pass | tuple[Adjust | Remind | Ask | Rewrite | Note, ...]:
+    def before_request(self, own: _Own, at: BeforeRequest) -> Some[BeforeRequestVerdict]:
         state, route = at.state, _route(own, at.state)
         if route is None:
             return Pass()
@@ -124,12 +135,22 @@ class Compaction(Policy[_Own]):
             threshold = self._threshold(route, state)
             if is_surely_under(threshold, state, own.gauge) or tokens_in(state, own.gauge) < threshold:
                 return adjust or Pass()
-        moves = self._compact(own, at, route, "pressure")
-        return (*adjust, *moves, *_reminders_owed(moves, state, with_mode=False))
 
-    def request_failed(
-        self, own: _Own, at: RequestFailed
-    ) -> Pass | End | tuple[Adjust | Remind | Ask | Rewrite | Note | Retry, ...]:
+        def make_room(at: BeforeRequest) -> Some[BeforeRequestVerdict]:
+            moves = self._compact(own, at, route, "pressure")
+            return (*adjust, *moves, *_reminders_owed(moves, state, with_mode=False))
+
+        return between_hooks(at, make_room)
+
+    def request_failed(self, own: _Own, at: RequestFailed) -> Some[RequestFailedVerdict]:
+        return between_hooks(at, partial(self._on_overflow, own))
+
+    def maintenance(self, own: _Own, at: Maintenance) -> Some[MaintenanceVerdict]:
+        if not isinstance(at.task, Compact):
+            return Pass()
+        return between_hooks(at, partial(self._on_request, own, at.task.instructions), at.task.instructions)
+
+    def _on_overflow(self, own: _Own, at: RequestFailed) -> Some[RequestFailedVerdict]:
         state, route = at.state, _route(own, at.state)
         if at.failure.kind != "context_overflow" or route is None:
             return Pass()
@@ -146,11 +167,9 @@ class Compaction(Policy[_Own]):
             return _give_up(at.failure, "There is nothing left to compact.")
         return (*adjust, *moves, *_reminders_owed(moves, state, with_mode=True), Retry())
 
-    def maintenance(self, own: _Own, at: Maintenance) -> Pass | tuple[Ask | Rewrite | Note | Handled, ...]:
-        if not isinstance(at.task, Compact):
-            return Pass()
+    def _on_request(self, own: _Own, wishes: str, at: Maintenance) -> Some[MaintenanceVerdict]:
         route = _route(own, at.state)
-        moves = self._compact(own, at, route, "request", at.task.instructions) if route else ()
+        moves = self._compact(own, at, route, "request", wishes) if route else ()
         return moves if moves and isinstance(moves[-1], Ask) else (*moves, Handled())
 
     def _compact(self, own: _Own, at: Checkpoint, route: Route, trigger: Trigger, wishes: str = "") -> _Moves:

@@ -11,6 +11,7 @@ from fc_core.outcomes import Answer, Done, ErrorKind, Failed, FileTouch, Finish,
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.compaction import Compact
+from fc_core.policies.hooks import EVENTS, Hooks, HooksSaid, RunHooks
 from fc_core.policies.listeners import CallListener, Heard
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, SubagentEnded, UserSaid
 from fc_core.policies.verify import Checked, RunCheck
@@ -150,11 +151,20 @@ def run_tool(call: ToolCall, dice: Dice) -> Reply:
 
 # Policies' requests. The simulator also fails and aborts each of them.
 
-_ACCESSES = (Access(), Access(), Access(reads=("/etc/hosts",)), Access(writes=("/w/a.py",)), Access(command="make"))
+_ACCESSES = (Access(), Access(), Access(reads=("/etc/hosts",)), Access(writes=("/w/a.py",)), Access(command="make"), Access(command="make", parts=("make",)), Access(command="ls", parts=()))
 _APPROVALS = (Approval("once"), Approval("once"), Approval("session"), Approval("no"), Approval("nobody"))
 _SIDE_ANSWERS = ("", "junk", "1. Read the error.\n2. Try a smaller change.", "The work so far, summed up. " * 8)
 _REPORTS = ("VERDICT: PASS", "It is broken.\nVERDICT: FAIL", "I am not sure.")
 _BAD_CHECKS = (Checked("failed", "make", "exited with code 2", "oops"), Checked("unavailable"), Checked("skipped"))
+_HOOKS_SAY = (
+    *(HooksSaid(decision=decision, reason="Because.") for decision in ("allow", "ask", "block", "block")),
+    HooksSaid(halt="Enough."),
+    HooksSaid(context="Mind the gap.", arguments={"path": "c.py"}),
+    HooksSaid(system="Obey the hook."),
+)
+EVERY_HOOK = (
+    Hooks().with_settings({event: [{"hooks": [{"type": "command", "command": "true"}]}] for event in EVENTS}).unwrap()
+)
 
 REPLIES: Mapping[type[Request], Responder] = {
     Inspect: lambda request, dice: dice.pick(_ACCESSES),
@@ -167,6 +177,7 @@ REPLIES: Mapping[type[Request], Responder] = {
         else SubagentEnded(_REPORTS[0])
     ),
     RunCheck: lambda request, dice: dice.pick(_BAD_CHECKS) if dice.fault(0.5) else Checked("passed", "make"),
+    RunHooks: lambda request, dice: dice.pick(_HOOKS_SAY) if dice.fault(0.3) else HooksSaid(),
     AskUser: lambda request, dice: UserSaid(dice.pick((None, "no", *request.options))),
     Poke: lambda request, dice: Done(),
     Compact: lambda request, dice: Done(),

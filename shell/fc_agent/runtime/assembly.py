@@ -28,6 +28,7 @@ from fc_core.config import READ_ONLY_MODES, CallOptions, Change, Config, Mode, T
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import ToolCall
 from fc_core.policies import Approval, default_policies
+from fc_core.policies.hooks import warnings_about
 from fc_core.policies.listeners import Listeners
 from fc_core.policy import Policy
 from fc_core.serde import to_json
@@ -54,6 +55,7 @@ class Setup:
     session_id: str
     cwd: Path
     resumed: bool = False
+    _is_subagent: bool = False
     settings: dict[str, Any] = field(factory=dict)
     tools: list[Tool] = field(factory=list)
     policies: list[Policy[Any]] = field(factory=list)
@@ -105,6 +107,7 @@ async def assemble(setup: Setup, standing: Standing, earlier: Config, around: Su
     if any(each.name == "limits" and each.settings().get("max_cost") for each in settings.policies):
         route, fallbacks = await priced(route, fallbacks, around.homes.cache)
     from_host = {"recovery": {"routes": to_json(fallbacks)}}
+    from_host["hooks"] = {"in_subagent": setup._is_subagent}
     change = Change(
         route=route,
         call=CallOptions(options.effort, options.max_output_tokens, options.temperature, options.cache_ttl),
@@ -122,7 +125,7 @@ async def assemble(setup: Setup, standing: Standing, earlier: Config, around: Su
         tools=tools,
         providers=providers,
         change=change,
-        warnings=(*standing.warnings, *settings.warnings, *warnings, *unusable),
+        warnings=(*standing.warnings, *settings.warnings, *warnings_about(settings.policies), *warnings, *unusable),
     )
 
 

@@ -12,6 +12,8 @@ from attrs import evolve, frozen
 from fc_agent.providers.base import Attempt, DeltaKind
 from fc_agent.runtime.checking import run_check
 from fc_agent.runtime.driver import Running, Work
+from fc_agent.runtime.hooks import run_hooks
+from fc_agent.runtime.permitting import approve_call, inspect_call
 from fc_agent.runtime.pipeline import run_call
 from fc_agent.runtime.plugins import LISTENABLE
 from fc_agent.runtime.services import Services
@@ -24,6 +26,7 @@ from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import Answer, Done, Failed
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Approval, Approve, Inspect
+from fc_core.policies.hooks import RunHooks
 from fc_core.policies.listeners import CallListener, Heard
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, UserSaid
 from fc_core.policies.verify import RunCheck
@@ -81,22 +84,6 @@ async def _perform(services: Services, request: Request, running: Running) -> Re
     return Failed("internal", f"No plugin performs {request.type!r}.")
 
 
-async def _inspect(services: Services, request: Inspect, running: Running) -> Reply:
-    call = services.agent.state.turn.slot(request.call_id).call
-    try:
-        return storable(services.assembly.tools[call.name].access(call.arguments, services.setup.cwd))
-    except (ToolError, ValueError) as error:
-        return Failed("invalid_request", str(error))
-
-
-async def _approve(services: Services, request: Approve, running: Running) -> Reply:
-    if services.setup.approve is None:
-        return Approval("nobody")
-    asked = services.setup.approve(services.agent.state.turn.slot(request.call_id).call, request.reason)
-    answer = await asked if inspect.isawaitable(asked) else asked
-    return answer if isinstance(answer, Approval) else Approval("once" if answer is True else "no")
-
-
 async def _ask_user(services: Services, request: AskUser, running: Running) -> Reply:
     asked = services.setup.ask and services.setup.ask(request.question, request.options)
     answer = await asked if inspect.isawaitable(asked) else asked
@@ -122,12 +109,13 @@ async def _run_task(services: Services, request: RunTask, running: Running) -> R
 
 
 _BUILT_IN: dict[type, Callable[[Services, Any, Running], Awaitable[Reply]]] = {
-    Inspect: _inspect,
-    Approve: _approve,
+    Inspect: inspect_call,
+    Approve: approve_call,
     CallListener: _call_listener,
     CallModel: _call_model,
     RunSubagent: run_for_policy,
     AskUser: _ask_user,
     RunCheck: run_check,
+    RunHooks: run_hooks,
     RunTask: _run_task,
 }

@@ -10,6 +10,7 @@ from fc_core.events import Adjusted, Answered, Asked, Edited, Inserted, RequestS
 from fc_core.policies.cache_watch import CacheMissed, CacheStatus, Watched
 from fc_core.policies.compaction import Compacted
 from fc_core.policies.loop_notes import LoopWarned, Redirected, RedirectSkipped
+from fc_core.policies.requests import CallModel
 from fc_core.state import State
 
 _COMPACTED_BY = {
@@ -42,7 +43,7 @@ class Notices:
                 self._say("A supervisor suggested other directions to the model.")
             case RedirectSkipped(reason="timeout" | "provider_error" | "unparseable"):
                 self._say(f"The supervisor gave no advice ({update.reason}). The turn goes on without it.")
-            case Asked(policy="compaction", round=1):
+            case Asked(policy="compaction", request=CallModel()):
                 self._say("Summarising the conversation to make room.")
             case Compacted():
                 sizes = f"from about {update.tokens_before:,} tokens to {update.tokens_after:,}"
