@@ -11,11 +11,13 @@ from fc_core.usage import Usage
 from fc_core.wire._dialect import load
 from fc_core.wire._errors import classify, excerpt
 from fc_core.wire._json import as_objects, loads
-from fc_core.wire._reader import Delta
+from fc_core.wire._reader import MAX_CALLS, TOO_MANY_CALLS, Delta
 from fc_core.wire._text_calls import with_text_calls
 from fc_core.wire.sse import MAX_EVENT_BYTES, Event, Framer
 
 _MAX_ERROR_BYTES = 2**18
+_MAX_RESPONSE_BYTES = 256 * 2**20
+_MAX_EVENTS = 500_000
 
 
 class Decoder:
@@ -30,18 +32,27 @@ class Decoder:
         self._framer = Framer()
         self._error_body = None if 200 <= status < 300 else bytearray()
         self._saw_event = False
+        self._bytes = self._events = 0
 
     @property
     def usage(self) -> Usage:
         """As reported so far. `finish` may add to it."""
         return self._reader.usage
 
+    @property
+    def is_full(self) -> bool:
+        """A limit is reached. Stop reading, since the body may never end, and call `finish`."""
+        return self._reader.overran or self._framer.overflowed or len(self._error_body or b"") >= _MAX_ERROR_BYTES
+
     def feed(self, chunk: bytes) -> list[Delta]:
+        self._bytes += len(chunk)
         if self._error_body is not None:
             self._error_body += chunk[: _MAX_ERROR_BYTES - len(self._error_body)]
         elif self._reader.failure is None:
             for event in self._framer.feed(chunk):
                 self._read(event)
+        if self._bytes > _MAX_RESPONSE_BYTES:
+            self._reader.overrun(f"The response passed the limit of {_MAX_RESPONSE_BYTES >> 20} MB.")
         deltas, self._reader.deltas = self._reader.deltas, []
         return deltas
 
@@ -64,11 +75,17 @@ class Decoder:
         message = AssistantMessage(reader.parts(), self._origin)
         if self._text_calls and reader.stop != "refusal":
             message = with_text_calls(message)
+            if len(message.calls) > MAX_CALLS:
+                return Failed("server", TOO_MANY_CALLS, self._status, should_retry=False)
         return Answer(message, "tool_calls" if reader.stop == "stop" and message.calls else reader.stop)
 
     def _read(self, event: Event, *, maybe_cut: bool = False) -> None:
         reader = self._reader
         if reader.failure is not None:
+            return
+        self._events += 1
+        if self._events > _MAX_EVENTS:
+            reader.overrun(f"The response passed the limit of {_MAX_EVENTS:,} events.")
             return
         value = loads(event.data)
         if isinstance(value, dict):
@@ -89,8 +106,7 @@ class Decoder:
         if reader.failure is not None:
             return
         if self._framer.overflowed:
-            reason = f"One event of the response passed the limit of {MAX_EVENT_BYTES >> 20} MB."
-            reader.failure = Failed("server", reason, should_retry=False)
+            reader.overrun(f"One event of the response passed the limit of {MAX_EVENT_BYTES >> 20} MB.")
         elif stray := bytes(self._framer.stray):
             value = loads(stray)
             # Gemini's stream is one array when a proxy drops `alt=sse`.

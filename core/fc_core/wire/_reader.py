@@ -12,6 +12,8 @@ from fc_core.outcomes import Failed, Finish
 from fc_core.usage import NO_USAGE
 
 MAX_ARGUMENT_CHARS = 32 * 2**20
+MAX_CALLS = 512
+TOO_MANY_CALLS = f"The answer passed the limit of {MAX_CALLS} tool calls, so none of them ran."
 
 _CUT_BY_CAP = (
     "The output limit cut this call off before its arguments were complete, so it did not run. "
@@ -72,6 +74,8 @@ class Reader(ABC):
         self.usage = NO_USAGE
         self.stop: Finish | None = None
         self.failure: Failed | None = None
+        self.overran = False
+        self._calls_begun = 0
 
     @abstractmethod
     def read_event(self, event: JsonObject) -> None:
@@ -90,7 +94,14 @@ class Reader(ABC):
 
     def begin(self, draft: _D) -> _D:
         self.drafts.append(draft)
+        self._calls_begun += isinstance(draft, Call)
+        if self._calls_begun > MAX_CALLS:
+            self.overrun(TOO_MANY_CALLS)
         return draft
+
+    def overrun(self, reason: str) -> None:
+        """The response has passed a limit. Asking again would only cost as much again."""
+        self.overran, self.failure = True, Failed("server", reason, should_retry=False)
 
     def add_prose(self, prose: Prose, text: str) -> None:
         if not text:
@@ -110,8 +121,7 @@ class Reader(ABC):
     def add_arguments(self, call: Call, text: str) -> None:
         call.size += len(text)
         if call.size > MAX_ARGUMENT_CHARS:
-            reason = f"The arguments of one tool call passed the limit of {MAX_ARGUMENT_CHARS >> 20} MB."
-            self.failure = Failed("server", reason, should_retry=False)
+            self.overrun(f"The arguments of one tool call passed the limit of {MAX_ARGUMENT_CHARS >> 20} MB.")
         elif text:
             call.pieces.append(text)
 

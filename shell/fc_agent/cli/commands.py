@@ -1,13 +1,14 @@
 """Every command and its options. Each imports its implementation only when it runs."""
 
 from importlib import import_module
+from io import StringIO
 from typing import Any
 
 import click
 
 from fc_agent.cli import ready
 from fc_agent.cli.options import output_option, record_option, session_options, setting_options, take_settings
-from fc_agent.cli.printing import print_error
+from fc_agent.cli.printing import STDERR, print_error, text_line, write
 from fc_agent.errors import AgentError, StorageError
 
 _IN_THEIR_OWN_MODULES = ("config", "doctor", "replay", "sessions", "trust")
@@ -66,7 +67,8 @@ def execute() -> int:
     try:
         return root.main(prog_name="fc-agent", standalone_mode=False) or 0
     except click.ClickException as error:
-        error.show()
+        error.show(shown := StringIO())  # It quotes arguments, which may hold anything.
+        write(STDERR, text_line(shown.getvalue().rstrip()))
         return error.exit_code
     except click.Abort:
         return 130

@@ -11,6 +11,7 @@ from fc_agent.errors import SettingsError
 
 if TYPE_CHECKING:
     from fc_agent.storage.files import FileStore
+    from fc_agent.storage.rewind import Rewound
 
 _session_id = click.argument("given", metavar="ID")
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
@@ -18,7 +19,7 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print one J
 
 @click.group()
 def sessions() -> None:
-    """List, read, fork and tidy stored sessions. The start or the end of an id is enough."""
+    """List, read, fork, rewind and tidy stored sessions. The start or the end of an id is enough."""
 
 
 @sessions.command("list")
@@ -74,6 +75,45 @@ def fork(given: str, turn: int | None) -> None:
     store = _store()
     source, records = trio.run(read_for_fork, store, given)
     print_text(trio.run(write_fork, store, source, records_until(records, turn)))
+
+
+@sessions.command()
+@_session_id
+@click.option("--turn", type=int, metavar="N", help="The last turn to keep. Default: all but the last.")
+@click.option("--only", type=click.Choice(["conversation", "files"]), help="Default: both.")
+@click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+@_json_option
+def rewind(given: str, turn: int | None, only: str | None, dry_run: bool, as_json: bool) -> int:
+    """Go back to an earlier turn: fork there, and restore the files that write and edit have changed since."""
+    import trio
+    from attrs import asdict
+
+    from fc_agent.storage.forks import records_until, write_fork
+    from fc_agent.storage.rewind import Rewound, held, restore_files, turn_to_keep
+
+    async def go_back(store: "FileStore") -> Rewound:
+        async with held(store, store.complete_id(given)) as source:
+            kept, fork_id = turn_to_keep(source, turn), None
+            if only != "files" and not dry_run:
+                fork_id = await write_fork(store, source.info, records_until(source.records, kept))
+            files = () if only == "conversation" else restore_files(source, kept, dry_run=dry_run)
+        return Rewound(fork_id, kept, files)
+
+    done = trio.run(go_back, _store())
+    view = {**asdict(done), "dry_run": dry_run}
+    undelivered = _print(json_line(view, indent=True) if as_json else text_line(_rewound_text(done, dry_run)))
+    return 1 if any(each.outcome == "failed" for each in done.files) else undelivered
+
+
+def _rewound_text(done: "Rewound", dry_run: bool) -> str:
+    point = f"the end of turn {done.turn}" if done.turn else "the start"
+    lines = [f"Dry run: nothing was changed. Going back to {point} would give:" if dry_run else f"Back at {point}."]
+    lines += [f"{each.outcome:<9}{each.path}{each.reason and f' ({each.reason})'}" for each in done.files]
+    if not done.files:
+        lines.append("No file changes.")
+    if done.session_id:
+        lines.append(f"Go on with: fc-agent run --resume {done.session_id} PROMPT")
+    return "\n".join(lines)
 
 
 @sessions.command()

@@ -70,6 +70,8 @@ class HttpProvider:
                     for delta in decoder.feed(chunk):
                         attempt.stream(delta.text, delta.kind)
                     attempt.usage = decoder.usage
+                    if decoder.is_full:
+                        break
             outcome, attempt.usage = decoder.finish(), decoder.usage
             timing = Timing(round((first_byte - sent) * 1000), round((trio.current_time() - sent) * 1000))
             return evolve(outcome, timing=timing) if isinstance(outcome, Answer) else outcome

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 from attrs import evolve
@@ -31,6 +31,9 @@ from fc_core.policy import Policy
 from fc_core.records import Record
 from fc_core.serde import storable
 from fc_core.transcript import flaw_in
+
+if TYPE_CHECKING:
+    from fc_agent.storage.rewind import Rewound, Source
 
 _NO_STORE = "This harness has no store, so sessions are not persisted. Pass store=FileStore() to open_harness."
 
@@ -111,7 +114,58 @@ class Harness:
             await copy_session(self._store, source.id, records, journal)
             return Opened(info=info, journal=journal, cwd=workspace, records=records, keep_inbox=False)
 
-        return await self._lifecycle.start(info.id, open_session, settings, setup)
+        original = self.agents.get(source.id)
+        agent = await self._lifecycle.start(info.id, open_session, settings, setup)
+        if self._store is None and original is not None:
+            agent._services.undo.inherit(original._services.undo)
+        return agent
+
+    async def rewind(
+        self,
+        source_id: str,
+        *,
+        turn: int | None = None,
+        conversation: bool = True,
+        files: bool = True,
+        dry_run: bool = False,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+    ) -> "Rewound":
+        """Undo the turns after `turn`; by default, the last. The source stays whole, and may be an idle agent's.
+
+        With `conversation`, a fork is started, as `agents[result.session_id]`. With `files`, what `write` and `edit`
+        changed is put back, but for files that anyone else has changed too.
+        """
+        from fc_agent.storage.rewind import Rewound, restore_files, turn_to_keep
+
+        async with self._held(source_id) as source, AsyncExitStack() as undo:
+            kept, fork = turn_to_keep(source, turn), None
+            if conversation and not dry_run:
+                live = self.agents.get(source_id)
+                fork = await self.fork(source_id, turn=kept, cwd=live and live.cwd, settings=settings, setup=setup)
+                undo.push_async_callback(fork.aclose)
+            # Nothing is awaited from this check on, so no turn can start under the restoring.
+            self._refuse_if_running(source_id)
+            restored = restore_files(source, kept, dry_run=dry_run) if files else ()
+            undo.pop_all()
+        return Rewound(fork.session_id if fork else None, kept, restored)
+
+    @asynccontextmanager
+    async def _held(self, session_id: str) -> AsyncIterator["Source"]:
+        from fc_agent.storage.rewind import Source, held
+
+        if live := self.agents.get(session_id):
+            self._refuse_if_running(session_id)
+            yield Source(*await self._read(session_id), live._services.undo)
+        elif self._store is None:
+            raise SessionError(_NO_STORE)
+        else:
+            async with held(self._store, session_id) as source:
+                yield source
+
+    def _refuse_if_running(self, session_id: str) -> None:
+        if (live := self.agents.get(session_id)) and live.status == "running":
+            raise SessionError(f"The session {session_id} is in use. Cancel its turn or wait for it, then rewind.")
 
     async def _create_child(
         self, parent: Agent, effect: int, history: tuple[Message, ...], setup: SetupFunction

@@ -9,6 +9,7 @@ from fc_agent.providers.keys import secret_values
 from fc_agent.runtime.assembly import Assembly, Setup, Surroundings
 from fc_agent.runtime.updates import Frame, Observers
 from fc_agent.storage.outputs import OutputStore
+from fc_agent.storage.undo import UndoLog
 from fc_agent.workspace.ledger import FileLedger
 from fc_agent.workspace.processes import command_environment
 from fc_core.events import Event, ToolFinished
@@ -35,6 +36,7 @@ class Services:
         self.directory = directory
         self.observers = Observers()
         self.ledger = FileLedger()
+        self.undo = UndoLog(directory)
         self.outputs = OutputStore(directory and directory / "outputs")
         self._results: dict[str, str] = {}
         self.outputs.fallback = self._results.get
@@ -78,3 +80,4 @@ class Services:
 
     def close(self) -> None:
         self.outputs.close()
+        self.undo.close()

@@ -12,6 +12,7 @@ from typing import BinaryIO
 import trio
 from attrs import frozen
 
+from fc_agent.storage.undo import FileChange
 from fc_agent.tools.base import ToolContext, ToolError
 from fc_agent.workspace.atomic import write_atomically
 from fc_agent.workspace.paths import label, resolve
@@ -54,15 +55,33 @@ class Target:
                 raise ToolError(f"{self.name} is over {MAX_CHANGE_BYTES >> 20} MB. Change it with a command instead.")
             return file.read() or b""
 
-    def save(self, data: bytes, before: str) -> FileTouch:
-        after = digest(data)
+    def save(self, data: bytes, old: bytes | None, context: ToolContext) -> FileTouch:
+        """`old` is what `load` gave, or None for a new file."""
+        before, after = "" if old is None else digest(old), digest(data)
         if after != before:
+            self._note_for_rewind(old, before, after, context)
             if _version(_status(self.path)) != _version(self.status):
                 raise self.stale()
             if self.status is None:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self.path, data)
         return FileTouch(self.name, before, after)
+
+    def _note_for_rewind(self, old: bytes | None, before: str, after: str, context: ToolContext) -> None:
+        if context._services is None:
+            return
+        agent = context._services.agent
+        while agent._info.parent_effect:  # A subagent's change belongs to the turn that started it.
+            agent = context._services.harness.agents[str(agent._info.parent)]
+        new_folders = next(index for index, folder in enumerate(self.path.parents) if folder.exists())
+        change = FileChange(agent.session_id, agent.state.turn.number, str(self.path), before, after, new_folders)
+        try:
+            agent._services.undo.note(change, old)
+        except OSError as error:
+            raise ToolError(
+                f"{self.name} was not changed, because the copy for a rewind could not be saved in the session's "
+                f"folder: {error.strerror}. The file is as it was. Ask the user to free space or mend that folder."
+            ) from None
 
     def stale(self) -> ToolError:
         return ToolError(f"{self.name} has changed since you last read it. Read it again, then redo your change.")

@@ -18,7 +18,8 @@ _SHOWN_LINE_CHARS = 300
 
 def _edit(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDone:
     if target.status is None and not arguments["old_string"]:
-        return ToolDone(f"Created {target.name}.", files=(target.save(arguments["new_string"].encode(), ""),))
+        touch = target.save(arguments["new_string"].encode(), None, context)
+        return ToolDone(f"Created {target.name}.", files=(touch,))
     data = target.load()
     before = digest(data)
     if context._ledger.changed_by_others(target.name, before):
@@ -33,7 +34,8 @@ def _edit(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDo
     edited = document.spliced(splices)
     if edited == data:
         raise ToolError(f"{target.name} already reads like new_string. To change its whitespace, copy that exactly.")
-    return ToolDone(_report(target.name, document.view, splices, is_exact), files=(target.save(edited, before),))
+    touch = target.save(edited, data, context)
+    return ToolDone(_report(target.name, document.view, splices, is_exact), files=(touch,))
 
 
 def _locate(name: str, view: str, old: str, new: str, replace_all: bool) -> tuple[list[Splice], bool]:

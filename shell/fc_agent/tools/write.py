@@ -14,13 +14,13 @@ def _write(target: Target, arguments: JsonObject, context: ToolContext) -> ToolD
     content: str = arguments["content"]
     lines = counted(content.count("\n") + (content[-1:] not in ("", "\n")), "line")
     if target.status is None:  # Even if the model once read it: there is nothing to lose, and nothing to read again.
-        return ToolDone(f"Created {target.name} ({lines}).", files=(target.save(content.encode(), ""),))
+        return ToolDone(f"Created {target.name} ({lines}).", files=(target.save(content.encode(), None, context),))
     data = target.load()
     before = digest(data)
     if context._ledger.is_unseen(target.name, before):
         raise target.stale()
     document = Document.parse(data)
-    touch = target.save(content.encode() if document is None else document.rewritten(content), before)
+    touch = target.save(content.encode() if document is None else document.rewritten(content), data, context)
     if touch.after == before:
         return ToolDone(f"{target.name} already has this content; nothing changed.", files=(touch,))
     return ToolDone(f"Overwrote {target.name} ({lines}).", files=(touch,))
