@@ -160,7 +160,7 @@ def test_a_change_during_the_call_is_not_overwritten(tmp_path):
     target = Target(path, path.name, path.stat())
     path.write_bytes(b"theirs")
     with pytest.raises(ToolError, match="Read it again"):
-        target.save(b"mine", digest(b"first"))
+        target.save(b"mine", b"first", FileTools(tmp_path).context)
     assert path.read_bytes() == b"theirs"
 
 

@@ -141,8 +141,8 @@ class Harness:
         async with self._held(source_id) as source, AsyncExitStack() as undo:
             kept, fork = turn_to_keep(source, turn), None
             if conversation and not dry_run:
-                live = self.agents.get(source_id)
-                fork = await self.fork(source_id, turn=kept, cwd=live and live.cwd, settings=settings, setup=setup)
+                cwd = live.cwd if (live := self.agents.get(source_id)) else None
+                fork = await self.fork(source_id, turn=kept, cwd=cwd, settings=settings, setup=setup)
                 undo.push_async_callback(fork.aclose)
             # Nothing is awaited from this check on, so no turn can start under the restoring.
             self._refuse_if_running(source_id)
