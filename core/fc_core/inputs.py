@@ -59,11 +59,12 @@ class Outcome(_Timed):
 
 @frozen
 class Progress(_Timed):
-    """What a running effect has spent so far."""
+    """What a running effect has spent so far. With no `id`: a fresh amount, spent by `source`, which is no effect."""
 
     type = "progress"
-    id: int
+    id: int | None
     usage: Usage
+    source: str = ""
 
 
 @frozen

@@ -145,6 +145,10 @@ def _accept(draft: Draft, given: i.Input) -> None:
         case i.Cancel():
             if not state.is_idle:
                 _cancel(draft, given)
+        case i.Progress(id=None):
+            if given.usage:
+                draft.emit(e.UsageReported(0, given.source, given.usage))
+                _check_spending(draft)
         case i.Outcome() | i.Progress():
             if pending := next((each for each in state.pending if each.id == given.id), None):
                 _report(draft, pending, given)
@@ -191,13 +195,18 @@ def _report(draft: Draft, pending: Pending, report: i.Outcome | i.Progress) -> N
         source = pending.ask.policy if pending.ask else turn.slot(pending.call_id).call.name if pending.call_id else ""
         draft.emit(e.UsageReported(pending.id, source, spent))
     if isinstance(report, i.Progress):
-        if spent and _can_end(draft.state) and isinstance(verdict := draft.consult(at.Spending), v.End):
-            _end(draft, verdict)
+        if spent:
+            _check_spending(draft)
     elif pending.call_id:
         draft.emit(_batching.result_of(turn.slot(pending.call_id).call, report.reply))
     else:
         draft.emit(e.Settled(pending.id))
         draft.resumed = (pending.ask, report.reply) if pending.ask else None
+
+
+def _check_spending(draft: Draft) -> None:
+    if _can_end(draft.state) and isinstance(verdict := draft.consult(at.Spending), v.End):
+        _end(draft, verdict)
 
 
 def _attempt(state: State, outcome: i.Outcome) -> e.Answered | e.AttemptFailed:

@@ -104,7 +104,7 @@ class _Variation:
                 return evolve(
                     given, change=Change(**{each.name: getattr(varied, each.name) for each in fields(Change)})
                 )
-            case i.Outcome() | i.Progress():
+            case i.Outcome() | i.Progress() if given.id is not None:
                 return evolve(given, id=self._effects.get(given.id, given.id))
             case i.EditQueued():
                 return evolve(given, id=self._messages.get(given.id, given.id))

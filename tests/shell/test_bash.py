@@ -90,9 +90,10 @@ async def test_a_background_child_is_ended_not_awaited(bash, child):
 
 
 @needs_proc
-async def test_a_child_that_left_the_session_cannot_hold_the_call(bash):
+async def test_a_child_that_left_the_session_ends_with_the_call(bash):
     done = await bash("setsid sleep 600 & sleep 0.2; echo $!")
-    os.kill(int(done.output.split()[0]), 9)
+    stat = Path("/proc", done.output.split()[0], "stat")
+    assert not stat.exists() or ") Z " in stat.read_text()
     assert not done.is_error
 
 

@@ -73,3 +73,8 @@ async def test_a_check_gets_no_key_and_its_time_and_output_are_bounded(tmp_path)
     _, (check,), _ = await run(tmp_path, [write()], {"saved": KEY}, mode="auto", verify=verify)
     assert (check.status, check.reason, len(check.output)) == ("failed", "did not finish within 1 s", 4000)
     assert check.output.endswith("0é[] [key hidden by fc-agent]")
+
+
+async def test_a_trusted_script_runs_without_a_sandbox(tmp_path):
+    _, checks, _ = await run(tmp_path, [write()], {"package.json": PACKAGE}, mode="auto", trust=True)
+    assert checks == [Checked("passed", "npm run check")]

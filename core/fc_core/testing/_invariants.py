@@ -119,7 +119,9 @@ class Effects:
 
     def begin(self, record: Record) -> None:
         given, gained = record.input, _NOTHING
-        if isinstance(given, i.Outcome | i.Progress):
+        if isinstance(given, i.Progress) and given.id is None:
+            gained = astuple(given.usage)
+        elif isinstance(given, i.Outcome | i.Progress) and given.id is not None:
             start = self.open.get(given.id)
             require(start or not record.events, "one outcome", f"effect {given.id} is not running, yet it is heard")
             if start and given.usage and (isinstance(given, i.Outcome) or not isinstance(start, e.RequestSent)):

@@ -24,6 +24,7 @@ from fc_agent.settings.homes import Homes
 from fc_agent.settings.layers import Layer, merge
 from fc_agent.settings.schema import Options
 from fc_agent.settings.standing import load_standing
+from fc_agent.workspace.sandbox import find_bwrap, why_unavailable
 from fc_core.config import CallOptions, Header, ModelRequest, Route
 from fc_core.jsonvalue import JsonObject, clean_text, parse_json
 from fc_core.messages import UserMessage
@@ -157,6 +158,13 @@ async def _sessions(case: _Case) -> Finding:
     return Finding("ok", str(folder))
 
 
+async def _sandbox(case: _Case) -> Finding:
+    settings, bwrap = (case.options or Options()).sandbox, find_bwrap(case.environ, Path(case.cwd).resolve())
+    if why := await why_unavailable(bwrap) if settings.enabled else "sandbox.enabled is false.":
+        return Finding("warn", f"{why} Without a sandbox, commands ask in auto mode.")
+    return Finding("ok", f"{bwrap}, {'with' if settings.network else 'without'} network")
+
+
 async def _ripgrep(case: _Case) -> Finding:
     return _program(case, "rg", "Searches work without it, but slower. Install ripgrep.")
 
@@ -178,6 +186,7 @@ _CHECKS: dict[str, Callable[[_Case], Awaitable[Finding]]] = {
     "endpoint": _endpoint,
     "model": _model,
     "sessions": _sessions,
+    "sandbox": _sandbox,
     "rg": _ripgrep,
     "git": _git,
 }

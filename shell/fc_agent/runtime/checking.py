@@ -5,6 +5,7 @@ No tool call surrounds it, so the files that it writes are nobody's mutation and
 
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import trio
@@ -29,9 +30,11 @@ _MANAGERS = {
 
 
 async def run_check(services: Services, request: RunCheck, running: Running) -> Checked:
+    mode = services.agent.state.config.mode
+    confined = mode == "auto" and await services.has_sandbox()
     if request.command is not None:
         shell = _program("bash", services) or "/bin/sh"
-        return await _run(services, request, request.command, [shell, "-c", "--", request.command])
+        return await _run(services, request, request.command, [shell, "-c", "--", request.command], confined)
     try:
         found = await trio.to_thread.run_sync(_package_script, services.setup.cwd)
     except (OSError, ValueError) as error:
@@ -40,18 +43,14 @@ async def run_check(services: Services, request: RunCheck, running: Running) -> 
         return Checked("skipped")
     manager, script = found
     command = f"{manager} run {script}"
-    if not _may_run_package_scripts(services):
-        reason = f"`{command}` is the project's own code. To run it, pass --verify '{command}'."
+    # A package script is a stranger's code, or the model's.
+    if not (confined or mode == "danger" or services.assembly.trust.covers("scripts")):
+        reason = f"`{command}` is the project's own code. To run it, use `fc-agent trust` or pass --verify '{command}'."
         return Checked("skipped", command, reason)
     if (program := _program(manager, services)) is None:
         reason = f"`{command}` needs {manager}, which is not on PATH. Install it, or name a check with --verify."
         return Checked("unavailable", command, reason)
-    return await _run(services, request, command, [program, "run", script])
-
-
-def _may_run_package_scripts(services: Services) -> bool:
-    """They are a stranger's code, or the model's."""
-    return services.agent.state.config.mode == "danger"
+    return await _run(services, request, command, [program, "run", script], confined)
 
 
 def _package_script(workspace: Path) -> tuple[str, str] | None:
@@ -83,7 +82,7 @@ def _program(name: str, services: Services) -> str | None:
     return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path(services.command_env))))
 
 
-async def _run(services: Services, request: RunCheck, command: str, argv: list[str]) -> Checked:
+async def _run(services: Services, request: RunCheck, command: str, argv: list[str], confined: bool) -> Checked:
     keys, tail = KeyFilter(services.keys), bytearray()
 
     def take(data: bytes) -> None:
@@ -92,14 +91,20 @@ async def _run(services: Services, request: RunCheck, command: str, argv: list[s
 
     services.notify(f"Checking: {command}")
     try:
-        ended = await run_process(
-            argv, cwd=services.setup.cwd, env=services.command_env, on_output=take, timeout_s=request.timeout_s
-        )
+        with services.sandboxed(argv, []) if confined else nullcontext(argv) as line:
+            ended = await run_process(
+                line, cwd=services.setup.cwd, env=services.command_env, on_output=take, timeout_s=request.timeout_s
+            )
     except StartError as error:
         return Checked("unavailable", command, str(error))
     if ended == Exit(0):
         return Checked("passed", command)
     output = (tail + keys.held).decode(errors="replace").rstrip()[-request.output_chars :]
+    if confined:
+        from fc_agent.workspace.sandbox import hint_for
+
+        if hint := hint_for(output, services.assembly.settings.options.sandbox):
+            output = f"{output}\n{hint}"[-request.output_chars :]
     return Checked("failed", command, _failure(ended, request.timeout_s), output)
 
 

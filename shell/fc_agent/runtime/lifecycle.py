@@ -14,6 +14,7 @@ from attrs import evolve, frozen
 from fc_agent.errors import SessionError, SettingsError, StorageError
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.assembly import Setup, Surroundings, assemble, policies_of
+from fc_agent.runtime.hooks import end_session
 from fc_agent.runtime.plugins import Announcement, Plugin
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Status, log_failure
@@ -111,6 +112,7 @@ class Lifecycle:
             session_id=opened.info.id,
             cwd=opened.cwd,
             resumed=bool(opened.records),
+            is_subagent=opened.info.depth > 0,
             settings=overlaid(common.settings, settings),
             tools=list(common.tools),
             policies=list(common.policies),
@@ -161,6 +163,8 @@ class Lifecycle:
         driver.post(Cancel("disposed", keep_inbox=True))
         await driver.when_idle()
         try:
+            await agent._services.end_jobs()
+            await end_session(agent._services)
             for plugin, what in reversed(self._announced.pop(agent, [])):
                 try:
                     await plugin.announce(what, agent)

@@ -1,11 +1,13 @@
 """What an agent's effect handlers work with."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fc_agent.providers.keys import secret_values
+from fc_agent.runtime import hooks
 from fc_agent.runtime.assembly import Assembly, Setup, Surroundings
 from fc_agent.runtime.updates import Frame, Observers
 from fc_agent.storage.outputs import OutputStore
@@ -20,7 +22,9 @@ if TYPE_CHECKING:
     from fc_agent.providers.transport import HttpProvider
     from fc_agent.runtime.agent import Agent
     from fc_agent.runtime.harness import Harness
+    from fc_agent.runtime.jobs import Jobs
     from fc_agent.workspace.mutations import MutationTracker
+    from fc_agent.workspace.sandbox import Sandbox
 
 
 class Services:
@@ -61,12 +65,39 @@ class Services:
     def command_env(self) -> dict[str, str]:
         return command_environment(self.around.environ, self.keys)
 
+    @cached_property
+    def jobs(self) -> "Jobs":
+        from fc_agent.runtime.jobs import Jobs
+
+        return Jobs(self)
+
+    @cached_property
+    def _sandbox(self) -> "Sandbox":
+        from fc_agent.workspace.sandbox import Sandbox
+
+        return Sandbox(self.setup.cwd, self.around.homes, self.around.environ)
+
     async def has_sandbox(self) -> bool:
-        return False
+        from fc_agent.workspace.sandbox import why_unavailable
+
+        return self.assembly.settings.options.sandbox.enabled and not await why_unavailable(self._sandbox.bwrap)
+
+    def sandboxed(self, argv: Sequence[str], notes: list[str]) -> AbstractContextManager[list[str]]:
+        """Needs `has_sandbox`. What the sandbox had to undo is told to the user, and added to `notes`."""
+
+        def tell(line: str) -> None:
+            self.notify(line)
+            notes.append(f"[Sandbox: {line}]")
+
+        return self._sandbox.around(argv, self.assembly.settings.options.sandbox, tell)
+
+    async def end_jobs(self) -> None:
+        if "jobs" in vars(self):
+            await self.jobs.aclose()
 
     async def before_approval(self, call: ToolCall, reason: str) -> Approval | None:
         """An answer that saves asking a person."""
-        return None
+        return await hooks.before_approval(self, call, reason)
 
     def notify(self, text: str) -> None:
         self.observers.publish(Frame("notice", text))
@@ -80,4 +111,6 @@ class Services:
 
     def close(self) -> None:
         self.outputs.close()
+        if "_sandbox" in vars(self):
+            self._sandbox.close()
         self.undo.close()

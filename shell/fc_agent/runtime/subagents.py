@@ -40,6 +40,8 @@ class Errand:
     max_steps: int
     fork: bool = False
     call_id: str = ""
+    in_background: bool = False
+    """It outlives the effect that started it."""
 
 
 class Subagent:
@@ -91,12 +93,16 @@ class Subagent:
             "temperature": call.temperature,
             "max_output_tokens": call.max_output_tokens,
         }
+        if self._errand.in_background:  # An idle parent checks no budget, so the child keeps the same caps.
+            del fixed["limits.max_turn_tokens"], fixed["limits.max_cost"]
         child.settings = {key: value for key, value in parent.settings.items() if key not in fixed} | fixed
         child.tools, child.policies, child.plugins = list(parent.tools), list(parent.policies), list(parent.plugins)
         child.providers, child.approve, child.ask = dict(parent.providers), parent.approve, None
 
     def _observe(self, update: Update) -> None:
         match update:
+            case Answered() | AttemptFailed() | UsageReported() if update.usage and self._errand.in_background:
+                self._parent.agent._driver.post(Progress(None, update.usage, "job"))
             case Answered() | AttemptFailed() | UsageReported() if update.usage:
                 self._running.usage += update.usage
                 self._parent.agent._driver.post(Progress(self._running.id, self._running.usage))
@@ -105,7 +111,7 @@ class Subagent:
                     first = self._touches.get(touch.path, touch)
                     if touch.before != touch.after:
                         self._touches[touch.path] = evolve(touch, before=first.before)
-            case ToolCalled():
+            case ToolCalled() if not self._errand.in_background:
                 self._parent.observers.publish(Frame("output", f"{update.name}\n", self._errand.call_id))
             case _:
                 pass

@@ -1,6 +1,7 @@
 """One merge rule: options, then environment, then the project's file, then the user's, then defaults."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import attrs
@@ -10,7 +11,7 @@ from returns.result import Result
 
 from fc_agent.errors import SettingsError
 from fc_agent.providers.presets import PRESETS, named_provider
-from fc_agent.settings.schema import ADDITIVE, ALIASES, Options, unknown_in_table
+from fc_agent.settings.schema import ADDITIVE, ALIASES, SECTIONS, Options, unknown_in_table
 from fc_core.jsonvalue import JsonObject, clean_json, parse_json
 from fc_core.policy import Policy
 from fc_core.serde import from_json, to_json
@@ -30,7 +31,10 @@ _NUMBER_VARIABLES = (
 )
 _OFF_SWITCHES = {"FC_AGENT_DISABLE_REDIRECT": "redirect.enabled"}
 """Each variable makes its setting false, whatever any other layer says."""
-_OPTION_NAMES = tuple(attrs.fields_dict(Options))
+_OPTION_NAMES = (
+    *(name for name in attrs.fields_dict(Options) if name not in SECTIONS),
+    *(f"{section}.{name}" for section, kind in SECTIONS.items() for name in attrs.fields_dict(kind)),
+)
 
 
 @frozen
@@ -53,7 +57,7 @@ class Settings:
     def value_of(self, key: str) -> Any:
         """As JSON. None for a policy that this agent does not have."""
         if key in _OPTION_NAMES:
-            return to_json(getattr(self.options, key))
+            return to_json(attrgetter(key)(self.options))
         section, name = key.rsplit(".", 1)
         return next((each.settings().get(name) for each in self.policies if each.name == section), None)
 
@@ -103,14 +107,18 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
             if key not in known:
                 warnings.append(_unknown(given, layer.origin, [*known, *ALIASES]))
                 continue
-            if key in _OPTION_NAMES:
+            section, _, name = key.rpartition(".")
+            if section in SECTIONS:
+                _checked(from_json({name: value}, SECTIONS[section]), given, layer)
+                values = options.setdefault(section, {})
+                values[name] = [*values.get(name, ()), *value] if key in ADDITIVE else value
+            elif key in _OPTION_NAMES:
                 _checked(from_json({key: value}, Options), given, layer)
                 warnings += [_unknown(path, layer.origin, near) for path, near in unknown_in_table(key, value)]
                 if key == "model" and "provider" not in layer.values and _outranks_provider(value, options):
                     del options["provider"], origins["provider"]
                 options[key] = value
             else:
-                section, name = key.rsplit(".", 1)
                 policy = _checked(by_name[section].with_settings({name: value}), given, layer)
                 if key in ADDITIVE:
                     policy = policy.with_settings({name: [*by_name[section].settings()[name], *value]}).unwrap()
@@ -139,7 +147,7 @@ def flattened(layer: Layer, sections: Collection[str]) -> Iterator[tuple[str, An
     except ValueError as error:
         raise SettingsError(f"{layer.origin}: {error}. Settings must be plain JSON values.") from None
     for key, value in values.items():
-        if key not in sections:
+        if key not in sections and key not in SECTIONS:
             if key != "$schema":
                 yield key, value
         elif isinstance(value, dict):

@@ -8,6 +8,7 @@ from attrs.validators import ge, gt, optional
 
 from fc_core.config import Mode
 from fc_core.jsonvalue import JsonObject
+from fc_core.policies.hooks import EVENTS
 from fc_core.usage import Price
 
 
@@ -70,6 +71,14 @@ class ProviderSettings:
 
 
 @frozen(kw_only=True)
+class SandboxSettings:
+    enabled: bool = True
+    network: bool = False
+    writable: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
 class Options:
     provider: str | None = None
     model: str | None = None
@@ -92,6 +101,7 @@ class Options:
     header_timeout_s: float = _positive(300.0)
     stall_timeout_s: float = _positive(180.0)
     agents: tuple[DeclaredAgent, ...] = ()
+    sandbox: SandboxSettings = SandboxSettings()
     trust: bool = False
     """Counts only among a run's own settings, never in a file."""
 
@@ -113,5 +123,15 @@ ALIASES: dict[str, str] = {
 }
 """Short names for settings that belong to a policy."""
 
-ADDITIVE: tuple[str, ...] = ("permissions.allow", "permissions.ask", "permissions.deny")
+SECTIONS: dict[str, Any] = {"sandbox": SandboxSettings}
+"""Options whose fields are settings of their own, as `SECTION.FIELD`."""
+
+ADDITIVE: tuple[str, ...] = (
+    "sandbox.writable",
+    "sandbox.hidden",
+    "permissions.allow",
+    "permissions.ask",
+    "permissions.deny",
+    *(f"hooks.{event}" for event in EVENTS),
+)
 """Lists that every layer adds to."""

@@ -1,12 +1,19 @@
 """The `agent` tool."""
 
+from typing import TYPE_CHECKING
+
 import trio
+from attrs import evolve
 
 from fc_agent.errors import AgentError
 from fc_agent.tools.base import Tool, ToolContext, ToolError
 from fc_core.config import MODES, READ_ONLY_MODES, ToolSpec, lesser_mode
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ABORTED, ToolDone
+
+if TYPE_CHECKING:
+    from fc_agent.runtime.jobs import Job
+    from fc_agent.runtime.subagents import Subagent
 
 
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
@@ -26,7 +33,18 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
         fork=arguments.get("fork", False),
         call_id=context.call_id,
     )
-    subagent = Subagent(services, running, errand)
+    if not arguments.get("run_in_background"):
+        return await _report_of(Subagent(services, running, errand))
+
+    async def body(job: "Job") -> ToolDone:
+        done = await _report_of(Subagent(services, running, evolve(errand, in_background=True)))
+        job.write(done.output)
+        return evolve(done, output="The subagent did not finish" if done.is_error else "The subagent finished")
+
+    return services.jobs.start("agent", errand.prompt, body, context)
+
+
+async def _report_of(subagent: "Subagent") -> ToolDone:
     try:
         result = await subagent.run()
     except trio.Cancelled:
@@ -52,6 +70,7 @@ AGENT = Tool(
                 "prompt": {"type": "string"},
                 "mode": {"type": "string", "enum": list(MODES), "description": "Default and upper bound: your own"},
                 "fork": {"type": "boolean"},
+                "run_in_background": {"type": "boolean", "description": "Start it as a job"},
             },
             "required": ["prompt"],
         },

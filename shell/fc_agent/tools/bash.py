@@ -1,9 +1,13 @@
 """The `bash` tool."""
 
+import codecs
 import os
 import shutil
 import signal
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -15,6 +19,10 @@ from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ToolDone
 from fc_core.policies.access import Access
 
+if TYPE_CHECKING:
+    from fc_agent.runtime.jobs import Job
+
+_TAIL_CHARS = 4000
 _DEFAULT_TIMEOUT_MS = 120_000
 _MAX_ARGUMENT_BYTES = 64_000
 """Linux refuses an argument above 128 KiB. A longer command goes in through stdin."""
@@ -23,30 +31,65 @@ _RUN_STDIN = 'eval "$(command -p cat)" </dev/null'
 
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     argv, stdin = _invocation(arguments["command"], context)
-    timeout_ms = arguments.get("timeout") or _DEFAULT_TIMEOUT_MS
-    sink = context._outputs.sink(context.call_id, context.max_chars)
-    keys, printed = KeyFilter(context._keys), False
+    if arguments.get("run_in_background") and context._services is not None:
+        from fc_agent.runtime.jobs import noting_changes
 
-    def take(data: bytes) -> None:
-        nonlocal printed
-        printed = printed or not data.isspace()
-        if text := sink.write(keys.passed(data)):
-            context.show(text)
+        async def body(job: "Job") -> ToolDone:
+            return await _execute(argv, stdin, arguments.get("timeout"), context, job.write)
+
+        services = context._services
+        return services.jobs.start("bash", arguments["command"], noting_changes(services, body), context)
+    sink = context._outputs.sink(context.call_id, context.max_chars)
+
+    def write(text: str) -> None:
+        context.show(sink.write(text.encode()))
+
+    try:
+        ending = await _execute(argv, stdin, arguments.get("timeout") or _DEFAULT_TIMEOUT_MS, context, write)
+    except BaseException:
+        sink.finish()
+        raise
+    return sink.finish(f"[{ending.output}]", is_error=ending.is_error)
+
+
+async def _execute(
+    argv: list[str], stdin: bytes | None, timeout_ms: int | None, context: ToolContext, write: Callable[[str], None]
+) -> ToolDone:
+    """The output goes to `write`. The result only says how the command ended."""
+    keys, decoder = KeyFilter(context._keys), codecs.getincrementaldecoder("utf-8")("replace")
+    services, tail, is_sandboxed = context._services, "", False
+    notes: list[str] = []
+
+    def take(text: str) -> None:
+        nonlocal tail
+        if text:
+            tail = tail if text.isspace() else (tail + text)[-_TAIL_CHARS:]
+            write(text)
 
     ended: Exit | None = None
     try:
-        ended = await run_process(
-            argv, cwd=context.workspace, env=context.env, on_output=take, stdin=stdin, timeout_s=timeout_ms / 1000
-        )
+        is_sandboxed = services is not None and context._mode == "auto" and await services.has_sandbox()
+        with services.sandboxed(argv, notes) if services and is_sandboxed else nullcontext(argv) as line:
+            ended = await run_process(
+                line,
+                cwd=context.workspace,
+                env=context.env,
+                on_output=lambda data: take(decoder.decode(keys.passed(data))),
+                stdin=stdin,
+                timeout_s=timeout_ms / 1000 if timeout_ms else None,
+            )
     except trio.Cancelled:
         pass  # The output so far is the result. The caller's scope stays cancelled.
     except StartError as error:
         raise ToolError(str(error)) from error
-    finally:
-        sink.write(keys.held)
-        status = _status(ended, timeout_ms)
-        done = sink.finish(f"[{status}]" if printed else f"[No output. {status}]", is_error=ended != Exit(0))
-    return done
+    take(decoder.decode(keys.held, final=True))
+    if services and is_sandboxed and ended and ended.code:
+        from fc_agent.workspace.sandbox import hint_for
+
+        notes.append(hint_for(tail, services.assembly.settings.options.sandbox))
+    for note in filter(None, notes):
+        take(f"{note}\n" if tail[-1:] in ("", "\n") else f"\n{note}\n")
+    return ToolDone(("" if tail else "No output. ") + _status(ended, timeout_ms), is_error=ended != Exit(0))
 
 
 def _invocation(command: str, context: ToolContext) -> tuple[list[str], bytes | None]:
@@ -63,7 +106,7 @@ def _invocation(command: str, context: ToolContext) -> tuple[list[str], bytes | 
     return [shell, "-c", "--", command], None
 
 
-def _status(ended: Exit | None, timeout_ms: float) -> str:
+def _status(ended: Exit | None, timeout_ms: int | None) -> str:
     if ended is None:
         return "The command was aborted before it finished"
     if ended.timed_out:
@@ -90,6 +133,7 @@ BASH = Tool(
             "properties": {
                 "command": {"type": "string"},
                 "timeout": {"type": "integer", "minimum": 1, "description": "Milliseconds; default 120000"},
+                "run_in_background": {"type": "boolean", "description": "Start a job, with no default timeout"},
             },
             "required": ["command"],
         },

@@ -5,9 +5,10 @@ from fc_agent.tools.bash import BASH
 from fc_agent.tools.edit import EDIT
 from fc_agent.tools.glob import GLOB
 from fc_agent.tools.grep import GREP
+from fc_agent.tools.job import JOB
 from fc_agent.tools.output import OUTPUT
 from fc_agent.tools.read import READ
 from fc_agent.tools.todowrite import TODOWRITE
 from fc_agent.tools.write import WRITE
 
-BUILT_IN_TOOLS = (AGENT, BASH, EDIT, GLOB, GREP, OUTPUT, READ, TODOWRITE, WRITE)
+BUILT_IN_TOOLS = (AGENT, BASH, EDIT, GLOB, GREP, JOB, OUTPUT, READ, TODOWRITE, WRITE)

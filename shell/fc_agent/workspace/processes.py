@@ -37,7 +37,12 @@ _GRACE_S = 2.0
 """From TERM to KILL."""
 
 # Its stdin is a pipe that only we hold, so the second `read` returns when we die, however we die.
-_WATCHER = ("/bin/sh", "-c", 'read group || exit; read _; kill -s KILL -- "-$group"')
+_WATCHER = """
+read group || exit; read _; kill -s KILL -- "-$group"
+for round in 1 2 3; do
+    for file in $(grep -lsF "$0" /proc/[0-9]*/environ); do file=${file%/*}; kill -s KILL "${file##*/}"; done
+done
+"""
 
 
 def command_environment(environ: Mapping[str, str], secrets: Iterable[str] = ()) -> dict[str, str]:
@@ -78,10 +83,13 @@ async def run_process(
     Without `on_stderr`, stderr is merged into `on_output`. After a timeout or a cancellation the callbacks still get
     all that was written. Raises StartError if the program cannot be started.
     """
+    family = _Family()
     async with AsyncExitStack() as cleanup:
         try:
             pipes = [cleanup.enter_context(_Pipe(deliver)) for deliver in (on_output, on_stderr) if deliver]
-            watcher = await _start(cleanup, _WATCHER, stdin=subprocess.PIPE, cwd="/", env={})
+            watcher = await _start(
+                cleanup, ("/bin/sh", "-c", _WATCHER, family.mark), stdin=subprocess.PIPE, cwd="/", env={}
+            )
             process = await _start(
                 cleanup,
                 argv,
@@ -89,7 +97,7 @@ async def run_process(
                 stdout=pipes[0].write_end,
                 stderr=pipes[-1].write_end,
                 cwd=cwd,
-                env=env,
+                env={**env, family.mark: "1"},
             )
         except (OSError, ValueError) as error:
             raise StartError(f"Could not start {argv[0]}: {error}") from error
@@ -102,9 +110,9 @@ async def run_process(
         finally:
             with trio.CancelScope(shield=True):
                 try:
-                    await _beside(pumps, partial(_ask_to_end, process))
+                    await _beside(pumps, partial(_ask_to_end, process, family))
                 finally:
-                    _signal_session(process.pid, signal.SIGKILL)
+                    family.signal(process.pid, signal.SIGKILL)
                 code = await process.wait()
                 for pipe in pipes:
                     pipe.drain()
@@ -173,43 +181,51 @@ class _Pipe:
             self._deliver(os.read(self._read_end, waiting))
 
 
-async def _ask_to_end(process: trio.Process) -> None:
-    if process.returncode is not None and await _ends_within(process, _LINGER_S):
+async def _ask_to_end(process: trio.Process, family: "_Family") -> None:
+    if process.returncode is not None and await _ends_within(process, family, _LINGER_S):
         return
-    _signal_session(process.pid, signal.SIGTERM, signal.SIGCONT)
-    await _ends_within(process, _GRACE_S)
+    family.signal(process.pid, signal.SIGTERM, signal.SIGCONT)
+    await _ends_within(process, family, _GRACE_S)
 
 
-async def _ends_within(process: trio.Process, seconds: float) -> bool:
+async def _ends_within(process: trio.Process, family: "_Family", seconds: float) -> bool:
     with trio.move_on_after(seconds):
-        while process.poll() is None or _live_groups(process.pid):
+        while process.poll() is None or family.live_groups(process.pid):
             await trio.sleep(0.01)
         return True
     return False
 
 
-def _signal_session(session: int, *signals: signal.Signals) -> None:
-    for group in _live_groups(session):
-        with suppress(ProcessLookupError, PermissionError):
-            for each in signals:
-                os.killpg(group, each)
+class _Family:
+    """All that a program starts: its session, and whatever left the session but inherited `mark` as a variable."""
 
+    def __init__(self) -> None:
+        self.mark = f"FC_AGENT_CHILD_{os.urandom(8).hex()}"
+        self._has_proc = os.path.exists("/proc/self/stat")
+        self._older = set(os.listdir("/proc") if self._has_proc else ())
 
-def _live_groups(session: int) -> set[int]:
-    """A session has more than one process group when, say, `timeout` or `set -m` has made another."""
-    if not os.path.exists("/proc/self/stat"):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(session, 0)
-            return {session}
-        return set()
-    groups = set()
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            if os.getsid(int(pid)) == session:
-                state, _, group = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[:3]
-                # In a container whose first process reaps nothing, a zombie stays for ever.
-                if state != b"Z" or len(os.listdir(f"/proc/{pid}/task")) > 1:
-                    groups.add(int(group))
-        except (OSError, ValueError):
-            continue
-    return groups
+    def signal(self, session: int, *signals: signal.Signals) -> None:
+        for group in self.live_groups(session):
+            with suppress(ProcessLookupError, PermissionError):
+                for each in signals:
+                    os.killpg(group, each)
+
+    def live_groups(self, session: int) -> set[int]:
+        """A session has more than one process group when, say, `timeout` or `set -m` has made another."""
+        if not self._has_proc:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(session, 0)
+                return {session}
+            return set()
+        groups = set()
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(OSError, ValueError):
+                if os.getsid(int(pid)) == session or self._is_marked(pid):
+                    state, _, group = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[:3]
+                    # In a container whose first process reaps nothing, a zombie stays for ever.
+                    if state != b"Z" or len(os.listdir(f"/proc/{pid}/task")) > 1:
+                        groups.add(int(group))
+        return groups
+
+    def _is_marked(self, pid: str) -> bool:
+        return pid not in self._older and self.mark.encode() in Path("/proc", pid, "environ").read_bytes()

@@ -1,0 +1,143 @@
+"""Commands and subagents that go on after the call that started them, and end with their agent."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+import trio
+from attrs import evolve
+
+from fc_agent.runtime.driver import describe_exception
+from fc_agent.runtime.updates import Update
+from fc_agent.tools.base import ToolContext, ToolError
+from fc_core.events import ToolFinished, TurnEnded
+from fc_core.inputs import Send
+from fc_core.jsonvalue import clean_text
+from fc_core.messages import UserMessage
+from fc_core.outcomes import ToolDone
+
+if TYPE_CHECKING:
+    from fc_agent.runtime.services import Services
+
+_MAX_RUNNING = 10
+_ROOM_FOR_STATUS = 300
+
+Body: TypeAlias = Callable[["Job"], Awaitable[ToolDone]]
+"""Writes to the job as it goes, and returns how it ended, in a line. When cancelled, it returns too."""
+
+
+class Job:
+    def __init__(self, job_id: str, kind: str, what: str, context: ToolContext) -> None:
+        self.id, self.kind, self.title = job_id, kind, " ".join(what.split())[:100]
+        self.scope, self.ended = trio.CancelScope(), trio.Event()
+        self.result: ToolDone | None = None
+        self._outputs, self._max_chars = context._outputs, max(context.max_chars - _ROOM_FOR_STATUS, 200)
+        self._reads = 0
+        self._unread = self._outputs.sink(f"{job_id}.0", self._max_chars)
+
+    @property
+    def status(self) -> str:
+        return f"has ended: {self.result.output}" if self.result else "is still running"
+
+    def write(self, text: str) -> None:
+        self._unread.write(clean_text(text).encode())
+
+    def read(self) -> ToolDone:
+        """What is new since the last read. Each part is cut and stored like a call's output."""
+        part = self._unread.finish()
+        self._reads += 1
+        self._unread = self._outputs.sink(f"{self.id}.{self._reads}", self._max_chars)
+        text = f"[Job {self.id} {self.status}]\n{part.output or '[No new output]'}"
+        if (result := self.result) is None:
+            return ToolDone(text)
+        self.result = evolve(result, files=(), denials=())
+        return evolve(result, output=text)
+
+    async def kill(self) -> None:
+        self.scope.cancel()
+        await self.ended.wait()
+
+
+class Jobs:
+    """One for each agent."""
+
+    def __init__(self, services: "Services") -> None:
+        self._services = services
+        self.all: dict[str, Job] = {}
+        services.agent.subscribe(self._observe)
+
+    def start(self, kind: str, what: str, body: Body, context: ToolContext) -> ToolDone:
+        if "job" not in self._services.assembly.tools:
+            raise ToolError("Nothing ran: without the job tool, nothing can run in the background.")
+        if self._services.agent._closing:
+            raise ToolError("Nothing ran: the agent is closing.")
+        if sum(job.result is None for job in self.all.values()) >= _MAX_RUNNING:
+            raise ToolError(f"Nothing ran: {_MAX_RUNNING} jobs are running already. Wait for one, or kill one.")
+        assert context._running is not None
+        number = context._running.id  # An effect's number is never used again, so an id is not, even after a resume.
+        job_id = f"j{number}-{len(self.all)}" if f"j{number}" in self.all else f"j{number}"
+        job = self.all[job_id] = Job(job_id, kind, what, context)
+        self._services.harness._lifecycle.start_task(self._run, job, body)
+        return ToolDone(f"Started job {job_id}. You will be told when it ends. Read or wait for it with the job tool.")
+
+    def find(self, job_id: str) -> Job:
+        if job_id not in self.all:
+            known = f"The jobs are: {', '.join(list(self.all)[-20:])}." if self.all else "There are no jobs."
+            raise ToolError(
+                f'No job has the id "{job_id[:100]}". {known} Jobs end when a session is closed, so one from before '
+                "a resume is gone: start it again if you need it."
+            )
+        return self.all[job_id]
+
+    async def aclose(self) -> None:
+        for job in self.all.values():
+            job.scope.cancel()
+        for job in self.all.values():
+            await job.kill()
+            job.read()  # Closes its file.
+
+    async def _run(self, job: Job, body: Body) -> None:
+        result = ToolDone("Stopped", is_error=True)
+        try:
+            with job.scope:
+                result = await body(job)
+        except Exception as error:
+            result = ToolDone(str(error) if isinstance(error, ToolError) else describe_exception(error), is_error=True)
+        finally:
+            job.result = evolve(result, output="Killed", is_error=False) if job.scope.cancel_called else result
+            job.ended.set()
+        if not job.scope.cancel_called:
+            paths = [touch.path for touch in result.files]
+            changed = f" Changed files ({len(paths)}): {', '.join(paths[:10])}." if paths else ""
+            text = f"Job {job.id} ({job.title}) {job.status}.{changed} Read its output with the job tool."
+            self._services.agent._driver.post(Send(UserMessage(text, source="job"), "next_step", wake=False))
+
+    def _observe(self, update: Update) -> None:
+        if isinstance(update, TurnEnded) and update.stop_reason == "budget":
+            for job in self.all.values():
+                if job.kind == "agent" and job.result is None:
+                    job.scope.cancel()
+
+
+def noting_changes(services: "Services", body: Body) -> Body:
+    """Adds the files that changed while `body` ran, but for those that a call has reported meanwhile."""
+
+    async def run(job: Job) -> ToolDone:
+        reported: set[tuple[str, str]] = set()
+
+        def note(update: Update) -> None:
+            if isinstance(update, ToolFinished):
+                reported.update((touch.path, touch.after) for touch in update.files if touch.before != touch.after)
+
+        unsubscribe = services.agent.subscribe(note)
+        try:
+            mark = await services.mutations.before()
+            done = await body(job)
+            if services.agent._closing:
+                return done
+            with trio.CancelScope(shield=True):
+                touches = await services.mutations.after(mark)
+            return evolve(done, files=tuple(each for each in touches if (each.path, each.after) not in reported))
+        finally:
+            unsubscribe()
+
+    return run

@@ -1,0 +1,143 @@
+"""The files through which a sandboxed command could get code run outside the sandbox, later.
+
+One that exists is mounted read-only. A missing one, or a link, cannot be: a folder gets an empty stand-in for as long
+as commands run, and the rest is looked at when the command has ended.
+"""
+
+import fcntl
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from fc_agent.workspace._gitfiles import read_small, repository_root
+
+_IN_A_GIT_DIR = ("config", "config.worktree", "commondir", "hooks")
+_NAMES_A_PATH = r'(?im)^\s*(hookspath|path)\s*=\s*"?([^"#;\n]+?)"?\s*(?:[#;].*)?$'
+_HARMLESS_LINE = (
+    r'(?i)\s*(\[(core|user|commit|init|extensions|(remote|branch) "[\w./-]+")\]|(repositoryformatversion|filemode|bare'
+    r"|logallrefupdates|ignorecase|symlinks|precomposeunicode|autocrlf|objectformat|refstorage|name|email|gpgsign"
+    r"|defaultbranch|url|fetch|remote|merge)\s*=[^\\]*)?\s*"
+)
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _git_dir(root: Path) -> Path:
+    return real(root / (read_small(root / ".git").removeprefix("gitdir:").strip() or ".git"))
+
+
+def _common_dir(own: Path) -> Path:
+    return real(own / read_small(own / "commondir").strip())
+
+
+def git_storage(workspace: Path) -> Path | None:
+    """Where a worktree or a submodule commits to. That must point back, or a `.git` file could open up any folder."""
+    own = _git_dir(workspace)
+    if own.parent.name == "worktrees" and real(own / read_small(own / "gitdir").strip()) == workspace / ".git":
+        return own.parent.parent
+    back = re.search(r"(?m)^\s*worktree = (.+)$", read_small(own / "config"))
+    return own if back and real(own / back[1]) == workspace else None
+
+
+def guarded_in(folder: Path) -> Iterator[Path]:
+    """They need not exist."""
+    yield from (folder / ".fc-agent", folder / ".mcp.json")
+    if (root := repository_root(folder)) is None:
+        return
+    if (root / ".git").is_symlink() or not (root / ".git").is_dir():
+        yield root / ".git"
+    for git_dir in _with_dependants(_common_dir(_git_dir(root))):
+        yield from (git_dir / name for name in _IN_A_GIT_DIR)
+        for key, value in re.findall(_NAMES_A_PATH, read_small(git_dir / "config")):
+            yield (git_dir if key.lower() == "path" else root) / os.path.expanduser(value)
+
+
+def _with_dependants(git_dir: Path) -> Iterator[Path]:
+    yield git_dir
+    for kind in ("worktrees", "modules"):
+        for folder, below, files in os.walk(git_dir / kind):
+            if "HEAD" in files:
+                below.clear()
+                yield from _with_dependants(Path(folder))
+
+
+@contextmanager
+def stand_in(folder: Path) -> Iterator[None]:
+    """An empty folder to mount over, which git does not show. Its sticky bit marks it, and its last user removes it."""
+    try:
+        with suppress(FileExistsError):
+            folder.mkdir(0o1777 & ~0o022)
+        held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        held = None
+    if held is None:
+        yield
+        return
+    try:
+        with suppress(OSError):
+            fcntl.flock(held, fcntl.LOCK_SH)
+        yield
+    finally:
+        with suppress(OSError):
+            if os.fstat(held).st_mode & stat.S_ISVTX:
+                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                folder.rmdir()
+        os.close(held)
+
+
+class Watch:
+    """Made before a command. `undo` renames what has appeared since, and never deletes: it may be the user's."""
+
+    def __init__(self, paths: Iterable[Path], workspace: Path) -> None:
+        paths = list(paths)
+        self._missing = [each for path in paths for each in {path, real(path)} if not os.path.lexists(each)]
+        self._links = {each: _target(each) for path in paths for each in (path, *path.parents) if _target(each)}
+        self._no_repository = None if os.path.lexists(workspace / ".git") else workspace / ".git"
+
+    def undo(self) -> list[str]:
+        """A line for each file that was set aside."""
+        changed = {link: target for link, target in self._links.items() if _target(link) != target}
+        suspects = [*changed, *self._missing, *(_unsafe_in(self._no_repository) if self._no_repository else ())]
+        lines = [_set_aside(path) for path in suspects if os.path.lexists(path)]
+        for link, target in changed.items():
+            with suppress(OSError):
+                link.symlink_to(target)
+        return lines
+
+
+def _target(path: Path) -> str:
+    return os.readlink(path) if os.path.islink(path) else ""
+
+
+def _unsafe_in(new: Path) -> Iterator[Path]:
+    """A plain `git init` may stay."""
+    if os.path.islink(new) or not os.path.isdir(new):
+        yield new
+        return
+    config, hooks = new / "config", new / "hooks"
+    yield from (new / "commondir", new / "config.worktree")
+    if os.path.islink(config) or not all(re.fullmatch(_HARMLESS_LINE, each) for each in read_small(config).split("\n")):
+        yield config
+    try:
+        if hooks.is_symlink() or not all(name.endswith(".sample") for name in os.listdir(hooks)):
+            yield hooks
+    except OSError:
+        yield hooks
+
+
+def _set_aside(path: Path) -> str:
+    names = (path.with_name(f"{path.name}.blocked{number or ''}") for number in count())
+    aside = next(each for each in names if not os.path.lexists(each))
+    try:
+        if not os.access(path.parent, os.W_OK):
+            path.parent.chmod(path.parent.stat().st_mode | stat.S_IRWXU)
+        path.rename(aside)
+    except OSError as error:
+        return f"{path} appeared during a sandboxed command, can run code, and could not be renamed: {error.strerror}."
+    return f"{path} appeared during a sandboxed command and can run code, so it was renamed to {aside.name}."
