@@ -14,6 +14,7 @@ from attrs import frozen
 from fc_agent.settings.files import read_json_object
 from fc_agent.settings.homes import Homes
 from fc_agent.settings.layers import Layer, Settings, environment_layers, flattened, merge
+from fc_agent.settings.remembered import remembered_file, remembered_layer
 from fc_agent.settings.schema import ALIASES
 from fc_agent.settings.trust import Trust, scripts_named_in
 from fc_agent.workspace._gitfiles import repository_root
@@ -64,7 +65,7 @@ def load_standing(
     user_file = homes.config / "settings.json"
     folders = [workspace, *workspace.parents][: len(workspace.parts) - len(root.parts) + 1]
     paths = [path for each in reversed(folders) if (path := each / ".fc-agent" / "settings.json") != user_file]
-    stamps = {str(path): stamp_of(str(path)) for path in (user_file, *paths)}
+    stamps = {str(path): stamp_of(str(path)) for path in (user_file, *paths, remembered_file(homes, workspace))}
     layers = [Layer(clean_text(str(user_file)), read_json_object(user_file))]
     trust = Trust(homes, workspace, given.get("trust") is True)
     files, warnings = [], []
@@ -74,6 +75,7 @@ def load_standing(
             layers.append(layer)
             files.append(file)
             warnings += said
+    layers.append(remembered_layer(homes, workspace))
     return Standing((*layers, *environment_layers(environ)), root, trust, tuple(files), tuple(warnings), stamps)
 
 
