@@ -4,10 +4,12 @@ from pathlib import Path
 import pytest
 from attrs import frozen
 
-from fc_core.config import Change, ToolSpec
-from fc_core.outcomes import ToolDone
+from fc_core.config import Change, Route, ToolSpec
+from fc_core.outcomes import FileTouch, ToolDone
 from fc_core.payloads import Reply, Request
 from fc_core.policies import default_policies
+from fc_core.policies.compaction import Compaction
+from fc_core.policies.pruning import Pruning
 from fc_core.policy import Policy
 from fc_core.testing import Dice, Violation, simulate
 from fc_core.verdicts import Ask, Continue, Pass
@@ -34,7 +36,14 @@ class LintGate(Policy[None]):
 
 
 def test_the_built_in_policies_hold_every_invariant_and_every_rare_branch_runs():
-    report = simulate(seeds=500)
+    def big_change(call, dice):
+        touch = FileTouch(f"{dice.below(9)}.py", "old", f"new{dice.below(999)}")
+        return ToolDone("a line\n" * dice.pick((1, 300, 900)), files=(touch,))
+
+    # Compaction and the gates need longer and busier turns than most schedules have.
+    cramped = Change(route=Route("simulated", "anthropic", "model", window=6_000), mode="danger")
+    eager = default_policies([Pruning(budget_chars=500), Compaction(pruned_share=0.9)])
+    report = simulate(seeds=450) + simulate(eager, 50, moves=100, chaos=False, run_tool=big_change, config=cramped)
     assert report.schedules == 500
     assert report.missed == []
 
