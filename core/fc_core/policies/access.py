@@ -6,6 +6,8 @@ from attrs import frozen
 
 from fc_core.payloads import Note, Reply, Request
 
+UNKNOWN = "\N{HORIZONTAL ELLIPSIS}"
+
 
 @frozen
 class Inspect(Request):
@@ -23,6 +25,17 @@ class Access(Reply):
     """Absolute paths with links resolved, like `writes`."""
     writes: tuple[str, ...] = ()
     command: str | None = None
+    hosts: tuple[str, ...] = ()
+    read_as: tuple[str, ...] = ()
+    """The absolute paths as the call gave them, where a link leads elsewhere. Like `written_as`."""
+    written_as: tuple[str, ...] = ()
+    parts: tuple[str, ...] | None = None
+    """The commands in `command` that are not plainly read-only, as written. None if the host did not parse it."""
+    forms: tuple[str, ...] = ()
+    """Each command in every spelling that a deny rule should see. One that ends in `UNKNOWN` goes on unforeseeably."""
+    doubt: str = ""
+    """Why `parts` and `forms` may not be all that runs."""
+    sandboxed: bool = False
 
 
 @frozen

@@ -1,16 +1,18 @@
 """Who may do what. A call waits here, as a suspended policy, until someone answers for it."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from attrs import field, frozen
 
-from fc_core.checkpoints import BeforeTool, BeforeToolVerdict, Guard, GuardVerdict
-from fc_core.config import READ_ONLY_MODES, Config
-from fc_core.messages import ToolCall
+from fc_core.checkpoints import BeforeTool, BeforeToolVerdict, Guard, GuardVerdict, Some
+from fc_core.events import Asked, Configured, Event, StepStarted
 from fc_core.outcomes import Failed
-from fc_core.payloads import Reply, Request
-from fc_core.policies.access import Access, Inspect
-from fc_core.policy import Policy
+from fc_core.payloads import Note, Reply, Request
+from fc_core.policies._judgement import Judge
+from fc_core.policies._rules import Places, parsed
+from fc_core.policies.access import Access, Inspect, Vouched
+from fc_core.policy import Policy, set_by_host
+from fc_core.state import Stage, State
 from fc_core.verdicts import Ask, Deny, Pass, Reject
 
 
@@ -21,6 +23,10 @@ class Approve(Request):
     type = "permissions/approve"
     call_id: str
     reason: str
+    rules: tuple[str, ...] = ()
+    """The allow rules that `session` and `project` stand for. With none, those answers mean `once`."""
+    access: Access | None = None
+    """Kept so that a late answer is judged by the rules of its own time."""
 
 
 @frozen
@@ -32,50 +38,111 @@ class Approval(Reply):
 
 
 @frozen
-class Permissions(Policy[None]):
+class Remembered(Note):
+    """These allow rules hold for the rest of the session."""
+
+    type = "permissions/remembered"
+    rules: tuple[str, ...]
+
+
+class _Own(NamedTuple):
+    remembered: tuple[str, ...] = ()
+    vouched: tuple[Vouched, ...] = ()
+    terms: object = None
+    """The mode and the rules, to tell when they change."""
+    stale: frozenset[str] = frozenset()
+    """The waiting calls that were judged on other terms."""
+
+
+def _well_formed(_: object, __: object, rules: tuple[str, ...]) -> None:
+    parsed(rules)
+
+
+@frozen
+class Permissions(Policy[_Own]):
     name = "permissions"
 
-    allow: tuple[str, ...] = ()
-    ask: tuple[str, ...] = ()
-    deny: tuple[str, ...] = ()
-    project_root: str = field(default="", metadata={"set_by_host": True})
+    allow: tuple[str, ...] = field(default=(), validator=_well_formed)
+    ask: tuple[str, ...] = field(default=(), validator=_well_formed)
+    deny: tuple[str, ...] = field(default=(), validator=_well_formed)
+    project_root: str = set_by_host("")
+    home: str = set_by_host("")
 
-    def before_tool(self, own: None, at: BeforeTool) -> BeforeToolVerdict:
-        match at.reply:
-            case None:
-                return Pass() if at.state.config.mode == "danger" else Ask(Inspect(at.call.id))
-            case Access() as access:
-                return _judge(at.state.config, at.call, access)
-            case Approval(answer="once" | "session" | "project"):
-                return Pass()
-            case Approval(answer="no", reason=reason):
+    def initial(self) -> _Own:
+        return _Own()
+
+    def fold(self, own: _Own, event: Event, state: State) -> _Own:
+        if not isinstance(event, _FOLDED):
+            return own
+        match event:
+            case Remembered():
+                return own._replace(remembered=tuple(dict.fromkeys(own.remembered + event.rules)))
+            case Vouched():
+                return own._replace(vouched=(*own.vouched, event))
+            case Configured() if (terms := (state.config.mode, self)) != own.terms:
+                return own._replace(terms=terms, stale=own.stale | self._past_judgement(state))
+            case Asked(policy=self.name) if own.stale:
+                return own._replace(stale=own.stale - {event.call_id})
+            case StepStarted() if own.vouched or own.stale:
+                return own._replace(vouched=(), stale=frozenset())
+            case _:
+                return own
+
+    def before_tool(self, own: _Own, at: BeforeTool) -> Some[BeforeToolVerdict]:
+        match at.reply, at.asked:
+            case None, _:
+                return Pass() if self._is_free(own, at.state, at.call_id) else Ask(Inspect(at.call_id))
+            case Access() as access, Inspect():
+                decision, reason, rules = self._judge(own, at.state).judge(at.call, access, _word_on(at.call_id, own))
+                if decision == "ask":
+                    return Ask(Approve(at.call_id, reason, rules, access))
+                return Pass() if decision == "allow" else Deny(reason)
+            case Approval(answer="once" | "session" | "project" as answer), Approve() as asked:
+                now = self._judge(own, at.state).judge(at.call, asked.access or Access())
+                if now.decision == "deny":
+                    return Deny(now.reason)
+                return Remembered(asked.rules) if asked.rules and answer != "once" else Pass()
+            case Approval(answer="no", reason=reason), _:
                 return Deny(f"The user declined this call. {reason}".strip())
-            case Failed(message=message) if isinstance(at.asked, Inspect):
+            case Failed(message=message), Inspect():
                 return Reject(message)
             case _:
                 return Deny("This call needs approval, and nobody can be asked. Do not retry it.", unattended=True)
 
-    def guard(self, own: None, at: Guard) -> GuardVerdict:
-        """The mode may have changed while the call waited."""
-        config = at.state.config
-        if config.mode in READ_ONLY_MODES and not config.is_read_only(at.call):
-            return Deny(f"Nothing may be changed in {config.mode} mode.")
+    def guard(self, own: _Own, at: Guard) -> GuardVerdict:
+        """The mode or the rules may have changed while the call waited behind another call or policy."""
+        if at.call_id in own.stale and not self._is_free(own, at.state, at.call_id):
+            return Deny("The permissions changed while this call waited, so it did not run. You may make it again.")
         return Pass()
 
+    def _judge(self, own: _Own, state: State) -> Judge:
+        places = Places(state.config.workspace, self.project_root, self.home)
+        return Judge(state.config, places, parsed(self.allow + own.remembered), parsed(self.ask), parsed(self.deny))
 
-def _judge(config: Config, call: ToolCall, access: Access) -> BeforeToolVerdict:
-    tool = config.tool(call.name)
-    outside = [path for path in access.reads + access.writes if not f"{path}/".startswith(f"{config.workspace}/")]
-    if config.mode in READ_ONLY_MODES and not config.is_read_only(call):
-        return Deny(f"Nothing may be changed in {config.mode} mode.")
-    if outside and config.mode == "explore":
-        return Deny(f"{outside[0]} is outside the workspace, which explore mode does not leave.")
-    if outside:
-        return Ask(Approve(call.id, f"{outside[0]} is outside the workspace"))
-    if access.command is not None:
-        return Ask(Approve(call.id, "it runs a command"))
-    if access.writes and config.mode == "build":
-        return Ask(Approve(call.id, "it changes a file"))
-    if tool is not None and tool.needs_approval:
-        return Ask(Approve(call.id, "the tool asks for approval"))
-    return Pass()
+    def _is_free(self, own: _Own, state: State, call_id: str) -> bool:
+        """Nothing that the call could touch would matter."""
+        if state.config.mode != "danger" or self.deny or self.ask:
+            return False
+        word = _word_on(call_id, own)
+        return word is None or word.decision == "allow"
+
+    def _past_judgement(self, state: State) -> set[str]:
+        waiting = {slot.call.id for slot in state.turn.slots if slot.stage in (Stage.SCREENING, Stage.CLEARED)}
+        return waiting - {each.ask.call_id for each in state.pending if each.ask and each.ask.policy == self.name}
+
+
+_FOLDED = (Asked, StepStarted, Configured, Remembered, Vouched)
+
+
+def _word_on(call_id: str, own: _Own) -> Vouched | None:
+    """One `ask` outweighs any `allow`."""
+    words = [each for each in own.vouched if each.call_id == call_id]
+    return max(words, key=lambda each: each.decision == "ask", default=None)
+
+
+def judge_in(state: State) -> Judge:
+    """The rules in force, for a host that must apply them to each file of a search."""
+    for policy, own in zip(state.roster.policies, state.own, strict=True):
+        if isinstance(policy, Permissions):
+            return policy._judge(own, state)
+    return Permissions()._judge(_Own(), state)

@@ -151,7 +151,15 @@ def run_tool(call: ToolCall, dice: Dice) -> Reply:
 
 # Policies' requests. The simulator also fails and aborts each of them.
 
-_ACCESSES = (Access(), Access(), Access(reads=("/etc/hosts",)), Access(writes=("/w/a.py",)), Access(command="make"), Access(command="make", parts=("make",)), Access(command="ls", parts=()))
+_ACCESSES = (
+    Access(),
+    Access(),
+    Access(reads=("/etc/hosts",)),
+    Access(writes=("/w/a.py",)),
+    Access(command="make"),
+    Access(command="make", parts=("make",)),
+    Access(command="ls", parts=()),
+)
 _APPROVALS = (Approval("once"), Approval("once"), Approval("session"), Approval("no"), Approval("nobody"))
 _SIDE_ANSWERS = ("", "junk", "1. Read the error.\n2. Try a smaller change.", "The work so far, summed up. " * 8)
 _REPORTS = ("VERDICT: PASS", "It is broken.\nVERDICT: FAIL", "I am not sure.")

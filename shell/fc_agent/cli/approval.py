@@ -61,13 +61,18 @@ async def _ask_line(source: int, printer: Printer, question: str) -> str | None:
 
 async def ask_approval(source: int, printer: Printer, call: ToolCall, reason: str) -> Approval:
     question = (
-        f"\n{call_preview(call)}\nThis needs approval: {reason}.\nAllow it? [y]es, [n]o, or say what to do instead: "
+        f"\n{call_preview(call)}\nThis needs approval: {reason}.\nAllow it? "
+        "[y]es once, for this [s]ession, for this [p]roject, [n]o, or say what to do instead: "
     )
     answer = await ask_line(source, printer, question)
     if answer is None:
         return Approval("nobody")
     if answer.lower() in ("y", "yes"):
         return Approval("once")
+    if answer.lower() in ("s", "session"):
+        return Approval("session")
+    if answer.lower() in ("p", "project"):
+        return Approval("project")
     return Approval("no", "" if answer.lower() in ("", "n", "no") else f"They said: {answer}")
 
 

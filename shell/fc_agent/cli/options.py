@@ -30,6 +30,12 @@ _SETTINGS = {
         "--verify", "verify_command", metavar="COMMAND", help="Must pass before a turn that changed files completes."
     ),
     "trust": click.option("--trust", is_flag=True, default=None, help="Trust the project's settings for this run."),
+    "permissions.allow": click.option(
+        "--allow", "permissions_allow", metavar="RULE", multiple=True, help="Allow, as 'Bash(pytest *)'. Repeatable."
+    ),
+    "permissions.deny": click.option(
+        "--deny", "permissions_deny", metavar="RULE", multiple=True, help="Deny in every mode. Repeatable."
+    ),
     "mode": click.option(
         "--mode",
         type=click.Choice(["build", "auto", "plan", "explore", "danger"]),

@@ -1,5 +1,6 @@
 """Turns settings and parts into the configuration that the machine is given."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -106,12 +107,18 @@ async def assemble(setup: Setup, standing: Standing, earlier: Config, around: Su
     fallbacks, unusable = fallback_routes(settings, route, around.environ, providers)
     if any(each.name == "limits" and each.settings().get("max_cost") for each in settings.policies):
         route, fallbacks = await priced(route, fallbacks, around.homes.cache)
-    from_host = {"recovery": {"routes": to_json(fallbacks)}}
-    from_host["hooks"] = {"in_subagent": setup._is_subagent}
+    home = os.path.realpath(around.environ.get("HOME") or os.path.expanduser("~"))
+    from_host: dict[str, dict[str, Any]] = {
+        "recovery": {"routes": to_json(fallbacks)},
+        "hooks": {"in_subagent": setup._is_subagent},
+        "permissions": {"home": clean_text(home), "project_root": clean_text(str(standing.root))},
+    }
     change = Change(
         route=route,
         call=CallOptions(options.effort, options.max_output_tokens, options.temperature, options.cache_ttl),
-        system=system_prompt(options.system_prompt, instructions, route, setup.cwd),
+        system=system_prompt(
+            options.system_prompt, [instructions, *(each.instructions for each in setup.plugins)], route, setup.cwd
+        ),
         tools=tuple(_spec_in(options.mode, tool) for tool in tools.values()),
         mode=options.mode,
         max_parallel=options.max_parallel_tool_calls,

@@ -16,16 +16,16 @@ from fc_agent.runtime.hooks import run_hooks
 from fc_agent.runtime.permitting import approve_call, inspect_call
 from fc_agent.runtime.pipeline import run_call
 from fc_agent.runtime.plugins import LISTENABLE
+from fc_agent.runtime.reloading import reload_rules
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.subagents import run_for_policy
 from fc_agent.runtime.updates import Frame
-from fc_agent.tools.base import ToolError
 from fc_core.config import ModelRequest
 from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
 from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import Answer, Done, Failed
 from fc_core.payloads import Reply, Request
-from fc_core.policies import Approval, Approve, Inspect
+from fc_core.policies import Approve, Inspect
 from fc_core.policies.hooks import RunHooks
 from fc_core.policies.listeners import CallListener, Heard
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, UserSaid
@@ -43,7 +43,9 @@ class RunTask(Request):
 async def handle(services: Services, work: Work, running: Running) -> Reply:
     match work:
         case CallProvider():
-            return await call_provider(services, work.request, running, visible=True)
+            outcome = await call_provider(services, work.request, running, visible=True)
+            await reload_rules(services)  # While there are no rules, `danger` mode inspects no call.
+            return outcome
         case Dispatch():
             return await run_call(services, work, running)
         case Sleep():

@@ -9,6 +9,7 @@ from attrs import evolve
 
 from fc_agent.providers.keys import HIDDEN, without_keys
 from fc_agent.runtime.driver import Running, describe_exception
+from fc_agent.runtime.permitting import may_read
 from fc_agent.runtime.plugins import overriding
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Frame
@@ -89,6 +90,7 @@ def _context(services: Services, dispatch: Dispatch, running: Running) -> ToolCo
         running=running,
         read_only=dispatch.read_only,
         mode=dispatch.mode,
+        may_read=may_read(services, call),
         env=services.command_env,
         show=lambda text: services.observers.publish(Frame("output", text, call.id)),
     )

@@ -6,6 +6,7 @@ from attrs import evolve, frozen
 
 from fc_agent.runtime.assembly import Setup
 from fc_agent.runtime.driver import Running
+from fc_agent.runtime.permitting import inherited_rules
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Frame, Update
@@ -95,6 +96,7 @@ class Subagent:
         }
         if self._errand.in_background:  # An idle parent checks no budget, so the child keeps the same caps.
             del fixed["limits.max_turn_tokens"], fixed["limits.max_cost"]
+        fixed |= inherited_rules(state)
         child.settings = {key: value for key, value in parent.settings.items() if key not in fixed} | fixed
         child.tools, child.policies, child.plugins = list(parent.tools), list(parent.policies), list(parent.plugins)
         child.providers, child.approve, child.ask = dict(parent.providers), parent.approve, None
