@@ -19,3 +19,24 @@ class StorageError(AgentError):
 
 class NoSuchSession(SessionError):
     """The store has no session with this id."""
+
+
+def missing_extra(extra: str, feature: str) -> SettingsError:
+    """With the line that installs it from wherever this copy came. The name on PyPI belongs to another project."""
+    import json
+    import shlex
+    import sys
+    from importlib.metadata import distribution
+    from urllib.parse import unquote, urlsplit
+
+    origin = json.loads(distribution("fc-agent").read_text("direct_url.json") or "{}")
+    url = urlsplit(origin.get("url", ""))
+    if "vcs_info" in origin:
+        commit = origin["vcs_info"]["commit_id"]
+        arguments = [f"fc-agent[{extra}] @ {origin['vcs_info']['vcs']}+{url.geturl()}@{commit}"]
+    elif url.scheme == "file":
+        arguments = ["-e"] * bool(origin.get("dir_info", {}).get("editable")) + [f"{unquote(url.path)}[{extra}]"]
+    else:
+        arguments = [f"fc-agent[{extra}] @ {url.geturl()}" if url.scheme else f"path/to/fc-agent[{extra}]"]
+    line = shlex.join([sys.executable, "-m", "pip", "install", *arguments])
+    return SettingsError(f"{feature} needs the extra {extra!r}. Install it with: {line}")

@@ -12,15 +12,17 @@ import trio
 from attrs import evolve, frozen
 
 from fc_agent.errors import SessionError, SettingsError, StorageError
+from fc_agent.extensions.loading import Site, load_extensions
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.assembly import Setup, Surroundings, assemble, policies_of
 from fc_agent.runtime.hooks import end_session
 from fc_agent.runtime.plugins import Announcement, Plugin
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Status, log_failure
-from fc_agent.settings.layers import overlaid
+from fc_agent.settings.layers import Layer, merge, overlaid
 from fc_agent.settings.standing import load_standing
 from fc_agent.storage.base import Journal, SessionInfo
+from fc_agent.storage.memory import MemoryJournal
 from fc_agent.workspace.snapshot import project_snapshot
 from fc_core.inputs import Cancel, Configure, Recover
 from fc_core.machine import apply, initial_state
@@ -126,9 +128,21 @@ class Lifecycle:
         policies = policies_of(setup)
         state = reduce(apply, events, initial_state(policies))
         standing = load_standing(self.around.homes, self.around.environ, setup.cwd, setup.settings, policies)
+        site = Site(
+            setup=setup,
+            settings=merge([*standing.layers, Layer("options", setup.settings)], policies),
+            standing=standing,
+            around=self.around,
+            is_stored=not isinstance(opened.journal, MemoryJournal),
+            start_task=self.start_task,
+            closing=AsyncExitStack(),
+        )
+        undo.push_async_callback(site.closing.aclose)
+        await load_extensions(site)
         assembly = await assemble(setup, standing, state.config, self.around)
+        assembly = evolve(assembly, warnings=(*assembly.warnings, *site.warnings))
         services = Services(setup, assembly, self.around, opened.journal.directory)
-        services.harness = self.harness
+        services.harness, services.closing = self.harness, site.closing
         services.remember(events)
         agent = Agent(opened.info, state, opened.journal, services, self._tear_down)
 
@@ -172,6 +186,7 @@ class Lifecycle:
                     log_failure(f"The plugin {plugin.name}")
             with suppress(StorageError):  # The turn's result has told of it.
                 await driver.flush()
+            await agent._services.closing.aclose()
         finally:
             driver.stop()
             agent._services.close()

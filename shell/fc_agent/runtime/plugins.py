@@ -40,6 +40,8 @@ class Plugin:
     tools: Sequence[Tool] = ()
     policies: Sequence[Policy[Any]] = ()
     providers: Mapping[str, Provider] = {}
+    instructions: str = ""
+    """Added to the system prompt, so it must not vary from run to run without need."""
 
     @property
     def name(self) -> str:

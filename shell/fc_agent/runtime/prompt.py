@@ -1,5 +1,6 @@
 """The system prompt. It opens every request, so nothing in it may vary from step to step."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from fc_core.config import Route
@@ -20,8 +21,8 @@ the program that runs you, not from the user.
 checked it, and what is left. If something fails or was not checked, say so."""
 
 
-def system_prompt(base: str | None, instructions: str, route: Route, workspace: Path) -> str:
+def system_prompt(base: str | None, instructions: Sequence[str], route: Route, workspace: Path) -> str:
     text = BASE_PROMPT if base is None else base
     for name, value in (("provider", route.provider), ("model", route.model), ("cwd", str(workspace))):
         text = text.replace("{{" + name + "}}", value)
-    return clean_text("\n\n".join(part for part in (text, instructions) if part.strip()))
+    return clean_text("\n\n".join(part for part in (text, *instructions) if part.strip()))

@@ -1,7 +1,7 @@
 """What an agent's effect handlers work with."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, AsyncExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,6 +32,7 @@ class Services:
 
     agent: "Agent"
     harness: "Harness"
+    closing: AsyncExitStack
     task: Callable[[], Awaitable[None]]
     """What `run_maintenance` was last given."""
 

@@ -1,0 +1,1 @@
+"""Built-in plugins that use what the user has on disk. Private: import from `fc_agent`."""
