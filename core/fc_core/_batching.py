@@ -14,7 +14,7 @@ from fc_core.effects import Dispatch, RunToolBatch
 from fc_core.messages import AssistantMessage, Part, ToolCall
 from fc_core.outcomes import ABORTED, Aborted, Failed, ToolDone
 from fc_core.payloads import Reply
-from fc_core.state import Slot, Stage, State
+from fc_core.state import Phase, Slot, Stage, State
 
 NOT_DISPATCHED = "ABORTED_BEFORE_DISPATCH: The turn ended before this call started. It did nothing."
 NOT_STARTED = "TOOL_NOT_STARTED: The session was interrupted before this call started. It did nothing."
@@ -60,19 +60,29 @@ def result_of(call: ToolCall, reply: Reply) -> e.ToolFinished:
             return _error(call, f"The host answered this call with {reply.type!r}.")
 
 
+def nest(draft: Draft, parent: str, call: ToolCall) -> None:
+    """Take in a call that a running call makes. From here on it passes every checkpoint that the model's own do."""
+    state = draft.state
+    is_free = all(slot.stage is Stage.COMMITTED for slot in _nested(state))
+    if state.phase is Phase.ACTING and is_free and any(slot.call.id == parent for slot in state.turn.slots):
+        (unique,) = with_unique_ids(AssistantMessage((call,)), state).calls
+        draft.emit(e.ToolCalled(unique.id, call.name, call.arguments, parent))
+
+
 def schedule(draft: Draft) -> v.End | None:
     """Commit and start all that can be, now. Returns a policy's wish to end the turn."""
     while True:
         before = len(draft.events)
-        if end := _commit_next(draft) or _start_next(draft):
-            return end
+        for group in (_nested, _top_level):
+            if end := _commit_next(draft, group(draft.state)) or _start_next(draft, group(draft.state)):
+                return end
         if len(draft.events) == before:
             return None
 
 
 def answer_the_rest(draft: Draft, unstarted: str) -> None:
     """Give every open call its result, without consulting anyone."""
-    for slot in draft.state.turn.slots:
+    for slot in draft.state.turn.all_slots:
         call = slot.call
         if slot.stage is Stage.QUEUED:
             draft.emit(e.ToolCalled(call.id, call.name, call.arguments))
@@ -82,9 +92,19 @@ def answer_the_rest(draft: Draft, unstarted: str) -> None:
             draft.emit(e.ToolCommitted(call.id))
 
 
-def _commit_next(draft: Draft) -> v.End | None:
-    head = next((slot for slot in draft.state.turn.slots if slot.stage is not Stage.COMMITTED), None)
+def _nested(state: State) -> tuple[Slot, ...]:
+    return () if state.turn.nested is None else (state.turn.nested,)
+
+
+def _top_level(state: State) -> tuple[Slot, ...]:
+    return state.turn.slots
+
+
+def _commit_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
+    head = next((slot for slot in slots if slot.stage is not Stage.COMMITTED), None)
     if head is None or head.stage is not Stage.FINISHED:
+        return None
+    if any(slot.parent == head.call.id and slot.stage is not Stage.COMMITTED for slot in _nested(draft.state)):
         return None
     verdict = draft.consult(AfterTool, head.call.id)
     if isinstance(verdict, v.Pass):
@@ -92,8 +112,8 @@ def _commit_next(draft: Draft) -> v.End | None:
     return verdict if isinstance(verdict, v.End) else None
 
 
-def _start_next(draft: Draft) -> v.End | None:
-    slot = next((slot for slot in draft.state.turn.slots if slot.stage < Stage.RUNNING), None)
+def _start_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
+    slot = next((slot for slot in slots if slot.stage < Stage.RUNNING), None)
     if slot is None or (slot.stage is not Stage.SCREENING and not _has_room(draft.state, slot)):
         return None
     call = slot.call
@@ -120,7 +140,7 @@ def _start_next(draft: Draft) -> v.End | None:
 def _has_room(state: State, slot: Slot) -> bool:
     slots = state.turn.slots
     ahead = [each for each in slots if each.stage in (Stage.RUNNING, Stage.FINISHED)]
-    if not ahead:
+    if slot.parent or not ahead:
         return True
     running = sum(each.stage is Stage.RUNNING for each in ahead)
     return running < state.turn.pool and all(state.config.is_read_only(each.call) for each in (slot, *ahead))

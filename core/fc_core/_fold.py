@@ -7,7 +7,7 @@ from attrs import evolve
 
 from fc_core import events as e
 from fc_core.config import Header
-from fc_core.messages import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage, reminder
+from fc_core.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolResult, UserMessage, reminder
 from fc_core.outcomes import Denial
 from fc_core.state import Pending, Slot, Stage, State, Task, Turn
 from fc_core.transcript import sendable
@@ -41,8 +41,12 @@ def _awaiting(state: State, pending: Pending) -> Changes:
     return {"pending": (*state.pending, pending)}
 
 
-def _slots(state: State, call_id: str, **changes: Any) -> tuple[Slot, ...]:
-    return tuple(evolve(slot, **changes) if slot.call.id == call_id else slot for slot in state.turn.slots)
+def _slot(state: State, call_id: str, **changes: Any) -> Changes:
+    """Changes to the turn."""
+    turn = state.turn
+    if turn.nested is not None and turn.nested.call.id == call_id:
+        return {"nested": evolve(turn.nested, **changes)}
+    return {"slots": tuple(evolve(slot, **changes) if slot.call.id == call_id else slot for slot in turn.slots)}
 
 
 # The session
@@ -131,7 +135,7 @@ def _step_started(state: State, event: e.StepStarted) -> Changes:
     claimed = [item.message for item in state.turn.claimed]
     return {
         **(_appending(state, *claimed) if claimed else {}),
-        **_turn(state, step=event.step, attempt=0, claimed=(), answer=None, failure=None, slots=()),
+        **_turn(state, step=event.step, attempt=0, claimed=(), answer=None, failure=None, slots=(), nested=None),
     }
 
 
@@ -245,26 +249,29 @@ def _retry_scheduled(state: State, event: e.RetryScheduled) -> Changes:
 
 @_reducer
 def _tool_called(state: State, event: e.ToolCalled) -> Changes:
-    return _turn(state, slots=_slots(state, event.id, stage=Stage.SCREENING))
+    if event.parent:
+        nested = Slot(ToolCall(event.id, event.name, event.arguments), Stage.SCREENING, parent=event.parent)
+        return {"call_ids": state.call_ids.adding(event.id), **_turn(state, nested=nested)}
+    return _turn(state, **_slot(state, event.id, stage=Stage.SCREENING))
 
 
 @_reducer
 def _tool_revised(state: State, event: e.ToolRevised) -> Changes:
     call = evolve(state.turn.slot(event.id).call, arguments=event.arguments)
-    return _turn(state, slots=_slots(state, event.id, call=call))
+    return _turn(state, **_slot(state, event.id, call=call))
 
 
 @_reducer
 def _tool_cleared(state: State, event: e.ToolCleared) -> Changes:
-    return _turn(state, slots=_slots(state, event.id, stage=Stage.CLEARED))
+    return _turn(state, **_slot(state, event.id, stage=Stage.CLEARED))
 
 
 @_reducer
 def _tool_started(state: State, event: e.ToolStarted) -> Changes:
-    slots = _slots(state, event.id, stage=Stage.RUNNING)
+    slot, running = state.turn.slot(event.id), _slot(state, event.id, stage=Stage.RUNNING)
     # A barrier stays one, even if its tool is replaced by a read-only one while it runs.
-    pool = state.turn.pool if state.config.is_read_only(state.turn.slot(event.id).call) else 1
-    return {**_awaiting(state, Pending(event.effect, call_id=event.id)), **_turn(state, slots=slots, pool=pool)}
+    pool = state.turn.pool if slot.parent or state.config.is_read_only(slot.call) else 1
+    return {**_awaiting(state, Pending(event.effect, call_id=event.id)), **_turn(state, **running, pool=pool)}
 
 
 @_reducer
@@ -276,7 +283,7 @@ def _tool_finished(state: State, event: e.ToolFinished) -> Changes:
         "pending": tuple(pending for pending in state.pending if pending.call_id != event.id),
         **_turn(
             state,
-            slots=_slots(state, event.id, stage=Stage.FINISHED, result=event),
+            **_slot(state, event.id, stage=Stage.FINISHED, result=event),
             files_changed=tuple(dict.fromkeys([*turn.files_changed, *changed])) if changed else turn.files_changed,
             denials=turn.denials + denials + event.denials_within,
         ),
@@ -285,7 +292,7 @@ def _tool_finished(state: State, event: e.ToolFinished) -> Changes:
 
 @_reducer
 def _tool_amended(state: State, event: e.ToolAmended) -> Changes:
-    return _turn(state, slots=_slots(state, event.id, amended=event.output))
+    return _turn(state, **_slot(state, event.id, amended=event.output))
 
 
 @_reducer
@@ -297,12 +304,14 @@ def _tool_committed(state: State, event: e.ToolCommitted) -> Changes:
     held = turn.held
     if slot.result.images:
         held += (UserMessage(f"From the {slot.call.name} call {event.id}:", slot.result.images, source="tool"),)
+    if slot.parent:
+        return _turn(state, **_slot(state, event.id, stage=Stage.COMMITTED), held=held)
     is_last = slot is turn.slots[-1]
     return {
         **_appending(state, result, *(held if is_last else ())),
         **_turn(
             state,
-            slots=_slots(state, event.id, stage=Stage.COMMITTED),
+            **_slot(state, event.id, stage=Stage.COMMITTED),
             held=() if is_last else held,
             pool=turn.pool if state.config.is_read_only(slot.call) else state.config.max_parallel,
         ),

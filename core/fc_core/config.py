@@ -99,6 +99,7 @@ class Change:
     call: CallOptions | None = None
     system: str | None = None
     tools: tuple[ToolSpec, ...] | None = field(default=None, converter=_sorted_by_name)
+    inner_tools: tuple[ToolSpec, ...] | None = None
     mode: Mode | None = field(default=None, validator=validators.optional(validators.in_(MODES)))
     max_parallel: int | None = field(
         default=None, validator=validators.optional([validators.instance_of(int), validators.ge(1)])
@@ -114,6 +115,8 @@ class Config:
     call: CallOptions = CallOptions()
     system: str = ""
     tools: tuple[ToolSpec, ...] = ()
+    inner_tools: tuple[ToolSpec, ...] = ()
+    """These can be called, as from code mode, but no request offers them."""
     mode: Mode = "build"
     max_parallel: int = 10
     policies: Mapping[str, JsonObject] | None = None
@@ -123,7 +126,7 @@ class Config:
     workspace: str = ""
 
     def tool(self, name: str) -> ToolSpec | None:
-        return next((tool for tool in self.tools if tool.name == name), None)
+        return next((tool for tool in self.tools + self.inner_tools if tool.name == name), None)
 
     def is_read_only(self, call: ToolCall) -> bool:
         tool = self.tool(call.name)

@@ -267,6 +267,8 @@ class ToolCalled(Tagged):
     id: str
     name: str
     arguments: JsonObject
+    parent: str = ""
+    """The running call that makes this one. Its result goes there, and not into the transcript."""
 
 
 @frozen

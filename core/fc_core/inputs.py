@@ -6,7 +6,7 @@ from attrs import field, frozen
 
 from fc_core.config import Change
 from fc_core.inbox import Target
-from fc_core.messages import Message, UserMessage
+from fc_core.messages import Message, ToolCall, UserMessage
 from fc_core.outcomes import Failed
 from fc_core.payloads import Reply, Request, Tagged
 from fc_core.usage import NO_USAGE, Usage
@@ -65,6 +65,8 @@ class Progress(_Timed):
     id: int | None
     usage: Usage
     source: str = ""
+    call: ToolCall | None = None
+    """A running tool makes this call of its own. It is ignored while another such call is open."""
 
 
 @frozen

@@ -197,6 +197,8 @@ def _report(draft: Draft, pending: Pending, report: i.Outcome | i.Progress) -> N
     if isinstance(report, i.Progress):
         if spent:
             _check_spending(draft)
+        if report.call is not None:
+            _batching.nest(draft, pending.call_id, report.call)
     elif pending.call_id:
         draft.emit(_batching.result_of(turn.slot(pending.call_id).call, report.reply))
     else:

@@ -54,6 +54,7 @@ class Slot:
     stage: Stage = Stage.QUEUED
     result: ToolFinished | None = None
     amended: str | None = None
+    parent: str = ""
 
 
 @frozen
@@ -82,6 +83,8 @@ class Turn:
     answer: Answered | None = None
     failure: Failed | None = None
     slots: tuple[Slot, ...] = ()
+    nested: Slot | None = None
+    """The latest call made by a running call. There is one at a time."""
     pool: int = 1
     """The parallel limit as the current batch began."""
     held: tuple[UserMessage, ...] = ()
@@ -102,8 +105,13 @@ class Turn:
     def has_open_calls(self) -> bool:
         return bool(self.slots) and self.slots[-1].stage is not Stage.COMMITTED
 
+    @property
+    def all_slots(self) -> tuple[Slot, ...]:
+        """The nested one comes first, since its parent waits for it."""
+        return self.slots if self.nested is None else (self.nested, *self.slots)
+
     def slot(self, call_id: str) -> Slot:
-        return next(slot for slot in self.slots if slot.call.id == call_id)
+        return next(slot for slot in self.all_slots if slot.call.id == call_id)
 
 
 @frozen

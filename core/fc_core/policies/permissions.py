@@ -127,7 +127,7 @@ class Permissions(Policy[_Own]):
         return word is None or word.decision == "allow"
 
     def _past_judgement(self, state: State) -> set[str]:
-        waiting = {slot.call.id for slot in state.turn.slots if slot.stage in (Stage.SCREENING, Stage.CLEARED)}
+        waiting = {slot.call.id for slot in state.turn.all_slots if slot.stage in (Stage.SCREENING, Stage.CLEARED)}
         return waiting - {each.ask.call_id for each in state.pending if each.ask and each.ask.policy == self.name}
 
 

@@ -36,7 +36,7 @@ class ReadDedup(Policy[Seen]):
 
     def after_tool(self, own: Seen, at: AfterTool) -> Pass | Amend:
         slot = at.state.turn.slot(at.call_id)
-        if slot.call.name != _TOOL or at.result.is_error or at.result.images:
+        if slot.call.name != _TOOL or slot.parent or at.result.is_error or at.result.images:
             return Pass()
         shown = _shown(slot)
         if _checksum(shown) not in own or (first := _still_showing(at.state, slot.call, shown)) is None:

@@ -32,7 +32,7 @@ def activity_line(update: Update) -> str | None:
         case Answered(message=message) if message.calls:
             return message.text.strip() or None
         case ToolCalled():
-            return f"> {call_summary(update.name, update.arguments)}"
+            return f"{'  ' if update.parent else ''}> {call_summary(update.name, update.arguments)}"
         case ToolFinished(is_error=True):
             lines = update.output.strip().splitlines() or ["failed"]
             return f"  x {one_line(' '.join(lines[-2:] if update.name == 'bash' else lines[:1]), _WIDTH)}"

@@ -19,9 +19,9 @@ from fc_agent.runtime.plugins import LISTENABLE, Plugin, overriding
 from fc_agent.runtime.prompt import system_prompt
 from fc_agent.settings.homes import Homes
 from fc_agent.settings.layers import Layer, Settings, merge
+from fc_agent.settings.schema import Options
 from fc_agent.settings.standing import Standing
 from fc_agent.settings.trust import Trust
-from fc_agent.tools.agent import AGENT
 from fc_agent.tools.base import Tool
 from fc_agent.tools.builtin import BUILT_IN_TOOLS
 from fc_agent.workspace.instructions import load_instructions
@@ -103,6 +103,7 @@ async def assemble(setup: Setup, standing: Standing, earlier: Config, around: Su
     probed = options if options.provider in providers else await probe(options, around.environ, around.connections)
     route = resolve_route(probed, around.environ, providers)
     tools = _offered_tools(setup, options.tools)
+    tools, offered, inner = _presented(tools, options)
     instructions, warnings = load_instructions(setup.cwd, around.homes.config)
     fallbacks, unusable = fallback_routes(settings, route, around.environ, providers)
     if any(each.name == "limits" and each.settings().get("max_cost") for each in settings.policies):
@@ -119,7 +120,8 @@ async def assemble(setup: Setup, standing: Standing, earlier: Config, around: Su
         system=system_prompt(
             options.system_prompt, [instructions, *(each.instructions for each in setup.plugins)], route, setup.cwd
         ),
-        tools=tuple(_spec_in(options.mode, tool) for tool in tools.values()),
+        tools=offered,
+        inner_tools=inner,
         mode=options.mode,
         max_parallel=options.max_parallel_tool_calls,
         policies={policy.name: {**policy.settings(), **from_host.get(policy.name, {})} for policy in settings.policies},
@@ -151,9 +153,24 @@ def _carried_over(earlier: Config, settings: Settings) -> Layer:
     return Layer("the session", {key: value for key, value in values.items() if value is not None})
 
 
+def _presented(
+    tools: dict[str, Tool], options: Options
+) -> tuple[dict[str, Tool], tuple[ToolSpec, ...], tuple[ToolSpec, ...]]:
+    """All the tools, those that requests offer, and those that only a program calls."""
+    direct = tuple(_spec_in(options.mode, tool) for tool in tools.values())
+    if options.tool_presentation == "native":
+        return tools, direct, ()
+    from fc_agent.tools.run_code import run_code_tool
+
+    code_only = options.tool_presentation == "code"
+    runner = run_code_tool(direct, with_descriptions=code_only)
+    spec = _spec_in(options.mode, runner)
+    return {**tools, spec.name: runner}, (spec,) if code_only else (*direct, spec), direct if code_only else ()
+
+
 def _spec_in(mode: Mode, tool: Tool) -> ToolSpec:
-    """A subagent has no more rights than its parent, so one of a read-only agent is read-only."""
-    return evolve(tool.spec, read_only=True) if tool is AGENT and mode in READ_ONLY_MODES else tool.spec
+    """Whatever a subagent or a program does is judged in its turn, so in a read-only mode they are read-only."""
+    return evolve(tool.spec, read_only=True) if tool._delegates and mode in READ_ONLY_MODES else tool.spec
 
 
 def _offered_tools(setup: Setup, wanted: tuple[str, ...] | None) -> dict[str, Tool]:

@@ -19,9 +19,11 @@ from fc_core.messages import ToolCall
 from fc_core.outcomes import ABORTED, Aborted, ToolDone
 from fc_core.policies.pruning import budget_of
 
-_SELF_REPORTING = ("write", "edit", "agent")
+_SELF_REPORTING = ("write", "edit")
 """These name the files that they change, so the workspace need not be scanned."""
 _MIN_OUTPUT_CHARS = 400
+_PROGRAM_OUTPUT_CHARS = 200_000
+"""A result that goes to a program takes no room in the window."""
 
 
 async def run_call(services: Services, dispatch: Dispatch, running: Running) -> ToolDone | Aborted:
@@ -30,7 +32,7 @@ async def run_call(services: Services, dispatch: Dispatch, running: Running) -> 
     if call.name == "write" and services.keys and HIDDEN in str(call.arguments.get("content")):
         return ToolDone(f"Nothing was written: {HIDDEN} would replace a real key. Use edit on the other lines.", True)
     mark = None
-    if not dispatch.read_only and call.name not in _SELF_REPORTING:
+    if not dispatch.read_only and call.name not in _SELF_REPORTING and not tool._delegates:
         mark = await services.mutations.before()
         if trio.current_effective_deadline() == -math.inf:
             return Aborted(started=False)
@@ -81,7 +83,7 @@ def _context(services: Services, dispatch: Dispatch, running: Running) -> ToolCo
     return ToolContext(
         call_id=call.id,
         workspace=services.setup.cwd,
-        max_chars=_output_limit(services),
+        max_chars=_output_limit(services, call),
         vision=bool(services.agent.state.route and services.agent.state.route.vision),
         outputs=services.outputs,
         ledger=services.ledger,
@@ -96,9 +98,11 @@ def _context(services: Services, dispatch: Dispatch, running: Running) -> ToolCo
     )
 
 
-def _output_limit(services: Services) -> int:
+def _output_limit(services: Services, call: ToolCall) -> int:
     """A step's results together fit the pruning budget, and take about a quarter of a small window."""
     state, options = services.agent.state, services.assembly.settings.options
+    if state.turn.nested is not None and state.turn.nested.call.id == call.id:
+        return _PROGRAM_OUTPUT_CHARS
     window_as_chars = state.route.window if state.route else math.inf
     share = min(budget_of(state) or math.inf, window_as_chars) / len(state.turn.slots)
     return int(min(options.tool_output_chars, max(share, _MIN_OUTPUT_CHARS)))

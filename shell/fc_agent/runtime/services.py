@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import trio
+
 from fc_agent.providers.keys import secret_values
 from fc_agent.runtime import hooks
 from fc_agent.runtime.assembly import Assembly, Setup, Surroundings
@@ -41,6 +43,7 @@ class Services:
         self.directory = directory
         self.observers = Observers()
         self.ledger = FileLedger()
+        self.nested_calls = trio.Lock()
         self.undo = UndoLog(directory)
         self.outputs = OutputStore(directory and directory / "outputs")
         self._results: dict[str, str] = {}

@@ -94,6 +94,7 @@ class Options:
     providers: Mapping[str, ProviderSettings] = field(factory=dict)
     system_prompt: str | None = None
     tools: tuple[str, ...] | None = None
+    tool_presentation: Literal["native", "code", "both"] = "native"
     max_parallel_tool_calls: int = _positive(10)
     tool_output_chars: int = field(default=30_000, validator=ge(500))
     subagent_max_steps: int = _positive(50)

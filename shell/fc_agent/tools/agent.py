@@ -78,4 +78,5 @@ AGENT = Tool(
     ),
     _run,
     timeout_s=None,
+    delegates=True,
 )

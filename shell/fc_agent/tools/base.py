@@ -60,3 +60,5 @@ class Tool:
     access: Callable[[JsonObject, Path], Access] = _touches_nothing
     timeout_s: float | None = 120
     """None for a tool that keeps its own time."""
+    _delegates: bool = field(default=False, kw_only=True)
+    """It changes nothing itself. The calls made on its behalf are judged, and report their own changes."""
