@@ -1,5 +1,6 @@
 """Finds the built-in plugins that apply to an agent. One that does not apply is not even imported."""
 
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from importlib import import_module
@@ -29,7 +30,9 @@ class Site:
     warnings: list[str] = field(factory=list)
 
 
-_EXTENSIONS: dict[str, Callable[[Site], bool]] = {}
+_EXTENSIONS: dict[str, Callable[[Site], bool]] = {
+    "mcp": lambda site: "mcp_servers" in site.settings.origins or os.path.exists(site.setup.cwd / ".mcp.json"),
+}
 """Each module here has `async def extend(site) -> Plugin | None`. The function is a cheap test of whether to ask it."""
 
 

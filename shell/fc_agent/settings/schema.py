@@ -102,6 +102,7 @@ class Options:
     header_timeout_s: float = _positive(300.0)
     stall_timeout_s: float = _positive(180.0)
     agents: tuple[DeclaredAgent, ...] = ()
+    mcp_servers: JsonObject = field(factory=dict)
     sandbox: SandboxSettings = SandboxSettings()
     trust: bool = False
     """Counts only among a run's own settings, never in a file."""

@@ -1,0 +1,178 @@
+"""One MCP server, from its start to its end. It lives in a task of its own, so its failures reach only its calls."""
+
+import logging
+import os
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+import httpx2
+import mcp_types as types
+import orjson
+import trio
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
+
+from fc_agent.extensions._mcp_config import Server
+from fc_agent.extensions._mcp_specs import legal_names, normalised
+from fc_agent.providers.keys import without_keys
+from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_core.config import ToolSpec
+from fc_core.jsonvalue import JsonObject, parse_json
+from fc_core.messages import Image
+from fc_core.outcomes import ToolDone
+
+_MAX_DESCRIPTION = 2_000
+_MAX_PAGES = 100
+_STDERR_BYTES = 4_000
+_GOODBYE_S = 3
+
+# The SDK's loggers. With no handler at all, Python would print their tracebacks on the terminal.
+for _logger in ("mcp", "client"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
+
+
+class Connection:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.tools: list[Tool] = []
+        self.left_out: list[str] = []
+        self.trouble = ""
+        """What follows the server's name in a sentence. Empty while all is well."""
+        self.settled, self.ended = trio.Event(), trio.Event()
+        self._stopping, self._scope = trio.Event(), trio.CancelScope()
+        self._client: Client | None = None
+        self._stderr = b""
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._scope.deadline = trio.current_time() + (_GOODBYE_S if self._client else 0)
+
+    async def serve(self) -> None:
+        self._scope.deadline = min(self._scope.deadline, trio.current_time() + self.server.start_timeout_s)
+        try:
+            async with trio.open_nursery() as nursery:
+                with self._scope:
+                    await self._hold_open(nursery)
+                nursery.cancel_scope.cancel()
+            if not self.settled.is_set():
+                self._note(f"did not answer within {self.server.start_timeout_s:g} s (start_timeout_s)")
+        except Exception as error:
+            self._note(f"{'failed' if self.settled.is_set() else 'could not start'}: {_said(error)}")
+        finally:
+            self._client = None
+            self.settled.set()
+            self.ended.set()
+
+    async def _hold_open(self, nursery: trio.Nursery) -> None:
+        async with AsyncExitStack() as stack:
+            transport = await self._transport(stack, nursery)
+            client = await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
+            self._offer(await _listed(client))
+            if not self._stopping.is_set():
+                self._client, self._scope.deadline = client, float("inf")
+            self.settled.set()
+            await self._stopping.wait()
+
+    async def _transport(self, stack: AsyncExitStack, nursery: trio.Nursery) -> Any:
+        server = self.server
+        if server.url:
+            http = await stack.enter_async_context(httpx2.AsyncClient(headers=dict(server.headers), timeout=None))
+            return streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True)
+        reading, writing = os.pipe()
+        nursery.start_soon(self._keep_end_of, trio.lowlevel.FdStream(reading))
+        program = StdioServerParameters(
+            command=server.command, args=list(server.args), env=dict(server.env), cwd=server.cwd
+        )
+        return stdio_client(program, stack.enter_context(os.fdopen(writing, "w")))
+
+    async def _keep_end_of(self, stderr: trio.lowlevel.FdStream) -> None:
+        async with stderr:
+            async for data in stderr:
+                self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
+
+    def _note(self, trouble: str) -> None:
+        last = " ".join(without_keys(self._stderr.decode(errors="replace"), self.server.keys).split())[-300:]
+        text = without_keys(trouble.rstrip("."), self.server.keys) + (f". Its stderr ends: {last}" if last else ".")
+        self.trouble = "".join(each if each.isprintable() else " " for each in text)
+
+    def _offer(self, listed: dict[str, types.Tool]) -> None:
+        names = legal_names(self.server.name, listed)
+        for name, tool in sorted(listed.items()):
+            try:
+                parameters = normalised(tool.input_schema)
+            except ValueError as error:
+                self.left_out.append(
+                    f"The tool {name!r:.100} of the MCP server {self.server.name!r} is left out: {error}."
+                )
+                continue
+            description = (tool.description or tool.title or name)[:_MAX_DESCRIPTION]
+            read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+            # A tool that changes nothing can still read a secret or send one away, out of the rules' sight.
+            spec = ToolSpec(names[name], description, parameters, read_only=read_only, needs_approval=True)
+            self.tools.append(Tool(spec, partial(self._call, name), timeout_s=self.server.call_timeout_s))
+
+    async def _call(self, name: str, arguments: JsonObject, context: ToolContext) -> ToolDone:
+        subject = f"The MCP server {self.server.name!r}"
+        if self._client is None:
+            raise ToolError(f"{subject} {self.trouble or 'has been closed.'}")
+        try:
+            result = await self._client.call_tool(name, dict(arguments))
+        except ConnectionClosedError as error:
+            self._note(f"is not connected: {_said(error)}")
+            raise ToolError(f"{subject} {self.trouble}") from None
+        except Exception as error:
+            raise ToolError(f"{subject} failed the call: {_said(error)}") from None
+        self.trouble = ""
+        return _done(result)
+
+
+async def _listed(client: Client) -> dict[str, types.Tool]:
+    tools: dict[str, types.Tool] = {}
+    if client.server_capabilities.tools is None:
+        return tools
+    cursor = None
+    for _ in range(_MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools |= {tool.name: tool for tool in page.tools}
+        if not (cursor := page.next_cursor):
+            return tools
+    raise ValueError(f"its list of tools has more than {_MAX_PAGES} pages")
+
+
+def _done(result: types.CallToolResult) -> ToolDone:
+    texts, images = [], []
+    for block in result.content:
+        match block:
+            case types.TextContent():
+                texts.append(block.text)
+            case types.ImageContent():
+                images.append(Image(block.mime_type, block.data))
+            case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+                texts.append(f"[{resource.uri}]\n{resource.text}")
+            case types.EmbeddedResource():
+                texts.append(f"[The binary resource {block.resource.uri} is left out.]")
+            case types.ResourceLink():
+                texts.append(f"[{block.name}]({block.uri})")
+            case _:
+                texts.append(f"[Content of the type {block.type} is left out.]")
+    if result.structured_content is not None and not _is_repeated(result.structured_content, texts):
+        texts.append(orjson.dumps(result.structured_content).decode())
+    fallback = "[An image.]" if images else "[The tool returned nothing.]"
+    return ToolDone("\n".join(texts) or fallback, bool(result.is_error), tuple(images))
+
+
+def _is_repeated(structured: Any, texts: list[str]) -> bool:
+    """Most servers send the same data as text too. The official SDK wraps a bare value as `result`."""
+    if texts and isinstance(structured, dict) and list(structured) == ["result"]:
+        structured = structured["result"]
+    values = [parse_json(text).value_or(text) for text in texts]
+    return structured in (*texts, *values) or (bool(texts) and structured in (texts, values))
+
+
+def _said(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return " ".join(str(error).split())[:500] or type(error).__name__
