@@ -12,7 +12,7 @@ from fc_core import replay
 from fc_core.inputs import Progress
 from fc_core.messages import ToolResult
 from fc_core.policies import default_policies
-from fc_core.testing import ScriptedHost, call
+from fc_core.testing import ScriptedHost, call, check_journal
 from fc_core.transcript import flaw_in
 from fc_core.usage import Usage
 from support.embedding import Gate, Model, agent_for, seen
@@ -33,6 +33,7 @@ async def test_only_what_a_program_prints_or_returns_enters_the_history(tmp_path
     )
     async with agent_for(tmp_path, model, CODE) as agent:
         result = await agent.run("Go.")
+        check_journal(agent._journal.records, default_policies())
         assert replay(agent._journal.records, default_policies()) is None
     assert model.results == ["[300, 300]\n2"]
     assert result.files_changed == ("a.txt", "b.txt")

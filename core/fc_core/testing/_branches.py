@@ -71,6 +71,7 @@ _BRANCHES: dict[type, dict[str, _Test]] = {
         "interrupted answer": _has("interrupted", True),
         "call id replaced": lambda event, before: any(call.id.count("_") == 2 for call in event.message.calls),
     },
+    e.ToolCalled: {"a call makes a call": lambda event, before: bool(event.parent)},
     e.ToolRevised: {"call revised": _always},
     e.ToolCleared: {"revision makes a barrier": _always},
     e.ToolAmended: {"result amended": _always, "re-read is unchanged": _result("[Unchanged")},

@@ -205,7 +205,9 @@ class Schedule(ScriptedHost):
         self.feed(i.Recover(self._change() if dice.fault(0.3) else Change(), keep_inbox=dice.chance(0.8)))
 
     def _report_progress(self) -> None:
-        self._submit(i.Progress(self._dice.pick([*(self.running or [0]), None]), _world.usage(self._dice)))
+        dice = self._dice
+        nested = _world.any_call(dice, self.state.config.tools) if dice.chance(0.5) else None
+        self._submit(i.Progress(dice.pick([*(self.running or [0]), None]), _world.usage(dice), call=nested))
 
     def _stray_outcome(self) -> None:
         past = [record.input for record in self.records if isinstance(record.input, i.Outcome)]

@@ -65,7 +65,7 @@ _VALUES: dict[str, Sequence[Any]] = {
 }
 
 
-def _call(dice: Dice, tools: Sequence[ToolSpec]) -> ToolCall:
+def any_call(dice: Dice, tools: Sequence[ToolSpec]) -> ToolCall:
     id = dice.pick(("", "call_0")) if dice.chance(0.15) else f"c{dice.below(10**6)}"
     if not tools or dice.chance(0.04):
         return ToolCall(id, "no such tool")
@@ -81,12 +81,12 @@ def _call(dice: Dice, tools: Sequence[ToolSpec]) -> ToolCall:
 
 
 def _calls(header: Header, dice: Dice) -> list[Part]:
-    return [_call(dice, header.tools) for _ in range(1 + dice.below(3))]
+    return [any_call(dice, header.tools) for _ in range(1 + dice.below(3))]
 
 
 def _reads(header: Header, dice: Dice) -> list[Part]:
     safe = [tool for tool in header.tools if tool.read_only or tool.read_only_when]
-    return [_call(dice, safe) for _ in range(2 + dice.below(4))]
+    return [any_call(dice, safe) for _ in range(2 + dice.below(4))]
 
 
 def says(header: Header, parts: Sequence[Part], finish: Finish = "stop") -> Answer:
