@@ -2,6 +2,7 @@ import pytest
 from attrs import evolve, frozen
 
 from fc_core import events as e
+from fc_core.outcomes import ToolDone
 from fc_core.policies import default_policies
 from fc_core.policies.hooks import EVENTS, RunHooks
 from fc_core.policy import Policy
@@ -25,5 +26,9 @@ def test_hooks_keep_every_invariant_and_fire_where_they_belong(in_subagent):
             if isinstance(event, e.Asked) and isinstance(event.request, RunHooks):
                 fired.add(event.request.event)
 
-    simulate(default_policies([evolve(EVERY_HOOK, in_subagent=in_subagent, max_stop_blocks=1), Spy()]), seeds=40)
+    policies = default_policies([evolve(EVERY_HOOK, in_subagent=in_subagent, max_stop_blocks=1), Spy()])
+    simulate(policies, seeds=30)
+    simulate(
+        policies, 15, moves=80, chaos=False, run_tool=lambda call, dice: ToolDone("So.", is_error=dice.chance(0.5))
+    )
     assert fired == set(EVENTS) - RUN_BY_THE_SHELL - (OF_MAIN_AGENTS if in_subagent else OF_SUBAGENTS)
