@@ -136,7 +136,7 @@ def test_a_cancelled_turn_is_cancelled_again(cli, tape, during):
 
 def test_approvals_are_given_again(cli, tape):
     ours, theirs = pty.openpty()
-    with Provider([call("bash", command="echo one"), call("bash", command="echo two"), "Done."]) as provider:
+    with Provider([call("bash", command="touch one"), call("bash", command="touch two"), "Done."]) as provider:
         process = cli.start(*cli.run_arguments(provider), "--record", tape, "Go.", stdin=theirs, stderr=theirs)
         for answer in (b"y\n", b"leave it\n"):
             seen = b""
