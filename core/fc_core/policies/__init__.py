@@ -11,6 +11,7 @@ from fc_core.policies.health import Health
 from fc_core.policies.hooks import Hooks
 from fc_core.policies.limits import Limits
 from fc_core.policies.listeners import Listeners
+from fc_core.policies.memory import Memory
 from fc_core.policies.mode_notice import ModeNotice
 from fc_core.policies.permissions import Approval, Approve, Permissions
 from fc_core.policies.pruning import Pruning
@@ -42,6 +43,7 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
         Compaction(),
         Recovery(),
         ModeNotice(),
+        Memory(),
         Todos(),
         Verify(),
         Verifier(),

@@ -13,6 +13,7 @@ from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.compaction import Compact
 from fc_core.policies.hooks import EVENTS, Hooks, HooksSaid, RunHooks
 from fc_core.policies.listeners import CallListener, Heard
+from fc_core.policies.memory import Recall, Recalled
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, SubagentEnded, UserSaid
 from fc_core.policies.verify import Checked, RunCheck
 from fc_core.testing._chaos import Chore, Poke
@@ -187,6 +188,7 @@ REPLIES: Mapping[type[Request], Responder] = {
     RunCheck: lambda request, dice: dice.pick(_BAD_CHECKS) if dice.fault(0.5) else Checked("passed", "make"),
     RunHooks: lambda request, dice: dice.pick(_HOOKS_SAY) if dice.fault(0.3) else HooksSaid(),
     AskUser: lambda request, dice: UserSaid(dice.pick((None, "no", *request.options))),
+    Recall: lambda request, dice: Recalled(names := tuple(each for each in "abc" if dice.chance(0.2)), names),
     Poke: lambda request, dice: Done(),
     Compact: lambda request, dice: Done(),
     Chore: lambda request, dice: Done(),

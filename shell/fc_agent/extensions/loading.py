@@ -7,6 +7,7 @@ from importlib import import_module
 
 from attrs import field, frozen
 
+from fc_agent.extensions._folders import folders_of
 from fc_agent.runtime.assembly import Setup, Surroundings
 from fc_agent.runtime.plugins import Plugin
 from fc_agent.settings.layers import Settings
@@ -31,6 +32,11 @@ class Site:
 
 
 _EXTENSIONS: dict[str, Callable[[Site], bool]] = {
+    "skills": lambda site: bool(
+        folders_of("skills", site.setup.cwd, site.around.homes, site.around.environ.get("HOME"))
+    ),
+    "question": lambda site: site.setup.ask is not None,
+    "memory": lambda site: bool(site.settings.value_of("memory.enabled")),
     "mcp": lambda site: "mcp_servers" in site.settings.origins or os.path.exists(site.setup.cwd / ".mcp.json"),
 }
 """Each module here has `async def extend(site) -> Plugin | None`. The function is a cheap test of whether to ask it."""

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from attrs import define, evolve, field, frozen
 
 from fc_agent.errors import SettingsError
+from fc_agent.extensions._folders import memory_files, memory_folder
 from fc_agent.providers.base import Provider
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.fallbacks import fallback_routes
@@ -109,9 +110,11 @@ async def assemble(setup: Setup, standing: Standing, earlier: Config, around: Su
     if any(each.name == "limits" and each.settings().get("max_cost") for each in settings.policies):
         route, fallbacks = await priced(route, fallbacks, around.homes.cache)
     home = os.path.realpath(around.environ.get("HOME") or os.path.expanduser("~"))
+    has_memories = not setup._is_subagent and bool(memory_files(memory_folder(around.homes, standing.root)))
     from_host: dict[str, dict[str, Any]] = {
         "recovery": {"routes": to_json(fallbacks)},
         "hooks": {"in_subagent": setup._is_subagent},
+        "memory": {"has_any": has_memories},
         "permissions": {"home": clean_text(home), "project_root": clean_text(str(standing.root))},
     }
     change = Change(

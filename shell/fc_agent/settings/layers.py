@@ -29,7 +29,7 @@ _NUMBER_VARIABLES = (
     "header_timeout_s",
     "stall_timeout_s",
 )
-_OFF_SWITCHES = {"FC_AGENT_DISABLE_REDIRECT": "redirect.enabled"}
+_OFF_SWITCHES = {"FC_AGENT_DISABLE_REDIRECT": "redirect.enabled", "FC_AGENT_DISABLE_MEMORY": "memory.enabled"}
 """Each variable makes its setting false, whatever any other layer says."""
 _OPTION_NAMES = (
     *(name for name in attrs.fields_dict(Options) if name not in SECTIONS),

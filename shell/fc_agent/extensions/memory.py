@@ -1,0 +1,247 @@
+"""Memory across sessions: the `memory` tool, the host's side of recall, and extraction in the background."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import trio
+
+from fc_agent.extensions._folders import memory_files, memory_folder
+from fc_agent.extensions.loading import Site
+from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.driver import Running
+from fc_agent.runtime.handlers import _call_model
+from fc_agent.runtime.plugins import Announcement, Plugin
+from fc_agent.runtime.updates import Update, log_failure
+from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_core.config import Change, ToolSpec
+from fc_core.events import TurnEnded
+from fc_core.inputs import Configure, Progress
+from fc_core.jsonvalue import JsonObject, clean_text
+from fc_core.outcomes import Answer, ToolDone
+from fc_core.payloads import Reply, Request
+from fc_core.policies.memory import Memory, Recall, Recalled, memory_in
+
+if TYPE_CHECKING:
+    from fc_agent.extensions._memory_store import Entry, MemoryStore
+
+_MAX_FOUND = 8
+_MAX_LISTED = 50
+_TEXT = {"type": "string"}
+_SPEC = ToolSpec(
+    "memory",
+    "Notes kept across sessions. Save lasting facts that the code does not show; search by text.",
+    {
+        "type": "object",
+        "properties": {
+            "action": {"type": "string", "enum": ["search", "save", "forget"]},
+            "text": _TEXT,
+            "name": _TEXT,
+            "type": {"type": "string", "enum": ["user", "feedback", "project", "reference"]},
+            **dict.fromkeys(("tags", "links", "supersedes"), _TEXT),
+        },
+        "required": ["action"],
+    },
+    read_only_when={"action": ("search",)},
+)
+
+
+class _Memory(Plugin):
+    """Serves the agent that it was made for. A subagent, which shares it, can only search."""
+
+    def __init__(self, site: Site) -> None:
+        self.tools = (Tool(_SPEC, self._run_tool),)
+        self.folder = memory_folder(site.around.homes, site.standing.root)
+        self._site = site
+        self._found: list[Entry] = []
+        self._searching = trio.StrictFIFOLock()
+        self._extracting = trio.StrictFIFOLock()
+        self._extractions: dict[trio.CancelScope, trio.Event] = {}
+        self._turns_covered = 0
+
+    @cached_property
+    def store(self) -> "MemoryStore":
+        from fc_agent.extensions._memory_store import MemoryStore
+
+        return MemoryStore(self.folder)
+
+    def _may_write(self, agent: Agent) -> bool:
+        is_own = agent.session_id == self._site.setup.session_id
+        return is_own and self._site.is_stored and memory_in(agent.state)[0].enabled
+
+    async def announce(self, what: Announcement, agent: Agent) -> None:
+        if agent.session_id != self._site.setup.session_id:
+            return
+        if what == "agent/created":
+            self._turns_covered = memory_in(agent.state)[1].completed_turns
+            agent.subscribe(partial(self._observe, agent))
+        elif what == "agent/disposed":
+            await self.finish_extracting(agent)
+
+    # Recall
+
+    async def perform(self, request: Request, agent: Agent) -> Reply | None:
+        if not isinstance(request, Recall):
+            return None
+        self._site.start_task(self._search, request, done := trio.Event())
+        with trio.move_on_after(request.wait_s):
+            await done.wait()
+        shown = memory_in(agent.state)[1].shown
+        fresh = list({each.name: each for each in self._found if each.name not in shown}.values())
+        now, self._found = fresh[: request.limit], fresh[request.limit :]
+        return Recalled(tuple(each.name for each in now), tuple(each.shown() for each in now))
+
+    async def _search(self, request: Recall, done: trio.Event) -> None:
+        try:
+            async with self._searching:
+                search = partial(self.store.search, request.query, request.limit)
+                found = await trio.to_thread.run_sync(search, abandon_on_cancel=True)
+                self._found += found
+        except Exception:
+            log_failure("Recalling memories")
+        done.set()
+
+    async def _switch_recall_on(self, agent: Agent) -> None:
+        async with agent._configuring:
+            policies = agent.state.config.policies
+            if policies and Memory.name in policies and not memory_in(agent.state)[0].has_any:
+                changed = {**policies, Memory.name: {**policies[Memory.name], "has_any": True}}
+                await agent._driver.submit(Configure(Change(policies=changed)))
+
+    # The tool
+
+    async def _run_tool(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
+        assert context._services is not None
+        agent = context._services.agent
+        if not memory_in(agent.state)[0].enabled:
+            raise ToolError("Memory is switched off.")
+        if arguments["action"] == "search":
+            query = " ".join(arguments.get(key) or "" for key in ("text", "name", "tags"))
+            return ToolDone(await trio.to_thread.run_sync(self._look_up, query, context.max_chars))
+        if not self._may_write(agent):
+            raise ToolError("Nothing was changed: a subagent, or a session that is not stored, can only search.")
+        try:
+            return ToolDone(await (self._save if arguments["action"] == "save" else self._forget)(arguments, agent))
+        except OSError as error:
+            raise ToolError(f"Nothing was changed: {self.folder} cannot be written ({error.strerror}).") from None
+
+    def _look_up(self, query: str, max_chars: int) -> str:
+        if not query.strip():
+            return "\n".join(_listing(list(self.store.load()[0].values()))) or "There are no memories."
+        found = self.store.search(query, _MAX_FOUND)
+        return "\n\n".join(each.shown(max_chars) for each in found) or "No memory fits. Search without text for a list."
+
+    async def _save(self, arguments: JsonObject, agent: Agent) -> str:
+        from fc_agent.extensions._memory_writing import entry_from
+
+        entry = entry_from(arguments, _secrets(agent))
+        name = await trio.to_thread.run_sync(partial(self.store.save, entry, replace=bool(arguments.get("name"))))
+        await self._switch_recall_on(agent)
+        return f"Saved as {name}."
+
+    async def _forget(self, arguments: JsonObject, agent: Agent) -> str:
+        from fc_agent.extensions._memory_store import slug
+
+        if not await trio.to_thread.run_sync(self.store.forget, name := slug(arguments.get("name") or "")):
+            raise ToolError(f'No memory has the name "{name}". Search without text for a list.')
+        return f"Forgot {name}."
+
+    # Extraction
+
+    def _observe(self, agent: Agent, update: Update) -> None:
+        if isinstance(update, TurnEnded) and update.stop_reason == "completed":
+            policy, own = memory_in(agent.state)
+            if own.completed_turns % policy.extract_every == 0:
+                self.start_extracting(agent)
+
+    def start_extracting(self, agent: Agent) -> None:
+        policy, own = memory_in(agent.state)
+        if self._may_write(agent) and policy.max_extracted and own.completed_turns > self._turns_covered:
+            self._turns_covered = own.completed_turns
+            self._extractions[scope := trio.CancelScope()] = trio.Event()
+            self._site.start_task(self._extract_safely, agent, scope)
+
+    async def finish_extracting(self, agent: Agent) -> None:
+        running = dict(self._extractions)
+        try:
+            with trio.move_on_after(memory_in(agent.state)[0].closing_wait_s):
+                for ended in running.values():
+                    await ended.wait()
+        finally:
+            for scope in running:
+                scope.cancel()
+        for ended in running.values():
+            await ended.wait()
+
+    async def _extract_safely(self, agent: Agent, scope: trio.CancelScope) -> None:
+        try:
+            with scope:
+                async with self._extracting:
+                    await self._extract(agent)
+        except Exception:
+            log_failure("Extracting memories")
+        finally:
+            self._extractions.pop(scope).set()
+
+    async def _extract(self, agent: Agent) -> None:
+        from fc_agent.extensions._memory_writing import conversation, extracted, extraction_call
+
+        limit, talk = memory_in(agent.state)[0].max_extracted, conversation(agent.state.transcript.messages)
+        known, _ = await trio.to_thread.run_sync(self.store.load)
+        related = list(known.values())
+        if len(related) > _MAX_LISTED:
+            related = await trio.to_thread.run_sync(self.store.search, talk, _MAX_LISTED)
+        running = Running(0)
+        try:
+            reply = await _call_model(agent._services, extraction_call(talk, related, limit), running)
+        finally:
+            await agent._driver.submit(Progress(None, running.usage, Memory.name))
+        if not isinstance(reply, Answer):
+            return
+        texts = {each.text for each in known.values()}
+        new = {each.text: each for each in extracted(reply.message.text, _secrets(agent)) if each.text not in texts}
+        for entry in islice(new.values(), limit):
+            await trio.to_thread.run_sync(partial(self.store.save, entry, replace=False))
+            await self._switch_recall_on(agent)
+
+
+async def extend(site: Site) -> Plugin | None:
+    plugin = _Memory(site)
+    if memory_files(plugin.folder):
+        site.warnings.extend((await trio.to_thread.run_sync(plugin.store.load))[1])
+    elif not site.is_stored:
+        return None
+    return plugin
+
+
+def describe(agent: Agent) -> str:
+    """For people: where the project's memories are, and what they say."""
+    from fc_agent.extensions._memory_store import MemoryStore
+
+    folder = memory_folder(agent._services.around.homes, agent._services.assembly.standing.root)
+    entries, warnings = MemoryStore(folder).load()
+    count = {0: "No memories", 1: "1 memory"}.get(len(entries), f"{len(entries):,} memories")
+    lines = [f"{count} in {folder}", *_listing(list(entries.values())), *warnings]
+    if not memory_in(agent.state)[0].enabled:
+        lines.insert(0, "Memory is off (memory.enabled, FC_AGENT_DISABLE_MEMORY): nothing is recalled or saved.")
+    return clean_text("\n".join(lines))
+
+
+async def before_leaving(agent: Agent) -> None:
+    """Extract from the turns that no extraction has seen. Waits `memory.closing_wait_s` at most."""
+    for plugin in agent._services.setup.plugins:
+        if isinstance(plugin, _Memory) and not agent._closing:
+            plugin.start_extracting(agent)
+            await plugin.finish_extracting(agent)
+
+
+def _listing(entries: Sequence["Entry"]) -> list[str]:
+    lines = [f"- {each.name} ({each.type}): {' '.join(each.text.split())[:100]}" for each in entries[:_MAX_LISTED]]
+    return [*lines, f"... and {len(entries) - _MAX_LISTED:,} more"] if len(entries) > _MAX_LISTED else lines
+
+
+def _secrets(agent: Agent) -> tuple[str, ...]:
+    from fc_agent.extensions._memory_writing import known_secrets
+
+    return known_secrets(agent._services.keys, agent._services.around.environ)

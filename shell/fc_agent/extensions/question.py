@@ -1,0 +1,48 @@
+"""The `question` tool, for agents whose host can reach a person."""
+
+import inspect
+
+import trio
+
+from fc_agent.extensions.loading import Site
+from fc_agent.runtime.plugins import Plugin
+from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_core.config import ToolSpec
+from fc_core.jsonvalue import JsonObject, clean_text
+from fc_core.outcomes import ToolDone
+
+_SPEC = ToolSpec(
+    "question",
+    "Ask the user something that only they can decide, and wait for the answer. Offer likely answers as options.",
+    {
+        "type": "object",
+        "properties": {"question": {"type": "string"}, "options": {"type": "array", "items": {"type": "string"}}},
+        "required": ["question"],
+    },
+    read_only=True,
+)
+_GO_ON = "Make the most reasonable choice, and say in your answer what you assumed."
+
+
+class _Question(Plugin):
+    def __init__(self) -> None:
+        self.tools = (Tool(_SPEC, self._run, timeout_s=None),)
+        self._asking = trio.StrictFIFOLock()  # Read-only calls run side by side, but a person answers one at a time.
+
+    async def _run(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
+        setup = context._services.setup if context._services else None
+        if setup is None or setup.ask is None or setup._is_subagent:
+            raise ToolError(f"Nobody can be asked from here. {_GO_ON}")
+        if not (question := arguments["question"].strip()):
+            raise ToolError("The question is empty. Say what you need to know.")
+        options = tuple(dict.fromkeys(filter(None, map(str.strip, arguments.get("options") or ()))))
+        async with self._asking:
+            asked = setup.ask(question, options)
+            answer = await asked if inspect.isawaitable(asked) else asked
+        if answer is None or not str(answer).strip():
+            return ToolDone(f"The user gave no answer. {_GO_ON}")
+        return ToolDone(clean_text(f"The user answered: {answer}"))
+
+
+async def extend(site: Site) -> Plugin:
+    return _Question()
