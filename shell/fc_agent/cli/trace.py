@@ -1,0 +1,111 @@
+"""`fc-agent trace`."""
+
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from fc_agent.cli.printing import STDERR, STDOUT, json_line, print_error, text_line, write
+from fc_agent.errors import SettingsError, missing_extra
+
+if TYPE_CHECKING:
+    from fc_agent.storage.files import FileStore
+    from fc_agent.tracing.spans import Span
+
+
+@click.command()
+@click.argument("given", metavar="[ID]", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document; with --follow, a line for each span.")
+@click.option("-f", "--follow", is_flag=True, help="Print each span as it ends, until Ctrl-C.")
+@click.option("--html", metavar="FILE", help="Write one self-contained page; - is stdout.")
+@click.option("--otlp", metavar="[URL]", is_flag=False, flag_value="", help="Post to an OpenTelemetry collector.")
+@click.option("--otlp-content", is_flag=True, help="Post prompts, outputs and advice too.")
+def trace(
+    given: str | None, as_json: bool, follow: bool, html: str | None, otlp: str | None, otlp_content: bool
+) -> int:
+    """Show a session's timeline. Without ID, this directory's latest."""
+    import trio
+
+    from fc_agent.cli.choosing import latest_session
+    from fc_agent.storage.files import FileStore
+    from fc_agent.tracing import terminal
+    from fc_agent.tracing.loading import load
+    from fc_agent.tracing.screen import Screen
+
+    exports = html is not None or otlp is not None
+    if exports and (follow or as_json):
+        raise SettingsError("--html and --otlp cannot be used with --follow or --json. Run them one after the other.")
+    if otlp_content and otlp is None:
+        raise SettingsError("--otlp-content needs --otlp.")
+    store = FileStore()
+    session_id = latest_session(store, None) if given is None else store.complete_id(given)
+    if follow:
+        return _follow(store, session_id, as_json)
+    session, warnings = trio.run(load, store, session_id)
+    for warning in warnings:
+        _warn(warning)
+    if exports:
+        delivered = html is None or _write_page(session, warnings, html)
+        delivered &= otlp is None or _export(session, otlp, otlp_content)
+    elif as_json:
+        delivered = write(STDOUT, json_line(terminal.as_json(session), indent=True))
+    else:
+        screen = Screen.find()
+        delivered = screen.show(terminal.timeline(session, screen.width, screen.colour))
+    return 0 if delivered else 1
+
+
+def _warn(warning: str) -> None:
+    print_error(f"warning: {warning}")
+
+
+def _follow(store: "FileStore", session_id: str, as_json: bool) -> int:
+    import trio
+
+    from fc_agent.tracing import terminal
+    from fc_agent.tracing.following import follow
+    from fc_agent.tracing.screen import Screen
+
+    def show(depth: int, span: "Span") -> bool:
+        if as_json:
+            return write(STDOUT, json_line(terminal.as_json(span, deep=False) | {"depth": depth}))
+        screen = Screen.find()
+        return screen.show([terminal.row(span, depth, screen.width, screen.colour)])
+
+    write(STDERR, text_line(f"Following {session_id}. Ctrl-C stops."))
+    trio.run(follow, store, session_id, show, _warn)
+    return 1
+
+
+def _write_page(session: "Span", warnings: list[str], path: str) -> bool:
+    from fc_agent.tracing.page import page
+
+    data = page(session, warnings).encode(errors="replace")
+    if path == "-":
+        return write(STDOUT, data)
+    try:
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+    except OSError as error:
+        raise SettingsError(f"Cannot write {path}: {error.strerror}. Name another file with --html.") from None
+    write(STDERR, text_line(f"Wrote {path}"))
+    return True
+
+
+def _export(session: "Span", url: str, with_content: bool) -> bool:
+    import trio
+
+    try:
+        from fc_agent.tracing.exporting import Collector, ExportFailed
+        from fc_agent.tracing.otlp import converted
+    except ModuleNotFoundError:
+        raise missing_extra("otel", "--otlp") from None
+
+    collector, spans = Collector.find(url, os.environ), list(converted(session, with_content=with_content))
+    try:
+        trio.run(collector.send, spans)
+    except ExportFailed as error:
+        print_error(f"The export to {collector.address} failed. {error}")
+        return False
+    write(STDERR, text_line(f"Sent {len(spans)} spans to {collector.address}"))
+    return True
