@@ -1,5 +1,6 @@
 """Every command and its options. Each imports its implementation only when it runs."""
 
+import sys
 from importlib import import_module
 from io import StringIO
 from typing import Any
@@ -11,7 +12,7 @@ from fc_agent.cli.options import output_option, record_option, session_options, 
 from fc_agent.cli.printing import STDERR, print_error, text_line, write
 from fc_agent.errors import AgentError, StorageError
 
-_IN_THEIR_OWN_MODULES = ("config", "doctor", "replay", "sessions", "trust")
+_IN_THEIR_OWN_MODULES = ("config", "doctor", "replay", "sessions", "trace", "trust", "usage")
 """Each is the command NAME in `fc_agent.cli.NAME`."""
 
 
@@ -30,7 +31,11 @@ class _LazyGroup(click.Group):
 @click.pass_context
 @click.version_option(package_name="fc-agent", message="%(package)s %(version)s")
 def root(context: click.Context) -> None:
-    """A coding agent whose sessions survive anything and replay exactly."""
+    """A coding agent whose sessions survive anything and replay exactly.
+
+    Without a command, `fc-agent [OPTIONS] [PROMPT]` opens the interactive terminal. It takes the options of run, but
+    for --output and --record.
+    """
     if context.invoked_subcommand != "run":
         ready()
 
@@ -63,9 +68,46 @@ def demo(output: str) -> int:
     return demo_command(output)
 
 
+@click.command(context_settings=root.context_settings)
+@click.argument("prompt", nargs=-1)
+@setting_options
+@session_options
+@click.option("--image", "images", multiple=True, metavar="PATH", help="Show the model an image. Repeatable.")
+def _terminal(prompt: tuple[str, ...], images: tuple[str, ...], **given: Any) -> int:
+    """Work with the agent at the terminal, starting with PROMPT if given. For the commands: fc-agent --help"""
+    if prompt and "--" not in sys.argv:
+        _refuse_mistyped_command(prompt)
+    from fc_agent.cli.choosing import SessionChoice
+    from fc_agent.cli.terminal.start import terminal_command
+
+    settings = take_settings(given)
+    return terminal_command(" ".join(prompt), settings, SessionChoice(**given), images)
+
+
+def _command_names() -> list[str]:
+    return [*root.commands, *_IN_THEIR_OWN_MODULES]
+
+
+def _refuse_mistyped_command(words: tuple[str, ...]) -> None:
+    """A prompt costs money, so what may be a slip is not taken for one."""
+    from difflib import get_close_matches
+
+    first, is_alone = words[0], len(words) == 1
+    if not first.replace("-", "").isalnum():
+        return
+    near = get_close_matches(first, _command_names(), 1, 0.6 if is_alone else 0.75)
+    as_prompt = f"To send it as a prompt: fc-agent -- {' '.join(words)}"
+    if first in near:
+        raise click.UsageError(f"Options go after the command: fc-agent {first} [OPTIONS]. {as_prompt}")
+    if near or is_alone:
+        advice = f"Did you mean {near[0]!r}?" if near else "See fc-agent --help."
+        raise click.UsageError(f"No such command {first!r}. {advice} {as_prompt}")
+
+
 def execute() -> int:
+    is_for_root = any(first in (*_command_names(), "-h", "--help", "--version") for first in sys.argv[1:2])
     try:
-        return root.main(prog_name="fc-agent", standalone_mode=False) or 0
+        return (root if is_for_root else _terminal).main(prog_name="fc-agent", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show(shown := StringIO())  # It quotes arguments, which may hold anything.
         write(STDERR, text_line(shown.getvalue().rstrip()))

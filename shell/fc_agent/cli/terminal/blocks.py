@@ -1,0 +1,81 @@
+"""How each thing looks. Outside text becomes a `Text` only through `styled`, so it is neither markup nor escapes."""
+
+from rich.text import Text
+
+from fc_agent.cli.activity import call_summary
+from fc_agent.cli.approval import call_preview
+from fc_agent.cli.printing import inert, one_line
+from fc_core.events import ToolFinished
+from fc_core.messages import ToolCall
+
+_OUTPUT_LINES, _DIFF_LINES = 4, 30
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_TODO_LOOKS = {"completed": ("[x]", "dim"), "in_progress": ("[>]", "bold"), "pending": ("[ ]", "")}
+_COUNTED = ("read", "glob", "grep", "output", "skill", "webfetch")
+
+
+def styled(text: str, style: str = "") -> Text:
+    return Text(inert(text), style)
+
+
+def said(text: str) -> Text:
+    return styled("\n› " + text.strip().replace("\n", "\n  "), "bold cyan")
+
+
+def notice(text: str) -> Text:
+    return styled(f"! {text}", "yellow")
+
+
+def failure(text: str) -> Text:
+    return styled(f"✗ {text}", "red")
+
+
+def preview(call: ToolCall) -> Text:
+    """Whole, for approval."""
+    title, *rest = call_preview(call).split("\n")
+    body = _diff(rest) if call.name in ("edit", "write") else [styled(line, "bold") for line in rest]
+    return Text("\n").join([styled(f"\n{title}", "bold"), *body])
+
+
+def finished_call(call: ToolCall, result: ToolFinished, *, was_previewed: bool) -> Text:
+    name, _, subject = call_summary(call.name, call.arguments).partition(" ")
+    mark = styled("✗ ", "red") if result.is_error else styled("● ", "green")
+    title = Text.assemble(mark, styled(name, "bold"), styled(f" {subject}"))
+    lines = result.output.strip("\n").splitlines()
+    if result.is_error:
+        body = _excerpt(lines, "red", from_end=call.name == "bash")
+    elif call.name in ("edit", "write"):
+        changes = [] if was_previewed else call_preview(call).split("\n")[1:]
+        body = _diff([line[:400] for line in changes[:_DIFF_LINES]]) + _more(len(changes) - _DIFF_LINES)
+    elif call.name == "todowrite":
+        body = [styled(f"{_TODO_LOOKS[status][0]} {text}", _TODO_LOOKS[status][1]) for status, text in todos_in(call)]
+    elif call.name in _COUNTED and len(lines) > 1:
+        return title + styled(f" ({len(lines):,} lines)", "dim")
+    else:
+        body = _excerpt(lines, "dim", from_end=call.name == "bash")
+    return Text("\n").join([title, *(Text("  ") + line for line in body)])
+
+
+def todos_in(call: ToolCall) -> list[tuple[str, str]]:
+    """The status and text of each. A host's own `todowrite` may take other arguments."""
+    todos = call.arguments.get("todos")
+    return [
+        (str(todo["status"]), one_line(str(todo.get("content", "")), 200))
+        for todo in (todos if isinstance(todos, list) else ())
+        if isinstance(todo, dict) and str(todo.get("status")) in _TODO_LOOKS
+    ]
+
+
+def _diff(lines: list[str]) -> list[Text]:
+    return [styled(line, _DIFF_STYLES.get(line[:1], "dim")) for line in lines]
+
+
+def _excerpt(lines: list[str], style: str, *, from_end: bool) -> list[Text]:
+    kept = lines[-_OUTPUT_LINES:] if from_end else lines[:_OUTPUT_LINES]
+    shown = [styled(line if len(line) <= 300 else f"{line[:299]}…", style) for line in kept]
+    more = _more(len(lines) - len(kept))
+    return more + shown if from_end else shown + more
+
+
+def _more(count: int) -> list[Text]:
+    return [styled(f"… {count:,} more line{'s' * (count > 1)}", "dim")] if count > 0 else []

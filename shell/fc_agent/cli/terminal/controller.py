@@ -1,0 +1,207 @@
+"""Does what the person asks, with whichever agent is current."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from fc_agent.cli.terminal import blocks, slash
+from fc_agent.cli.terminal.narrator import Narrator
+from fc_agent.cli.terminal.questions import Questions
+from fc_agent.cli.terminal.screen import Action, Screen
+from fc_agent.cli.terminal.shell_escape import run_for_context
+from fc_agent.errors import AgentError
+from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.assembly import Surroundings
+from fc_agent.runtime.harness import Harness
+from fc_agent.runtime.updates import Update
+from fc_agent.storage.files import FileStore
+from fc_core.inbox import Item
+from fc_core.messages import Image, UserMessage
+
+if TYPE_CHECKING:
+    from fc_agent.extensions.commands import Command
+
+
+class Controller:
+    agent: Agent
+    narrator: Narrator
+
+    def __init__(
+        self,
+        harness: Harness,
+        around: Surroundings,
+        store: FileStore | None,
+        screen: Screen,
+        questions: Questions,
+        settings: dict[str, Any],
+    ) -> None:
+        self.harness, self.around, self.store, self.screen, self.questions = harness, around, store, screen, questions
+        self.settings = dict(settings)
+        """The options and what slash commands have changed since, which the next session gets too."""
+        self.custom: dict[str, Command] = {}
+        self.images: tuple[Image, ...] = ()
+        """For the next message."""
+        self.created: set[str] = set()
+        """Sessions started here. One that stays blank is deleted, or --continue would find it."""
+        self.leaving = trio.Event()
+        self._waiting: deque[Action] = deque()
+        self._arrived, self._drained = trio.Event(), trio.Event()
+        self._doing: trio.CancelScope | None = None
+        self._unsubscribe: Callable[[], None] = lambda: None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._doing is not None or bool(self._waiting) or self.agent.status == "running"
+
+    def attach(self, agent: Agent, title: str) -> None:
+        from fc_agent.extensions.commands import load_commands
+
+        self._unsubscribe()
+        self.agent, self.narrator = agent, Narrator(agent, self.screen)
+        self._unsubscribe = agent.subscribe(self._observe)
+        home = Path(self.around.environ.get("HOME") or Path.home())
+        self.custom, warnings = load_commands(agent.cwd, self.around.homes, home)
+        warnings += [f"/{name} is built in, so yours is not used." for name in self.custom if name in slash.BUILT_IN]
+        self.screen.view.workspace, self.screen.view.commands = agent.cwd, slash.descriptions(self.custom)
+        where = f"~/{agent.cwd.relative_to(home)}" if home in agent.cwd.parents else agent.cwd
+        self.screen.show(blocks.styled(f"\n{title}", "bold") + blocks.styled(f" in {where}", "not bold dim"))
+        for warning in (*agent.warnings, *warnings):
+            self.screen.show(blocks.notice(warning))
+        self.narrator.recall()
+        self._refresh()
+
+    async def switch_to(self, agent: Agent, title: str) -> None:
+        previous = self.agent
+        self.attach(agent, title)
+        await self.release(previous)
+
+    async def release(self, agent: Agent) -> None:
+        from fc_agent.extensions.memory import before_leaving
+
+        try:
+            agent.cancel(keep_inbox=True)
+            await agent.when_idle()
+            await before_leaving(agent)
+        finally:
+            await agent.aclose()
+            if self.store is not None and agent.session_id in self.created and is_blank(agent):
+                with trio.CancelScope(shield=True), suppress(AgentError):
+                    await self.store.delete(agent.session_id)
+
+    def act(self, action: Action) -> None:
+        if action.kind == "leave":
+            self.leaving.set()
+        elif action.kind == "cancel":
+            self._cancel()
+        else:
+            self._waiting.append(action)
+        self._arrived.set()
+        self._refresh()
+
+    def _cancel(self) -> None:
+        self._give_back([each.text for each in self._waiting if each.text])
+        self._waiting.clear()
+        if self._doing is not None:
+            self._doing.cancel()  # A slash command or !command. A second Esc reaches the turn behind it.
+        else:
+            self.agent.cancel(keep_inbox=True)
+            self._waiting.append(Action("cancel"))  # To take back the queue once the turn has ended.
+
+    async def settled(self) -> None:
+        while self.is_busy:
+            if self._doing is not None or self._waiting:
+                await self._drained.wait()
+            await self.agent.when_idle()
+
+    async def work(self) -> None:
+        """One action at a time, so that what is typed during `/resume` reaches the resumed session."""
+        while True:
+            while self._waiting:
+                await self._attempt(self._waiting.popleft())
+            self._drained.set()
+            self._arrived, self._drained = trio.Event(), trio.Event()
+            await self._arrived.wait()
+
+    async def send(self, text: str, *, as_followup: bool) -> None:
+        steers = self.agent.status == "running" and not as_followup
+        await (self.agent.steer if steers else self.agent.followup)(UserMessage(text, self.images))
+        self.images = ()
+
+    async def _attempt(self, action: Action) -> None:
+        try:
+            await self._do(action)
+        except (AgentError, OSError) as error:
+            self.screen.show(blocks.failure(str(error)))
+            self._give_back([action.text])
+        self._refresh()
+
+    async def _do(self, action: Action) -> None:
+        text, as_followup = action.text, action.kind == "queue"
+        if action.kind == "cancel":
+            await self.agent.when_idle()
+            await self._take_back(self._queued())
+        elif action.kind == "take_back":
+            await self._take_back(self._queued()[-1:])
+        elif (command := slash.parse(text)) and command[0] in self.custom and command[0] not in slash.BUILT_IN:
+            if not (expanded := self.custom[command[0]].expand(command[1])).strip():
+                raise AgentError(f"/{command[0]} gives an empty prompt. Give it arguments, or add text to its file.")
+            await self.send(expanded, as_followup=as_followup)
+        elif command or (text.startswith("!") and self.screen.has_person):
+            await self._run_command(text, command)
+        else:
+            await self.send(text, as_followup=as_followup)
+
+    async def _run_command(self, text: str, command: tuple[str, str] | None) -> None:
+        if not self.screen.shows_typing:
+            self.screen.show(blocks.said(text))
+        try:
+            with trio.CancelScope() as self._doing:
+                self._refresh()
+                if command:
+                    await slash.perform(self, *command)
+                else:
+                    await run_for_context(text[1:].strip(), self.agent, self.around.environ, self.screen)
+            if self._doing.cancelled_caught:
+                self.screen.show(blocks.notice("Cancelled."))
+        except AgentError as error:
+            self.screen.show(blocks.failure(str(error)))
+        finally:
+            self._doing = None
+
+    def _queued(self) -> list[Item]:
+        return [item for item in self.agent.state.inbox if item.message.source == "user"]
+
+    async def _take_back(self, items: list[Item]) -> None:
+        taken = [item.message for item in items if await self.agent.remove(item.id)]
+        self.images += tuple(image for message in taken for image in message.images)
+        self._give_back([message.text for message in taken])
+
+    def _give_back(self, texts: list[str]) -> None:
+        if any(texts):
+            self.screen.give_back("\n".join(texts))
+
+    def _observe(self, update: Update) -> None:
+        self.narrator.observe(update)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        view, state = self.screen.view, self.agent.state
+        view.model, view.mode = state.route.model if state.route else "", state.config.mode
+        view.figures = self.narrator.figures()
+        view.busy_since = (view.busy_since or time.monotonic()) if self.is_busy else None
+        view.queued = (
+            *((item.target.replace("_", " "), item.message.text) for item in self._queued()),
+            *(("waiting", action.text) for action in self._waiting if action.text),
+        )
+        self.screen.refresh()
+
+
+def is_blank(agent: Agent) -> bool:
+    """Nothing was ever said in it."""
+    state = agent.state
+    return not state.turn.number and not any(item.message.source in ("user", "shell") for item in state.inbox)

@@ -1,0 +1,116 @@
+"""What the keys do. All of it runs in the screen's thread."""
+
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import ThreadedCompleter
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition, is_searching
+from prompt_toolkit.history import History
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+
+from fc_agent.cli.terminal.completion import Completions
+from fc_agent.cli.terminal.screen import Action, Question, View
+from fc_core.jsonvalue import clean_text
+
+_QUIET_S, _TWICE_S = 0.4, 2.0
+
+
+class Editor:
+    def __init__(self, view: View, history: History, act: Callable[[Action], None]) -> None:
+        self.draft = Buffer(history=history, completer=ThreadedCompleter(Completions(view)), complete_while_typing=True)
+        self.answer = Buffer(multiline=False)
+        self.question: Question | None = None
+        self.is_answering = False
+        self._view, self._act = view, act
+        self._reply: Callable[[str | None], None] = lambda answer: None
+        self._quiet_since = self._leave_until = 0.0
+
+    @property
+    def is_about_to_leave(self) -> bool:
+        return time.monotonic() < self._leave_until
+
+    def pose(self, question: Question, reply: Callable[[str | None], None]) -> None:
+        self.withdraw()
+        self.question, self._reply, self._quiet_since = question, reply, time.monotonic()
+
+    def withdraw(self) -> None:
+        self.question, self.is_answering = None, False
+        self.answer.reset()
+
+    def note_key(self, sender: object) -> None:
+        self._quiet_since = time.monotonic()
+
+    def open_answer_if_quiet(self) -> None:
+        """Until the person pauses, their keys still belong to the message that they were typing."""
+        if self.question is not None and time.monotonic() - self._quiet_since > _QUIET_S:
+            self.is_answering = True
+
+    def give_back(self, text: str) -> None:
+        self.draft.document = Document("\n".join(filter(None, [text, self.draft.text])))
+
+    def bindings(self) -> KeyBindings:
+        keys = KeyBindings()
+        answering = Condition(lambda: self.is_answering)
+        drafting = ~answering & ~is_searching
+        is_empty = Condition(lambda: not self.draft.text)
+        keys.add("enter", filter=drafting)(lambda event: self._submit("send"))
+        keys.add("escape", "enter", filter=drafting)(lambda event: self._submit("queue"))
+        keys.add("c-j", filter=drafting)(lambda event: self.draft.insert_text("\n"))
+        keys.add("c-g", filter=drafting)(self._edit_outside)
+        has_queue = Condition(lambda: bool(self._view.queued))
+        keys.add("up", filter=drafting & is_empty & has_queue)(lambda event: self._act(Action("take_back")))
+        keys.add("c-d", filter=drafting & is_empty)(lambda event: self._act(Action("leave")))
+        keys.add("escape", filter=~is_searching)(self._escape)
+        keys.add("c-c", filter=~is_searching)(self._interrupt)
+        keys.add("c-z")(lambda event: event.app.suspend_to_background())
+        keys.add("enter", filter=answering)(self._send_answer)
+        keys.add("up", filter=answering)(lambda event: self._choose(-1))
+        keys.add("down", filter=answering)(lambda event: self._choose(1))
+        keys.add("c-d", filter=answering & Condition(lambda: not self.answer.text))(lambda event: self._finish(None))
+        return keys
+
+    def _submit(self, kind: Literal["send", "queue"]) -> None:
+        draft = self.draft
+        if draft.complete_state and draft.complete_state.current_completion and not draft.text.startswith("/"):
+            draft.insert_text(" ")
+        elif draft.document.char_before_cursor == "\\" and draft.cursor_position:
+            draft.delete_before_cursor()
+            draft.insert_text("\n")
+        elif text := clean_text(draft.text).strip():
+            draft.reset(append_to_history=True)
+            self._act(Action(kind, text))
+
+    def _edit_outside(self, event: KeyPressEvent) -> None:
+        self.draft.open_in_editor()
+
+    def _escape(self, event: KeyPressEvent) -> None:
+        if self.draft.complete_state and not self.is_answering:
+            self.draft.cancel_completion()
+        else:
+            self._act(Action("cancel"))
+
+    def _interrupt(self, event: KeyPressEvent) -> None:
+        if self.draft.text and self.question is None:
+            self.draft.reset(append_to_history=True)
+        elif self.is_about_to_leave:
+            self._act(Action("leave"))
+        elif self._view.busy_since is not None:
+            self._act(Action("cancel"))
+        else:
+            self._leave_until = time.monotonic() + _TWICE_S
+
+    def _choose(self, step: int) -> None:
+        if keys := list(self.question.options if self.question else ()):
+            at = keys.index(self.answer.text) + step if self.answer.text in keys else min(step, 0)
+            self.answer.document = Document(keys[at % len(keys)])
+
+    def _send_answer(self, event: KeyPressEvent) -> None:
+        if text := clean_text(self.answer.text).strip():  # A stray Enter approves nothing.
+            self._finish(text)
+
+    def _finish(self, answer: str | None) -> None:
+        self.withdraw()
+        self._reply(answer)

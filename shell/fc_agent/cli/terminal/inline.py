@@ -1,0 +1,147 @@
+"""A screen that keeps the terminal's own scrollback. prompt_toolkit needs asyncio, so it has a thread to itself."""
+
+import asyncio
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import trio
+from prompt_toolkit.application import Application
+from prompt_toolkit.history import History
+from prompt_toolkit.output.vt100 import Vt100_Output
+
+from fc_agent.cli.terminal.editor import Editor
+from fc_agent.cli.terminal.layout import STYLE, Panel
+from fc_agent.cli.terminal.rendering import ansi_lines
+from fc_agent.cli.terminal.screen import Action, Block, Driven, Question, View
+
+_BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
+_TICK_S = 0.1
+
+
+class _Output(Vt100_Output):
+    """Erasing, printing and redrawing go out in one write, so nothing flickers."""
+
+    is_held = False
+
+    def flush(self) -> None:
+        if not self.is_held:
+            with suppress(OSError):  # The terminal has gone, and the input will end too.
+                super().flush()
+
+
+class InlineScreen:
+    has_person, shows_typing = True, False
+
+    def __init__(self, history: History) -> None:
+        self.view = View()
+        self._blocks: deque[Block] = deque()
+        self._errands: deque[Callable[[], None]] = deque()
+        self._editor = Editor(self.view, history, self._act)
+        self._panel = Panel(self.view, self._editor)
+        self._output = _Output(sys.stdout, Vt100_Output.from_pty(sys.stdout).get_size, enable_cpr=False)
+        self._is_stopping = False
+        self._app: Application[None] = Application(
+            self._panel.layout,
+            STYLE,
+            key_bindings=self._editor.bindings(),
+            output=self._output,
+            erase_when_done=True,
+            min_redraw_interval=0.03,
+            before_render=self._before_render,
+            after_render=self._after_render,
+        )
+        self._app.ttimeoutlen = self._app.timeoutlen = 0.05  # How long Esc waits to see whether it means Alt.
+        self._app.key_processor.before_key_press += self._editor.note_key
+        self._app.key_processor.after_key_press += lambda sender: self._panel.focus()
+
+    async def serve(self, controller: Driven) -> None:
+        self._controller, self._token = controller, trio.lowlevel.current_trio_token()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._stop_when_cancelled)
+            with trio.CancelScope(shield=True):  # The thread must get to restore the terminal.
+                await trio.to_thread.run_sync(self._run, limiter=trio.CapacityLimiter(1))
+            nursery.cancel_scope.cancel()
+        self._print_waiting()
+        self._output.flush()
+
+    def show(self, block: Block) -> None:
+        self._blocks.append(block)
+        self.refresh()
+
+    def refresh(self) -> None:
+        with suppress(RuntimeError):  # Its loop has just closed.
+            self._app.invalidate()
+
+    def give_back(self, text: str) -> None:
+        self._soon(partial(self._editor.give_back, text))
+
+    async def ask(self, question: Question) -> str | None:
+        send, receive = trio.open_memory_channel[str | None](1)
+
+        def reply(answer: str | None) -> None:
+            self._token.run_sync_soon(send.send_nowait, answer)
+
+        self._soon(partial(self._editor.pose, question, reply))
+        try:
+            return await receive.receive()
+        finally:
+            self._soon(self._editor.withdraw)
+
+    async def _stop_when_cancelled(self) -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            self._is_stopping = True
+
+    def _soon(self, errand: Callable[[], None]) -> None:
+        self._errands.append(errand)
+        self.refresh()
+
+    # The rest runs in the screen's thread.
+
+    def _run(self) -> None:
+        def start_ticking() -> None:
+            self._app.create_background_task(self._tick())
+
+        with suppress(EOFError):
+            self._app.run(pre_run=start_ticking, handle_sigint=False, set_exception_handler=False)
+
+    async def _tick(self) -> None:
+        was_moving = True
+        while not self._is_stopping:
+            is_moving = bool(self.view.busy_since or self._editor.question or self._editor.is_about_to_leave)
+            if is_moving or was_moving:
+                self._app.invalidate()
+            was_moving = is_moving
+            await asyncio.sleep(_TICK_S)
+        if not self._app.is_done:
+            self._app.exit()
+
+    def _act(self, action: Action) -> None:
+        self._token.run_sync_soon(self._controller.act, action)
+
+    def _before_render(self, app: Application[None]) -> None:
+        if not self._errands:
+            self._editor.open_answer_if_quiet()
+        while self._errands:
+            self._errands.popleft()()
+        self._panel.focus()
+        if self._blocks:
+            self._output.is_held = True
+            self._output.write_raw(_BEGIN_FRAME)
+            app.renderer.erase()
+            self._print_waiting()
+
+    def _after_render(self, app: Application[None]) -> None:
+        if self._output.is_held:
+            self._output.is_held = False
+            self._output.write_raw(_END_FRAME)
+            self._output.flush()
+
+    def _print_waiting(self) -> None:
+        width = self._output.get_size().columns
+        while self._blocks:
+            self._output.write_raw("".join(f"{line}\r\n" for line in ansi_lines(self._blocks.popleft(), width)))

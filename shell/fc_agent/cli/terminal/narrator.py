@@ -1,0 +1,156 @@
+"""Tells a screen what one agent does."""
+
+import time
+
+from fc_agent.cli.activity import call_summary
+from fc_agent.cli.terminal import blocks
+from fc_agent.cli.terminal.paragraphs import Paragraphs
+from fc_agent.cli.terminal.screen import Prose, Screen
+from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.updates import Frame, Totals, Update
+from fc_core import events as e
+from fc_core.messages import AssistantMessage, ToolCall, UserMessage
+from fc_core.policies.compaction import Compacted
+from fc_core.usage import NO_USAGE
+
+_LIVE_OUTPUT_CHARS, _RECALLED_MESSAGES = 2_000, 10
+
+
+class Narrator:
+    def __init__(self, agent: Agent, screen: Screen) -> None:
+        self.totals = Totals(NO_USAGE, 0.0)
+        self.context_tokens = 0
+        self.last_turn: e.TurnEnded | None = None
+        self.previewed: set[str] = set()
+        """Calls that were shown whole for approval."""
+        self._agent, self._screen, self._view = agent, screen, screen.view
+        self._paragraphs, self._is_reasoning = Paragraphs(), False
+        self._streamed = ""
+        self._calls: dict[str, ToolCall] = {}
+        self._output: dict[str, str] = {}
+        self._claimed: list[UserMessage] = []
+        self._after_call = False
+        self._view.todo = ""
+
+    def recall(self) -> None:
+        """The end of the conversation so far."""
+        spoken = [
+            message
+            for message in self._agent.state.transcript.messages
+            if (isinstance(message, UserMessage) and message.source == "user")
+            or (isinstance(message, AssistantMessage) and message.text.strip())
+        ]
+        if len(spoken) > _RECALLED_MESSAGES:
+            whole = f"fc-agent sessions show {self._agent.session_id}"
+            self._screen.show(blocks.styled(f"\n… for earlier messages: {whole}", "dim"))
+        for each in spoken[-_RECALLED_MESSAGES:]:
+            self._screen.show(blocks.said(each.text) if isinstance(each, UserMessage) else Prose(each.text))
+
+    def figures(self) -> tuple[str, ...]:
+        route, usage, cost = self._agent.state.route, self.totals.usage, self.totals.cost_usd
+        shown = [f"context {self.context_tokens / route.window:.0%}"] if route and self.context_tokens else []
+        if usage.input:
+            shown += [f"cache {usage.cache_read / usage.input:.0%}", dollars(cost)]
+        return tuple(shown)
+
+    def observe(self, update: Update) -> None:
+        match update:
+            case Frame(kind="text" | "reasoning"):
+                self._stream(update.text, is_reasoning=update.kind == "reasoning")
+            case Frame(kind="output") if update.call_id in self._output:
+                self._output[update.call_id] = (self._output[update.call_id] + update.text)[-_LIVE_OUTPUT_CHARS:]
+            case Frame(kind="notice"):
+                self._screen.show(blocks.notice(update.text))
+            case Totals():
+                self.totals = update
+            case e.Claimed():
+                self._claimed = [item.message for item in self._agent.state.turn.claimed if item.id in update.ids]
+            case e.Parked():
+                self._claimed = []
+            case e.StepStarted():
+                self._echo()
+            case e.Answered():
+                self._answered(update)
+            case e.AttemptFailed():
+                self._end_prose()
+                self._streamed = ""
+            case e.RetryScheduled():
+                self._view.retry_at = time.monotonic() + update.delay_s
+            case e.ToolCalled():
+                self._calls[update.id] = ToolCall(update.id, update.name, update.arguments)
+            case e.ToolRevised() if call := self._calls.get(update.id):
+                self._calls[update.id] = ToolCall(call.id, call.name, update.arguments)
+            case e.ToolStarted() if update.id in self._calls:
+                self._output[update.id] = ""
+            case e.ToolFinished():
+                self._call_finished(update)
+            case Compacted():
+                self.context_tokens = update.tokens_after
+            case e.TurnEnded():
+                self._turn_ended(update)
+            case _:
+                pass
+        running = ((self._calls[each], output) for each, output in self._output.items())
+        self._view.calls = tuple((call_summary(call.name, call.arguments), output) for call, output in running)
+
+    def _echo(self) -> None:
+        for message in self._claimed:
+            if message.source == "user" and not self._screen.shows_typing:
+                self._screen.show(blocks.said(message.text))
+                self._after_call = False
+        self._claimed = []
+
+    def _stream(self, text: str, *, is_reasoning: bool) -> None:
+        if is_reasoning != self._is_reasoning:
+            self._end_prose()
+        self._is_reasoning, self._after_call = is_reasoning, False
+        self._streamed += "" if is_reasoning else text
+        finished = self._paragraphs.feed(text)
+        self._view.unfinished = Prose(self._paragraphs.unfinished, is_reasoning)
+        for block in finished:
+            self._screen.show(Prose(block, is_reasoning))
+
+    def _end_prose(self) -> None:
+        rest, self._paragraphs = self._paragraphs.unfinished, Paragraphs()
+        self._view.unfinished = Prose("")
+        if rest.strip():
+            self._screen.show(Prose(rest.strip("\n"), self._is_reasoning))
+
+    def _answered(self, answer: e.Answered) -> None:
+        text = answer.message.text
+        if text != self._streamed and text.startswith(self._streamed):  # Not every provider streams.
+            self._stream(text.removeprefix(self._streamed), is_reasoning=False)
+        self._end_prose()
+        self._streamed = ""
+        if answer.usage.input:
+            self.context_tokens = answer.usage.input + answer.usage.output
+
+    def _call_finished(self, result: e.ToolFinished) -> None:
+        call = self._calls.pop(result.id, ToolCall(result.id, result.name))
+        self._output.pop(result.id, None)
+        if not self._after_call or call.id in self.previewed:
+            self._screen.show(blocks.styled(""))
+        self._after_call = True
+        self._screen.show(blocks.finished_call(call, result, was_previewed=call.id in self.previewed))
+        self.previewed.discard(call.id)
+        if call.name == "todowrite" and not result.is_error:
+            todos = blocks.todos_in(call)
+            left = sorted((todo for todo in todos if todo[0] != "completed"), key=lambda todo: todo[0] == "pending")
+            self._view.todo = f"[{len(todos) - len(left)}/{len(todos)}] {left[0][1]}" if left else ""
+
+    def _turn_ended(self, ended: e.TurnEnded) -> None:
+        self._echo()
+        self._end_prose()
+        self.last_turn, self._streamed, self._view.retry_at = ended, "", 0.0
+        if ended.error is not None:
+            self._screen.show(blocks.failure(f"{ended.error.kind} error: {ended.error.message}"))
+        elif ended.stop_reason == "aborted":
+            self._screen.show(blocks.notice("Cancelled."))
+        elif ended.stop_reason == "unverified":
+            self._screen.show(blocks.notice(f"The work is unverified. {ended.detail}"))
+        elif ended.stop_reason != "completed":
+            self._screen.show(blocks.notice(f"The turn ended early ({ended.stop_reason}). {ended.detail}"))
+
+
+def dollars(usd: float | None) -> str:
+    return "cost unknown" if usd is None else f"${usd:,.{2 if usd >= 1 else 4}f}"

@@ -1,0 +1,60 @@
+"""Turns blocks into lines of ANSI text. The 16 standard colours follow the user's own theme."""
+
+from io import StringIO
+from typing import ClassVar
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement
+from rich.syntax import Syntax
+from rich.text import Text
+from rich.theme import Theme
+
+from fc_agent.cli.printing import inert
+from fc_agent.cli.terminal.blocks import styled
+from fc_agent.cli.terminal.screen import Block
+
+# rich would drop `List<int>` as HTML, and an entity could spell a control character.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("entity")
+_THEME = Theme({"markdown.code": "cyan"})
+
+
+class _Code(CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        code = str(self.text).rstrip()
+        highlighted = Syntax(code, self.lexer_name, theme="ansi_dark").highlight(code)
+        highlighted.rstrip()
+        yield highlighted
+
+
+class _Heading(Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        self.text.justify = "left"
+        yield self.text
+
+
+class _Markdown(Markdown):
+    elements: ClassVar[dict[str, type[MarkdownElement]]] = {
+        **Markdown.elements,
+        "fence": _Code,
+        "code_block": _Code,
+        "heading_open": _Heading,
+    }
+
+    def __init__(self, source: str) -> None:
+        super().__init__("", hyperlinks=False)  # So that a link shows where it leads.
+        self.parsed = _PARSER.parse(inert(source))
+
+
+def ansi_lines(block: Block, width: int) -> list[str]:
+    console = Console(
+        file=(file := StringIO()), width=width, height=25, force_terminal=True, color_system="standard", theme=_THEME
+    )
+    if isinstance(block, Text):
+        console.print(block, soft_wrap=True)  # The terminal wraps it, so a command can be copied whole.
+    elif block.is_reasoning:
+        console.print(styled(block.source.strip(), "dim italic"))
+    else:
+        console.print(_Markdown(block.source))
+    lines = [line.rstrip(" ") for line in file.getvalue().removesuffix("\n").split("\n")]
+    return lines if isinstance(block, Text) or not lines[0] else ["", *lines]

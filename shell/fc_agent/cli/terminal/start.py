@@ -1,0 +1,127 @@
+"""Opens a screen and a session, and closes both whatever happens."""
+
+import os
+import signal
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from fc_agent.cli import ready
+from fc_agent.cli.choosing import SessionChoice
+from fc_agent.cli.printing import STDOUT, Printer
+from fc_agent.cli.run import _image_at, _stop_signals
+from fc_agent.cli.stdin import read_prompt
+from fc_agent.cli.terminal.controller import Controller, is_blank
+from fc_agent.cli.terminal.plain import PlainScreen
+from fc_agent.cli.terminal.questions import Questions
+from fc_agent.cli.terminal.screen import Action, Screen
+from fc_agent.cli.views import exit_code
+from fc_agent.runtime.assembly import Setup, Surroundings
+from fc_agent.runtime.harness import harness_in
+from fc_agent.runtime.results import TurnResult
+from fc_agent.settings.homes import Homes
+from fc_core.jsonvalue import clean_text
+from fc_core.messages import Image, ToolCall
+from fc_core.policies import Approval
+
+
+def terminal_command(prompt: str, settings: dict[str, Any], choice: SessionChoice, images: Sequence[str]) -> int:
+    around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
+    pictures = tuple(map(_image_at, images))
+    stdin_is_context = bool(prompt) and not os.isatty(0)
+    prompt = clean_text(read_prompt(prompt) if stdin_is_context else prompt).strip()
+    with Printer() as printer:
+        screen = _inline_screen(around, choice) or PlainScreen(printer, reads_input=not stdin_is_context)
+        visit = _Visit(screen, printer)
+        return trio.run(
+            visit.run, prompt, pictures, settings, choice, around, restrict_keyboard_interrupt_to_checkpoints=True
+        )
+
+
+def _inline_screen(around: Surroundings, choice: SessionChoice) -> Screen | None:
+    is_dumb = around.environ.get("TERM", "") in ("", "dumb", "unknown")
+    if is_dumb or around.environ.get("NO_COLOR") or not (os.isatty(0) and os.isatty(STDOUT)):
+        return None
+    from prompt_toolkit.history import InMemoryHistory
+
+    from fc_agent.cli.terminal.history import PrivateHistory
+    from fc_agent.cli.terminal.inline import InlineScreen
+
+    return InlineScreen(InMemoryHistory() if choice.no_session else PrivateHistory(around.homes.data / "history.jsonl"))
+
+
+class _Visit:
+    _controller: Controller
+
+    def __init__(self, screen: Screen, printer: Printer) -> None:
+        self._screen, self._printer, self._questions = screen, printer, Questions(screen)
+        self._signal = 0
+
+    async def run(
+        self,
+        prompt: str,
+        images: tuple[Image, ...],
+        settings: dict[str, Any],
+        choice: SessionChoice,
+        around: Surroundings,
+    ) -> int:
+        common, store = Setup(session_id="", cwd=Path()), choice.store(around)
+        if self._screen.has_person:
+            common.approve, common.ask = self._approve, self._questions.ask
+        async with harness_in(around, common, store) as harness:
+            controller = self._controller = Controller(harness, around, store, self._screen, self._questions, settings)
+            controller.attach(await choice.start(harness, around, common, settings), "fc-agent")
+            controller.images = images
+            if choice == SessionChoice(cwd=choice.cwd):
+                controller.created.add(controller.agent.session_id)
+            ready()
+            with trio.open_signal_receiver(*_stop_signals()) as signals:
+                await self._converse(prompt, signals)
+                if not self._signal:
+                    await self._leave(signals)
+        if store is not None and not is_blank(controller.agent):
+            self._printer.note(f"\nGo on with: fc-agent --resume {controller.agent.session_id}")
+        if self._signal:
+            return 128 + self._signal
+        last = None if self._screen.has_person else controller.narrator.last_turn
+        return exit_code(TurnResult.of(controller.agent.session_id, last)) if last else 0
+
+    async def _converse(self, prompt: str, signals: AsyncIterator[int]) -> None:
+        async def serve() -> None:
+            await self._screen.serve(self._controller)
+            self._controller.leaving.set()
+
+        if prompt:
+            self._controller.act(Action("send", prompt))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(serve)
+            nursery.start_soon(self._controller.work)
+            nursery.start_soon(self._obey, signals)
+            await self._controller.leaving.wait()
+            nursery.cancel_scope.cancel()
+
+    async def _obey(self, signals: AsyncIterator[int]) -> None:
+        async for number in signals:
+            if number == signal.SIGINT and self._screen.has_person and self._controller.is_busy:
+                self._controller.act(Action("cancel"))
+            else:
+                self._signal = number
+                self._controller.leaving.set()
+
+    async def _leave(self, signals: AsyncIterator[int]) -> None:
+        """Saving memories may take a while, and a signal cuts it short."""
+
+        async def hurry() -> None:
+            await anext(signals)
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(hurry)
+            await self._controller.release(self._controller.agent)
+            nursery.cancel_scope.cancel()
+
+    async def _approve(self, call: ToolCall, reason: str) -> Approval:
+        self._controller.narrator.previewed.add(call.id)
+        return await self._questions.approve(call, reason)
