@@ -136,14 +136,15 @@ def test_a_cancelled_turn_is_cancelled_again(cli, tape, during):
 
 def test_approvals_are_given_again(cli, tape):
     ours, theirs = pty.openpty()
-    with Provider([call("bash", command="touch one"), call("bash", command="touch two"), "Done."]) as provider:
+    script = [call("bash", command="touch one"), call("bash", command="touch two"), call("question", question="Which?")]
+    with Provider([*script, "Done."]) as provider:
         process = cli.start(*cli.run_arguments(provider), "--record", tape, "Go.", stdin=theirs, stderr=theirs)
-        for answer in (b"y\n", b"leave it\n"):
+        for prompt, answer in ((b"Allow it?", b"y\n"), (b"Allow it?", b"leave it\n"), (b"answer:", b"blue\n")):
             seen = b""
-            while b"Allow it?" not in seen:
+            while prompt not in seen:
                 seen += os.read(ours, 4096)
             os.write(ours, answer)
-        assert [each["is_error"] for each in cli.finish(process).events("tool/result")] == [False, True]
+        assert [each["is_error"] for each in cli.finish(process).events("tool/result")] == [False, True, False]
     os.close(ours)
     os.close(theirs)
     assert "leave it" in assert_replays(cli, tape).stderr

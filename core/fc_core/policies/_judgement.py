@@ -45,7 +45,7 @@ class Judge(NamedTuple):
             return Judgement("ask", f"the rule {rule.text} asks for it")
         if vouched and vouched.decision == "ask":
             return Judgement("ask", vouched.reason or "a hook asks for it")
-        if not danger and (rule := _near_miss(self.deny + self.ask, access)):
+        if rule := _near_miss(self.deny + self.ask, access):
             return Judgement("ask", f"the rule {rule.text} may apply to what the command turns out to do")
         if danger or vouched or not (needs := dict(self._needs(call, access))):
             return Judgement("allow")

@@ -18,7 +18,7 @@ from fc_agent.providers.recording.masking import Mask, is_secret_name
 from fc_agent.providers.recording.transports import Recorder
 from fc_agent.providers.recording.workspace import capture, omissions, project_root
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Approver, Assembly, Surroundings
+from fc_agent.runtime.assembly import Approver, Asker, Assembly, Surroundings
 from fc_agent.runtime.lifecycle import workspace_at
 from fc_agent.runtime.updates import Update
 from fc_core.events import Cancelled, ToolStarted, TurnEnded
@@ -61,6 +61,7 @@ def record_turn(
         images=prompt.images,
         settings=orjson.loads(mask.text(orjson.dumps(notes.settings).decode())),
         approvals=tuple(notes.approvals),
+        replies=None if notes.replies is None else tuple(notes.replies),
         stop_reason=notes.stop_reason,
         cancelled_after_calls=notes.cancelled_after_calls,
         exchanges=tuple(recorder.exchanges()),
@@ -95,6 +96,7 @@ class _Notes:
     def __init__(self, mask: Mask) -> None:
         self.settings: JsonObject = {}
         self.approvals: list[Answer] = []
+        self.replies: list[str | None] | None = None
         self.stop_reason: str | None = None
         self.cancelled_after_calls: int | None = None
         self._mask = mask
@@ -110,6 +112,19 @@ class _Notes:
             approval = said if isinstance(said, Approval) else Approval("once" if said else "no")
             self.approvals.append(Answer(call.id, evolve(approval, reason=self._mask.text(approval.reason))))
             return approval
+
+        return ask
+
+    def asker(self, person: Asker | None) -> Asker | None:
+        if person is None:
+            return None
+        replies = self.replies = []
+
+        async def ask(question: str, options: tuple[str, ...]) -> str | None:
+            asked = person(question, options)
+            said = await asked if inspect.isawaitable(asked) else asked
+            replies.append(said and self._mask.text(said))
+            return said
 
         return ask
 

@@ -17,7 +17,7 @@ from fc_agent.providers.recording.masking import SECRET, Mask, is_secret_name
 from fc_agent.providers.recording.transports import Player
 from fc_agent.providers.recording.workspace import inside, omissions, restore
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Approver, Surroundings
+from fc_agent.runtime.assembly import Approver, Asker, Surroundings
 from fc_agent.runtime.updates import Live, Update
 from fc_agent.settings.homes import Homes
 from fc_agent.settings.schema import ALIASES
@@ -93,6 +93,12 @@ class _Playback:
 
     def approver(self, person: Approver | None) -> Approver:
         return self._answer
+
+    def asker(self, person: Asker | None) -> Asker | None:
+        if self._recording.replies is None:
+            return None
+        replies = (reply and self._mask.expand(reply) for reply in self._recording.replies)
+        return lambda question, options: next(replies, None)
 
     def watch(self, agent: Agent) -> None:
         self._agent = agent

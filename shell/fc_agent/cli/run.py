@@ -19,7 +19,7 @@ from fc_agent.cli.stdin import read_prompt
 from fc_agent.cli.views import event_view, exit_code, result_view
 from fc_agent.errors import SettingsError, StorageError
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Approver, Setup, Surroundings
+from fc_agent.runtime.assembly import Approver, Asker, Setup, Surroundings
 from fc_agent.runtime.harness import harness_in
 from fc_agent.runtime.notices import latest_cache_status
 from fc_agent.runtime.results import TurnResult
@@ -34,6 +34,8 @@ class Witness(Protocol):
     """Records a turn, or plays one back."""
 
     def approver(self, person: Approver | None) -> Approver | None: ...
+
+    def asker(self, person: Asker | None) -> Asker | None: ...
 
     def watch(self, agent: Agent) -> None:
         """Called once the agent exists, before it gets the prompt."""
@@ -98,8 +100,10 @@ class _Turn:
     ) -> TurnResult:
         source = terminal()
         approve = None if source is None else partial(ask_approval, source, self._printer)
-        common = Setup(session_id="", cwd=Path(), approve=self._witness.approver(approve) if self._witness else approve)
-        common.ask = None if source is None else partial(ask_choice, source, self._printer)
+        ask = None if source is None else partial(ask_choice, source, self._printer)
+        common = Setup(session_id="", cwd=Path(), approve=approve, ask=ask)
+        if self._witness is not None:
+            common.approve, common.ask = self._witness.approver(approve), self._witness.asker(ask)
         result = None
         with trio.open_signal_receiver(*_stop_signals()) as signals:
             async with harness_in(around, common, choice.store(around)) as harness:

@@ -84,6 +84,8 @@ class Recording:
     images: tuple[Image, ...] = ()
     settings: JsonObject
     approvals: tuple[Answer, ...] = ()
+    replies: tuple[str | None, ...] | None = None
+    """To questions, in order. None if there was nobody to ask."""
     stop_reason: str
     cancelled_after_calls: int | None = None
     """If the turn was cancelled: how many tool calls had started."""
