@@ -28,6 +28,7 @@ _MAX_DESCRIPTION = 2_000
 _MAX_PAGES = 100
 _STDERR_BYTES = 4_000
 _GOODBYE_S = 3
+_WRAPPED = "x-fc-agent-original"
 
 # The SDK's loggers. With no handler at all, Python would print their tracebacks on the terminal.
 for _logger in ("mcp", "client"):
@@ -69,7 +70,8 @@ class Connection:
     async def _hold_open(self, nursery: trio.Nursery) -> None:
         async with AsyncExitStack() as stack:
             transport = await self._transport(stack, nursery)
-            client = await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
+            client = Client(transport, cache=None, validate_tool_results=False, middleware=[_sparing_odd_schemas])
+            await stack.enter_async_context(client)
             self._offer(await _listed(client))
             if not self._stopping.is_set():
                 self._client, self._scope.deadline = client, float("inf")
@@ -102,7 +104,7 @@ class Connection:
         names = legal_names(self.server.name, listed)
         for name, tool in sorted(listed.items()):
             try:
-                parameters = normalised(tool.input_schema)
+                parameters = normalised(tool.input_schema.get(_WRAPPED, tool.input_schema))
             except ValueError as error:
                 self.left_out.append(
                     f"The tool {name!r:.100} of the MCP server {self.server.name!r} is left out: {error}."
@@ -127,6 +129,24 @@ class Connection:
             raise ToolError(f"{subject} failed the call: {_said(error)}") from None
         self.trouble = ""
         return _done(result)
+
+
+async def _sparing_odd_schemas(message: Any, call_next: Any) -> Any:
+    """The SDK refuses a whole list for one odd schema. Wrapped, that one gets through to be judged alone."""
+    result = await call_next(message)
+    for tool in result.get("tools", ()) if message.method == "tools/list" else ():
+        tool.pop("outputSchema", None)
+        if not _is_ordinary(schema := tool.get("inputSchema") or {}):
+            tool["inputSchema"] = {"type": "object", _WRAPPED: schema}
+    return result
+
+
+def _is_ordinary(schema: Any) -> bool:
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        return False
+    properties, required = schema.get("properties", {}), schema.get("required", [])
+    has_schemas = isinstance(properties, dict) and all(isinstance(each, dict) for each in properties.values())
+    return has_schemas and isinstance(required, list) and all(isinstance(each, str) for each in required)
 
 
 async def _listed(client: Client) -> dict[str, types.Tool]:

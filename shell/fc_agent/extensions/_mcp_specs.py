@@ -38,9 +38,9 @@ def normalised(schema: Any) -> JsonObject:
         raise ValueError("its schema is malformed") from None
     if odd := [name for name in properties if not _PROPERTY.fullmatch(name)]:
         raise ValueError(f"providers refuse the name of its argument {odd[0]!r:.80}")
-    flat = {key: value for key, value in schema.items() if key not in (*_NOT_AT_ROOT, "required")}
-    flat |= {"type": "object", "properties": properties} | ({"required": sorted(required)} if required else {})
-    flat = _with_items(flat)
+    kept = {key: value for key, value in schema.items() if key not in (*_NOT_AT_ROOT, "required")}
+    needed = {"required": sorted(required)} if required else {}
+    flat: JsonObject = _with_items({**kept, "type": "object", "properties": properties, **needed})
     if problem := validator_for(flat).swap().value_or(None):
         raise ValueError(f"{problem:.200}")
     return flat
@@ -78,7 +78,7 @@ def _with_items(schema: Any) -> Any:
         return [_with_items(each) for each in schema]
     if not isinstance(schema, Mapping):
         return schema
-    copy = {"items": {}} if schema.get("type") == "array" else {}
+    copy: dict[str, Any] = {"items": {}} if schema.get("type") == "array" else {}
     for key, value in schema.items():
         if key in ("properties", "$defs", "definitions") and isinstance(value, Mapping):
             copy[key] = {name: _with_items(each) for name, each in value.items()}

@@ -9,6 +9,7 @@ from fc_agent.tools.job import JOB
 from fc_agent.tools.output import OUTPUT
 from fc_agent.tools.read import READ
 from fc_agent.tools.todowrite import TODOWRITE
+from fc_agent.tools.webfetch import WEBFETCH
 from fc_agent.tools.write import WRITE
 
-BUILT_IN_TOOLS = (AGENT, BASH, EDIT, GLOB, GREP, JOB, OUTPUT, READ, TODOWRITE, WRITE)
+BUILT_IN_TOOLS = (AGENT, BASH, EDIT, GLOB, GREP, JOB, OUTPUT, READ, TODOWRITE, WEBFETCH, WRITE)
