@@ -104,7 +104,8 @@ def test_rules_are_in_force_once_saved_and_outlive_a_broken_save(cli):
 def test_config_shows_each_origin_and_no_secret(cli):
     key = "sk-test-0123456789abcdef"
     work = {"base_url": "http://me:hunter2@127.0.0.1:9/v1", "quirks": {"headers": {"X-Api-Key": "private"}}}
-    cli.settings(effort="low", providers={"work": work}, verify={"command": f"check {key}"})
+    servers = {"db": {"command": "db", "env": {"DSN": "private"}}}
+    cli.settings(effort="low", mcp_servers=servers, providers={"work": work}, verify={"command": f"check {key}"})
     environment = {"OPENAI_API_KEY": key, "FC_AGENT_MODEL": "m"}
     rows = shown(cli, "--mode", "plan", env=environment)
     assert [rows[each]["origin"] for each in ("effort", "model", "mode", "compact_at_tokens")] == [

@@ -10,7 +10,7 @@ import click
 from fc_agent.cli.options import setting_options, take_settings
 from fc_agent.cli.printing import STDOUT, json_line, print_error, print_text, write
 
-_SECRET_NAME = re.compile(r"(?i)authorization|cookie|secret|password|api[-_]?key|token$")
+_SECRET_NAME = re.compile(r"(?i)authorization|cookie|secret|password|api[-_]?key|token$|^env$|^headers$")
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s]+")
 
 
