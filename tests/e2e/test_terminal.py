@@ -18,6 +18,7 @@ from fc_agent.cli.terminal.paragraphs import Paragraphs
 from support.provider import Provider, call, http_error, say, stall
 
 ENTER, ESC, UP, DOWN, CTRL_C, CTRL_D = "\r", "\x1b", "\x1b[A", "\x1b[B", "\x03", "\x04"
+CTRL_G, CTRL_R = "\x07", "\x12"
 
 
 class Terminal:
@@ -55,12 +56,12 @@ class Terminal:
         self.see("─\nAnswer:")
         self.type(keys + ENTER)
 
-    def leave(self, keys=CTRL_D):
+    def leave(self, keys=CTRL_D, code=0):
         self.type(keys)
         self.wait(lambda: self.process.poll() is not None and not select.select([self.master], [], [], 0)[0])
         assert "Traceback" not in self.text
         assert termios.tcgetattr(self.master)[3] & termios.ECHO
-        assert self.process.returncode == 0
+        assert self.process.returncode == code
 
 
 def options(provider):
@@ -146,6 +147,11 @@ def test_steering_queueing_and_cancelling(cli):
         term.see("next turn: then this too")
         go_on.set()
         term.see("Half a")
+        assert [line for line in term.text.split("\n") if line.startswith("› ")] == [
+            "› start now",
+            "› go left",
+            "› then this too",
+        ]
         assert said(provider.requests[1])[-1] == "go left"
         assert said(provider.requests[2])[-1] == "then this too"
         term.type("unsent" + ENTER)
@@ -171,7 +177,7 @@ def test_approving_refusing_and_rewinding(cli):
         go_on.set()
         term.see("write a.txt\n+new line")
         term.see("Answer:\n")
-        term.answer(ENTER + "ask nicely")
+        term.answer(ENTER + ESC + ENTER + "ask nicely")
         term.wait(lambda: term.text.count("needs approval") == 2)
         assert "ask nicely" in provider.requests[1].messages[-1]["text"]
         assert not (cli.workspace / "a.txt").exists()
@@ -189,6 +195,26 @@ def test_approving_refusing_and_rewinding(cli):
         term.leave()
         assert not (cli.workspace / "a.txt").exists()
         assert "write it" not in said(provider.requests[3])
+
+
+def test_questions_the_outside_editor_history_search_and_sigterm(cli):
+    question = call("question", question="Which colour?", options=["Red", "Blue"])
+    editor = cli.write("editor.sh", 'echo "from outside" > "$1"')
+    with Provider([question, question, "Noted."]) as provider, terminal(cli, provider, EDITOR=f"sh '{editor}'") as term:
+        term.see_idle("test · build")
+        term.type(CTRL_G)
+        term.see_draft("from outside")
+        term.type(ENTER)
+        term.answer("2")
+        term.wait(lambda: "→ Blue" in term.text and len(provider.requests) == 2)
+        term.answer("teal")
+        term.see_idle("Noted.")
+        assert "Blue" in provider.requests[1].messages[-1]["text"]
+        assert "teal" in provider.requests[2].messages[-1]["text"]
+        term.type(CTRL_R + "outs")
+        term.see("─\n› from outside")
+        term.process.terminate()
+        term.leave("", code=143)
 
 
 def test_no_color_gives_plain_lines_and_still_asks(cli):

@@ -34,7 +34,7 @@ def preview(call: ToolCall) -> Text:
     """Whole, for approval."""
     title, *rest = call_preview(call).split("\n")
     body = _diff(rest) if call.name in ("edit", "write") else [styled(line, "bold") for line in rest]
-    return Text("\n").join([styled(f"\n{title}", "bold"), *body])
+    return Text("\n", no_wrap=True).join([styled(f"\n{title}", "bold"), *body])
 
 
 def finished_call(call: ToolCall, result: ToolFinished, *, was_previewed: bool) -> Text:
@@ -53,7 +53,7 @@ def finished_call(call: ToolCall, result: ToolFinished, *, was_previewed: bool) 
         return title + styled(f" ({len(lines):,} lines)", "dim")
     else:
         body = _excerpt(lines, "dim", from_end=call.name == "bash")
-    return Text("\n").join([title, *(Text("  ") + line for line in body)])
+    return Text("\n", no_wrap=True).join([title, *(Text("  ") + line for line in body)])
 
 
 def todos_in(call: ToolCall) -> list[tuple[str, str]]:

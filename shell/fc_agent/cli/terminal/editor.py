@@ -64,6 +64,8 @@ class Editor:
         keys.add("up", filter=drafting & is_empty & has_queue)(lambda event: self._act(Action("take_back")))
         keys.add("c-d", filter=drafting & is_empty)(lambda event: self._act(Action("leave")))
         keys.add("escape", filter=~is_searching)(self._escape)
+        keys.add("escape", "escape", filter=~is_searching)(self._escape)
+        keys.add("escape", "<any>")(lambda event: None)  # An Alt key that means nothing here is not Esc.
         keys.add("c-c", filter=~is_searching)(self._interrupt)
         keys.add("c-z")(lambda event: event.app.suspend_to_background())
         keys.add("enter", filter=answering)(self._send_answer)

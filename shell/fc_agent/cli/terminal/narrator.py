@@ -28,7 +28,8 @@ class Narrator:
         self._streamed = ""
         self._calls: dict[str, ToolCall] = {}
         self._output: dict[str, str] = {}
-        self._claimed: list[UserMessage] = []
+        self._unshown = {item.id: item.message for item in agent.state.inbox}
+        self._claimed: tuple[str, ...] = ()
         self._after_call = False
         self._view.todo = ""
 
@@ -63,10 +64,14 @@ class Narrator:
                 self._screen.show(blocks.notice(update.text))
             case Totals():
                 self.totals = update
+            case e.Inserted():
+                self._unshown[update.item.id] = update.item.message
+            case e.Edited():
+                self._unshown[update.id] = update.message
             case e.Claimed():
-                self._claimed = [item.message for item in self._agent.state.turn.claimed if item.id in update.ids]
+                self._claimed = update.ids
             case e.Parked():
-                self._claimed = []
+                self._claimed = ()
             case e.StepStarted():
                 self._echo()
             case e.Answered():
@@ -94,11 +99,12 @@ class Narrator:
         self._view.calls = tuple((call_summary(call.name, call.arguments), output) for call, output in running)
 
     def _echo(self) -> None:
-        for message in self._claimed:
-            if message.source == "user" and not self._screen.shows_typing:
+        """A message enters the scrollback when the model gets it. Until then it can be taken back."""
+        for message in (self._unshown.pop(each, None) for each in self._claimed):
+            if message and message.source == "user" and not self._screen.shows_typing:
                 self._screen.show(blocks.said(message.text))
                 self._after_call = False
-        self._claimed = []
+        self._claimed = ()
 
     def _stream(self, text: str, *, is_reasoning: bool) -> None:
         if is_reasoning != self._is_reasoning:
@@ -141,6 +147,7 @@ class Narrator:
     def _turn_ended(self, ended: e.TurnEnded) -> None:
         self._echo()
         self._end_prose()
+        self._after_call = False
         self.last_turn, self._streamed, self._view.retry_at = ended, "", 0.0
         if ended.error is not None:
             self._screen.show(blocks.failure(f"{ended.error.kind} error: {ended.error.message}"))

@@ -32,6 +32,7 @@ class Questions:
         if answer is None:
             return Approval("no")
         known = _ANSWERS.get(answer.lower())
+        self._confirm(_APPROVALS[answer[0].lower()] if known else f"No: {answer}")
         return Approval(known) if known else Approval("no", f"They said: {answer}")
 
     async def ask(self, question: str, options: tuple[str, ...]) -> str | None:
@@ -42,7 +43,7 @@ class Questions:
             answer = await self._screen.ask(Question("", numbered, "a number, or your own words" if options else ""))
         if answer is not None:
             answer = numbered.get(answer, answer)
-            self._screen.show(blocks.styled(f"  → {answer}", "cyan"))
+            self._confirm(answer)
         return answer
 
     async def pick(self, title: str, labels: Sequence[str]) -> int | None:
@@ -54,6 +55,9 @@ class Questions:
             return int(answer) - 1
         self._screen.show(blocks.notice("Nothing was chosen."))
         return None
+
+    def _confirm(self, answer: str) -> None:
+        self._screen.show(blocks.styled(f"  → {answer}", "cyan"))
 
 
 def _numbered(labels: Sequence[str]) -> dict[str, str]:

@@ -51,10 +51,13 @@ def ansi_lines(block: Block, width: int) -> list[str]:
         file=(file := StringIO()), width=width, height=25, force_terminal=True, color_system="standard", theme=_THEME
     )
     if isinstance(block, Text):
-        console.print(block, soft_wrap=True)  # The terminal wraps it, so a command can be copied whole.
+        console.print(block, soft_wrap=bool(block.no_wrap))  # The terminal wraps code, so it can be copied whole.
     elif block.is_reasoning:
         console.print(styled(block.source.strip(), "dim italic"))
     else:
         console.print(_Markdown(block.source))
     lines = [line.rstrip(" ") for line in file.getvalue().removesuffix("\n").split("\n")]
-    return lines if isinstance(block, Text) or not lines[0] else ["", *lines]
+    if isinstance(block, Text):
+        return lines
+    filled = [number for number, line in enumerate(lines) if Text.from_ansi(line).plain.strip()]
+    return ["", *lines[filled[0] : filled[-1] + 1]] if filled else []

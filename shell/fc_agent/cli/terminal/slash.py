@@ -63,6 +63,7 @@ def _say(controller: "Controller", text: str) -> None:
 async def _help(controller: "Controller", arguments: str) -> None:
     commands = {f"/{name}": text for name, text in controller.screen.view.commands.items()}
     for rows in (commands, _KEYS):
+        _say(controller, "")
         for name, text in rows.items():
             controller.screen.show(blocks.styled(f"  {name:<11} ", "cyan") + blocks.styled(text, "default"))
 
