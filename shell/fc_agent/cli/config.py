@@ -20,24 +20,22 @@ _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s]+")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def config(cwd: str, as_json: bool, **given: Any) -> int:
     """Show every setting in force, and where it came from."""
+    from fc_agent.extensions.installed import settle_plugins, setup_at
     from fc_agent.providers.keys import secret_values
     from fc_agent.runtime.lifecycle import workspace_at
     from fc_agent.settings.homes import Homes
-    from fc_agent.settings.layers import Layer, merge, setting_keys
+    from fc_agent.settings.layers import setting_keys
     from fc_agent.settings.schema import ALIASES
-    from fc_agent.settings.standing import load_standing
-    from fc_core.policies import default_policies
 
-    options, policies = take_settings(given), default_policies()
-    standing = load_standing(Homes.find(os.environ), os.environ, workspace_at(cwd), options, policies)
-    settings = merge([*standing.layers, Layer("options", options)], policies)
+    setup = setup_at(workspace_at(cwd), take_settings(given))
+    standing, settings = settle_plugins(setup, Homes.find(os.environ), os.environ)
     keys, short = secret_values(settings.options, os.environ), {key: alias for alias, key in ALIASES.items()}
     rows = {
         short.get(key, key): {
             "value": _masked(settings.value_of(key), keys),
             "origin": settings.origins.get(key, "default"),
         }
-        for key in sorted(setting_keys(policies), key=lambda key: key not in settings.origins)
+        for key in sorted(setting_keys(settings.policies), key=lambda key: key not in settings.origins)
     }
     for warning in (*standing.warnings, *settings.warnings):
         print_error(f"warning: {warning}")

@@ -11,6 +11,7 @@ import trio
 from attrs import define, field, frozen
 
 from fc_agent.errors import SettingsError
+from fc_agent.extensions.installed import settle_plugins, setup_at
 from fc_agent.providers.catalogue import UNKNOWN, family_of
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.keys import key_for, presets_of, secret_values, without_keys
@@ -21,15 +22,13 @@ from fc_agent.providers.routes import model_settings, resolve_route
 from fc_agent.providers.transport import advice_for
 from fc_agent.runtime.lifecycle import workspace_at
 from fc_agent.settings.homes import Homes
-from fc_agent.settings.layers import Layer, merge
+from fc_agent.settings.layers import Layer
 from fc_agent.settings.schema import Options
-from fc_agent.settings.standing import load_standing
 from fc_agent.workspace.sandbox import find_bwrap, why_unavailable
 from fc_core.config import CallOptions, Header, ModelRequest, Route
 from fc_core.jsonvalue import JsonObject, clean_text, parse_json
 from fc_core.messages import UserMessage
 from fc_core.outcomes import Failed
-from fc_core.policies import default_policies
 from fc_core.wire import Codec, Decoder, auth_headers
 
 _PATIENCE_S = 10
@@ -79,9 +78,8 @@ async def _workspace(case: _Case) -> Finding:
 
 async def _settings(case: _Case) -> Finding:
     homes, workspace = Homes.find(case.environ), Path(case.cwd).resolve()
-    standing = load_standing(homes, case.environ, workspace, case.given, default_policies())
+    standing, settings = settle_plugins(setup_at(workspace, case.given), homes, case.environ)
     layers = [*standing.layers, Layer("options", case.given)]
-    settings = merge(layers, default_policies())
     case.options = settings.options
     if warnings := (*standing.warnings, *settings.warnings):
         return Finding("warn", "\n".join(warnings))

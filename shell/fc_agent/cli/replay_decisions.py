@@ -13,12 +13,14 @@ from fc_agent.cli.activity import call_summary
 from fc_agent.cli.overrides import change_for
 from fc_agent.cli.printing import one_line, print_text
 from fc_agent.errors import SessionError
+from fc_agent.settings.homes import Homes
 from fc_agent.storage.files import ARCHIVE, JOURNAL, FileStore, open_journal
 from fc_agent.storage.journal_format import parse_journal
 from fc_core import Divergence, Record, replay
-from fc_core.events import ToolCalled
+from fc_core.events import Configured, ToolCalled
 from fc_core.jsonvalue import JsonObject
 from fc_core.policies import default_policies
+from fc_core.policy import Policy
 from fc_core.serde import to_json
 
 _WIDTH = 300
@@ -26,22 +28,37 @@ _WIDTH = 300
 
 def replay_session(target: str, overrides: JsonObject) -> int:
     records = _records_of(target)
+    policies = default_policies() if _needs_no_plugin(records) else _with_enabled_plugins()
     try:
-        divergence = replay(records, default_policies())
+        divergence = replay(records, policies)
     except LookupError as error:
         raise SessionError(
-            f"{error} This command has only the built-in ones. In Python, give yours to fc_core.replay."
+            f"{error} Enable its plugin in the settings or, in Python, give it to fc_core.replay."
         ) from None
     if divergence is not None and overrides:
         print_text("The session diverges even without --set.")
     elif overrides:
-        divergence = replay(records, default_policies(), vary=partial(change_for, overrides))
+        divergence = replay(records, policies, vary=partial(change_for, overrides))
     if divergence is not None:
         print_text(_describe(divergence, records))
         return 1
     caveat = " The model's answers are taken as they were." if overrides else ""
     print_text(f"Identical: all {len(records)} records lead to the same decisions.{caveat}")
     return 0
+
+
+def _needs_no_plugin(records: Sequence[Record]) -> bool:
+    changes = (event.change for record in records for event in record.events if isinstance(event, Configured))
+    return {name for change in changes for name in change.policies or ()} <= {each.name for each in default_policies()}
+
+
+def _with_enabled_plugins() -> tuple[Policy[Any], ...]:
+    from fc_agent.extensions.installed import settle_plugins, setup_at
+    from fc_agent.runtime.assembly import policies_of
+
+    setup = setup_at(Path.cwd(), {})
+    settle_plugins(setup, Homes.find(os.environ), os.environ)
+    return policies_of(setup)
 
 
 def _records_of(target: str) -> Sequence[Record]:

@@ -20,7 +20,7 @@ def trust(cwd: str, show: bool, revoke: bool) -> int:
     from fc_core.policies import default_policies
 
     standing = load_standing(Homes.find(os.environ), {}, workspace_at(cwd), {}, default_policies())
-    found = [(file.path, file.content, file.guarded) for file in standing.files if file.guarded]
+    found = [(file.path, file.content, risky) for file in standing.files if (risky := file.content["settings"])]
     found += [(path, content, content) for path, content in map(standing.trust.content_of, PARTS) if content]
     for path, content, shown in found:
         if revoke:

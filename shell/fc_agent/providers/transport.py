@@ -50,7 +50,7 @@ class HttpProvider:
                 return outcome
             advice = advice_for(outcome, route, preset.variable_in(self._environ) or preset.key_variable)
         message = _without_echo(without_keys(outcome.message, secret_values(options, self._environ)), encoded.body)
-        return evolve(outcome, message=f"{message} {advice}".strip())
+        return evolve(outcome, message=f"{' '.join(message.split())}\n{advice}".strip())
 
     async def _exchange(
         self, route: Route, encoded: HttpRequest, key: str, attempt: Attempt, options: Options

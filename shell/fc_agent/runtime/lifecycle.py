@@ -12,6 +12,7 @@ import trio
 from attrs import evolve, frozen
 
 from fc_agent.errors import SessionError, SettingsError, StorageError
+from fc_agent.extensions.installed import settle_plugins
 from fc_agent.extensions.loading import Site, load_extensions
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.assembly import Setup, Surroundings, assemble, policies_of
@@ -19,8 +20,7 @@ from fc_agent.runtime.hooks import end_session
 from fc_agent.runtime.plugins import Announcement, Plugin
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Status, log_failure
-from fc_agent.settings.layers import Layer, merge, overlaid
-from fc_agent.settings.standing import load_standing
+from fc_agent.settings.layers import overlaid
 from fc_agent.storage.base import Journal, SessionInfo
 from fc_agent.storage.memory import MemoryJournal
 from fc_agent.workspace.snapshot import project_snapshot
@@ -125,12 +125,11 @@ class Lifecycle:
         last_check = await returned if inspect.isawaitable(returned) else returned
 
         events = [event for record in opened.records for event in record.events]
-        policies = policies_of(setup)
-        state = reduce(apply, events, initial_state(policies))
-        standing = load_standing(self.around.homes, self.around.environ, setup.cwd, setup.settings, policies)
+        standing, merged = settle_plugins(setup, self.around.homes, self.around.environ)
+        state = reduce(apply, events, initial_state(policies_of(setup)))
         site = Site(
             setup=setup,
-            settings=merge([*standing.layers, Layer("options", setup.settings)], policies),
+            settings=merged,
             standing=standing,
             around=self.around,
             is_stored=not isinstance(opened.journal, MemoryJournal),

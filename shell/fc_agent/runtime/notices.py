@@ -36,7 +36,8 @@ class Notices:
                 self._say(f"Falling back on {route.provider}/{route.model}.")
             case RetryScheduled() if failure := self._state().turn.failure:
                 wait = f" in {update.delay_s:.1f} s" if update.delay_s else ""
-                self._say(f"{failure.kind}: {failure.message} Trying again{wait}.")
+                cause = failure.message.partition("\n")[0]  # The rest is advice for when the retries have failed.
+                self._say(f"{failure.kind}: {cause.rstrip('.')}. Trying again{wait}.")
             case LoopWarned(reminded=True):
                 self._say(f"The model may be going round in circles, and has been told so. {update.detail}")
             case Redirected():

@@ -117,7 +117,7 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
                 warnings += [_unknown(path, layer.origin, near) for path, near in unknown_in_table(key, value)]
                 if key == "model" and "provider" not in layer.values and _outranks_provider(value, options):
                     del options["provider"], origins["provider"]
-                options[key] = value
+                options[key] = [*options.get(key, ()), *value] if key in ADDITIVE else value
             else:
                 policy = _checked(by_name[section].with_settings({name: value}), given, layer)
                 if key in ADDITIVE:

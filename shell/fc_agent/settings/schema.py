@@ -101,6 +101,7 @@ class Options:
     subagent_max_depth: int = field(default=3, validator=ge(0))
     header_timeout_s: float = _positive(300.0)
     stall_timeout_s: float = _positive(180.0)
+    plugins: tuple[str, ...] = ()
     agents: tuple[DeclaredAgent, ...] = ()
     mcp_servers: JsonObject = field(factory=dict)
     sandbox: SandboxSettings = SandboxSettings()
@@ -129,6 +130,7 @@ SECTIONS: dict[str, Any] = {"sandbox": SandboxSettings}
 """Options whose fields are settings of their own, as `SECTION.FIELD`."""
 
 ADDITIVE: tuple[str, ...] = (
+    "plugins",
     "sandbox.writable",
     "sandbox.hidden",
     "permissions.allow",

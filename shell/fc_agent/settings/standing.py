@@ -19,6 +19,7 @@ from fc_agent.settings.schema import ALIASES
 from fc_agent.settings.trust import Trust, scripts_named_in
 from fc_agent.workspace._gitfiles import repository_root
 from fc_core.jsonvalue import JsonObject, clean_text
+from fc_core.policies import default_policies
 from fc_core.policy import Policy
 
 # Listed by what is harmless, so that a new setting needs trust until someone has thought about it.
@@ -34,10 +35,8 @@ _CAPS = ("limits.max_steps", "limits.max_turn_tokens", "limits.max_cost")
 @frozen
 class ProjectFile:
     path: Path
-    guarded: JsonObject
-    """Its settings that need trust."""
     content: JsonObject
-    """What that trust is tied to."""
+    """What trust is tied to: the `settings` that need it, and the `scripts` that its hooks name."""
     is_trusted: bool
 
 
@@ -98,9 +97,12 @@ def _project_layer(
     ]
     user = merge(below, policies)
     guarded = {key: value for key, value in known if not _is_harmless(ALIASES.get(key, key), value, user)}
-    hooks = [value for key, value in guarded.items() if key.startswith("hooks.")]
-    content = {"settings": guarded, "scripts": scripts_named_in(hooks, path.parents[1])}
-    file = ProjectFile(path, guarded, content, not guarded or trust.holds(path, content))
+    # Spelt without regard to plugins, since the command that grants the trust has not loaded them.
+    spelt = flattened(whole, [policy.name for policy in default_policies()])
+    risky = [(key, value) for key, value in spelt if not _is_harmless(ALIASES.get(key, key), value, user)]
+    hooks = [value for key, value in risky if key.startswith("hooks.")]
+    content = {"settings": dict(_joined(risky)), "scripts": scripts_named_in(hooks, path.parents[1])}
+    file = ProjectFile(path, content, not guarded or trust.holds(path, content))
     warnings = list(checked.warnings)
     if not file.is_trusted:
         warnings.append(
