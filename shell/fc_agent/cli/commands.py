@@ -12,7 +12,7 @@ from fc_agent.cli.options import output_option, record_option, session_options, 
 from fc_agent.cli.printing import STDERR, print_error, text_line, write
 from fc_agent.errors import AgentError, StorageError
 
-_IN_THEIR_OWN_MODULES = ("config", "doctor", "replay", "sessions", "trace", "trust", "usage")
+_IN_THEIR_OWN_MODULES = ("acp", "config", "doctor", "replay", "sessions", "submit", "trace", "trust", "usage", "worker")
 """Each is the command NAME in `fc_agent.cli.NAME`."""
 
 

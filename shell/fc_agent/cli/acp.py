@@ -1,0 +1,20 @@
+"""`fc-agent acp`: the agent inside an editor."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from fc_agent.cli.options import setting_options, take_settings
+from fc_agent.errors import missing_extra
+
+
+@click.command()
+@setting_options
+def acp(**given: Any) -> int:
+    """Serve an editor: the Agent Client Protocol on stdin and stdout."""
+    if find_spec("acp") is None:
+        raise missing_extra("acp", "fc-agent acp")
+    from fc_agent.hosts.acp.server import serve_stdio
+
+    return serve_stdio(take_settings(given))

@@ -1,0 +1,1 @@
+"""The host for editors, which speaks the Agent Client Protocol. Private."""

@@ -1,0 +1,155 @@
+"""Turns a session's events and frames into the protocol's updates, live or from the journal."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import trio
+from acp import schema as s
+from attrs import define, evolve
+
+from fc_agent.hosts.acp.calls import block, described, proposed_diff, shown
+from fc_agent.runtime.updates import Frame, Update
+from fc_core import events as e
+from fc_core.messages import AssistantMessage, Image, Message, ToolCall, ToolResult, UserMessage
+from fc_core.policies import todo_list
+
+_OUTPUT_TAIL_CHARS = 4_000
+_OUTPUT_EVERY_S = 0.1
+"""An update replaces all of a call's content, so a chatty command must not get one for each line."""
+
+
+@define
+class OpenCall:
+    call: ToolCall
+    diff: s.FileEditToolCallContent | None = None
+    output: str = ""
+    quiet_until: float = float("-inf")
+
+
+class Narrator:
+    def __init__(self, send: Callable[[Any], None], cwd: Path) -> None:
+        self._send, self._cwd = send, cwd
+        self._open: dict[str, OpenCall] = {}
+        self._streamed: set[str] = set()
+
+    def opened(self, call: ToolCall) -> OpenCall | None:
+        """None for a subagent's call, whose id may be one of this session's too."""
+        found = self._open.get(call.id)
+        return found if found and (found.call.name, found.call.arguments) == (call.name, call.arguments) else None
+
+    def notice(self, text: str) -> None:
+        self._say("text", f"\n\nfc-agent: {text}\n\n")
+
+    def observe(self, update: Update) -> None:
+        match update:
+            case Frame(kind="text" | "reasoning"):
+                self._streamed.add(update.kind)
+                self._say(update.kind, update.text)
+            case Frame(kind="notice"):
+                self.notice(update.text)
+            case Frame(kind="output") if update.call_id in self._open:
+                self._show_output(self._open[update.call_id], update.text)
+            case e.RequestSent():
+                self._streamed.clear()
+            case e.Answered():
+                self._say_unstreamed(update.message)
+            case e.ToolCalled():
+                self._announce(ToolCall(update.id, update.name, update.arguments))
+            case e.ToolRevised() if revised := self._open.get(update.id):
+                revised.call = evolve(revised.call, arguments=update.arguments)
+                self._progress(**described(revised.call, self._cwd))
+            case e.ToolStarted():
+                self._progress(tool_call_id=update.id, status="in_progress")
+            case e.ToolFinished():
+                self._finish(update)
+            case e.Configured() if update.change.mode is not None:
+                self._send(
+                    s.CurrentModeUpdate(session_update="current_mode_update", current_mode_id=update.change.mode)
+                )
+            case _:
+                pass
+
+    def replay(self, events: Iterable[e.Event]) -> None:
+        """From events, so what compaction hides from the model is still shown."""
+        queued: dict[str, UserMessage] = {}
+        claimed: list[Message] = []
+        for event in events:
+            match event:
+                case e.Seeded():
+                    self._retell(event.messages)
+                case e.Inserted():
+                    queued[event.item.id] = event.item.message
+                case e.Edited():
+                    queued[event.id] = event.message
+                case e.Claimed():
+                    claimed = [queued[each] for each in event.ids]
+                case e.Parked():
+                    claimed = []  # A later turn claims them again.
+                case e.StepStarted() | e.TurnEnded():
+                    self._retell(claimed)
+                    claimed = []
+                    if isinstance(event, e.TurnEnded) and event.stop_reason != "completed":
+                        why = event.error.message if event.error else event.detail
+                        self.notice(early_end(event.stop_reason, why))
+                case e.Answered() | e.ToolCalled() | e.ToolRevised() | e.ToolFinished():
+                    self.observe(event)
+                case _:
+                    pass
+
+    def _retell(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            match message:
+                case UserMessage(source="user"):
+                    contents: list[str | Image] = [message.text, *message.images]
+                    for content in filter(None, contents):
+                        self._send(s.UserMessageChunk(session_update="user_message_chunk", content=block(content)))
+                case AssistantMessage():
+                    self._say_unstreamed(message)
+                    for call in message.calls:
+                        self._announce(call)
+                case ToolResult():
+                    self._finish(e.ToolFinished(message.call_id, message.name, message.output, message.is_error))
+                case _:
+                    pass
+
+    def _say(self, kind: str, text: str) -> None:
+        if kind == "reasoning":
+            self._send(s.AgentThoughtChunk(session_update="agent_thought_chunk", content=block(text)))
+        else:
+            self._send(s.AgentMessageChunk(session_update="agent_message_chunk", content=block(text)))
+
+    def _say_unstreamed(self, message: AssistantMessage) -> None:
+        for kind, text in (("reasoning", message.reasoning), ("text", message.text)):
+            if text and kind not in self._streamed:
+                self._say(kind, text)
+
+    def _announce(self, call: ToolCall) -> None:
+        self._open[call.id] = OpenCall(call)
+        self._send(s.ToolCallStart(session_update="tool_call", status="pending", **described(call, self._cwd)))
+
+    def _progress(self, **fields: Any) -> None:
+        self._send(s.ToolCallProgress(session_update="tool_call_update", **fields))
+
+    def _show_output(self, running: OpenCall, text: str) -> None:
+        running.output = (running.output + text)[-_OUTPUT_TAIL_CHARS:]
+        if (now := trio.current_time()) >= running.quiet_until:
+            running.quiet_until = now + _OUTPUT_EVERY_S
+            self._progress(tool_call_id=running.call.id, content=shown(running.output))
+
+    def _finish(self, result: e.ToolFinished) -> None:
+        if (finished := self._open.pop(result.id, None)) is None:
+            return
+        content = shown(result.output, *result.images)
+        if not result.is_error:
+            content = ([finished.diff] if finished.diff else proposed_diff(finished.call, self._cwd)) + content
+        self._progress(tool_call_id=result.id, status="failed" if result.is_error else "completed", content=content)
+        if result.name == todo_list.TOOL and not result.is_error:
+            todos = finished.call.arguments.get("todos", ())
+            entries = [s.PlanEntry(content=each["content"], status=each["status"], priority="medium") for each in todos]
+            self._send(s.AgentPlanUpdate(session_update="plan", entries=entries))
+
+
+def early_end(stop_reason: str, why: str) -> str:
+    what = "The work is unverified." if stop_reason == "unverified" else f"The turn ended early ({stop_reason})."
+    return f"{what} {why}".strip()
