@@ -265,3 +265,14 @@ def test_a_local_server_is_asked_for_its_model_and_window(cli):
         provider.get["/v1/models"] = {"data": [{"id": "tiny", "meta": {"n_ctx": 8000}}]}
         assert cli("run", "--provider", "llamacpp", "--base-url", provider.url, "Hi.").returncode == 0
     assert (provider.requests[0].json["model"], provider.requests[0].json["max_tokens"]) == ("tiny", 2000)
+
+
+def test_a_reader_that_does_not_read_stalls_nothing_and_misses_nothing(cli):
+    steps = [call("read", file_path=cli.write(f"{number}", f"{number}" * 1500).name) for number in range(80)]
+    with Provider([*steps, "Done."]) as provider:
+        process = cli.start(*cli.run_arguments(provider), "Go.")
+        wait_until(lambda: len(provider.requests) == 81)
+        done = cli.finish(process)
+    numbers = [line["seq"] for line in done.lines[:-1]]
+    assert len(done.stdout) > 2 * 65_536
+    assert numbers == list(range(numbers[0], numbers[-1] + 1))

@@ -10,9 +10,15 @@ def main() -> None:
     # httpx would load its own command line, and with it rich, which takes 100 ms.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
+        from fc_agent.cli.bytecode import BytecodeCache
+
+        cache = BytecodeCache()
+        cache.install()
         from fc_agent.cli.commands import execute
 
-        sys.exit(execute())
+        code = execute()
+        cache.save()
+        sys.exit(code)
     except KeyboardInterrupt:
         sys.exit(130)
 

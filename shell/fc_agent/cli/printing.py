@@ -62,6 +62,7 @@ class Printer:
 
     def __init__(self) -> None:
         self.lost_stdout = False
+        self._queued = self._written = 0
         self._queue: SimpleQueue[tuple[int, bytes] | threading.Event | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._work, daemon=True)
 
@@ -74,7 +75,12 @@ class Printer:
         self._thread.join()
 
     def put(self, descriptor: int, data: bytes) -> None:
-        self._queue.put((descriptor, data))
+        # Waking the thread costs more than a write that cannot block.
+        if self._queued == self._written and len(data) <= select.PIPE_BUF and _has_room(descriptor):
+            self._write(descriptor, data)
+        else:
+            self._queued += 1
+            self._queue.put((descriptor, data))
 
     def note(self, text: str) -> None:
         self.put(STDERR, text_line(text))
@@ -88,5 +94,18 @@ class Printer:
         while (item := self._queue.get()) is not None:
             if isinstance(item, threading.Event):
                 item.set()
-            elif not write(*item) and item[0] == STDOUT:
-                self.lost_stdout = True
+            else:
+                self._write(*item)
+                self._written += 1
+
+    def _write(self, descriptor: int, data: bytes) -> None:
+        if not write(descriptor, data) and descriptor == STDOUT:
+            self.lost_stdout = True
+
+
+def _has_room(descriptor: int) -> bool:
+    """A terminal says that it has room as soon as one byte fits, so it is always left to the thread."""
+    try:
+        return not os.isatty(descriptor) and bool(select.select([], [descriptor], [], 0)[1])
+    except OSError:
+        return False

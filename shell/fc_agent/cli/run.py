@@ -129,6 +129,8 @@ class _Turn:
         numbers = count(agent.state.seq + 1)
 
         def show(update: Update) -> None:
+            if isinstance(update, Frame) and update.kind != "notice":
+                return
             if self._output == "jsonl" and not isinstance(update, Live):
                 view = event_view(next(numbers), update)
                 if isinstance(update, Answered):

@@ -75,7 +75,7 @@ class _Memory(Plugin):
             return
         if what == "agent/created":
             self._turns_covered = memory_in(agent.state)[1].completed_turns
-            agent.subscribe(partial(self._observe, agent))
+            agent._watch(partial(self._observe, agent))
         elif what == "agent/disposed":
             await self.finish_extracting(agent)
 

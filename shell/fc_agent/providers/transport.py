@@ -93,6 +93,8 @@ class _Watched(httpx.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+        # httpx's stream and response refer to each other, which would keep each request's body until a full collection.
+        self._stream = httpx.ByteStream(b"")
 
 
 def _without_echo(message: str, body: bytes) -> str:

@@ -48,15 +48,16 @@ class Agent:
         journal: Journal,
         services: Services,
         teardown: Callable[["Agent"], Awaitable[None]],
+        driver: Driver | None = None,
     ) -> None:
         self._info, self._journal, self._services = info, journal, services
-        self._driver = Driver(state, journal, partial(handle, services), services.observers)
+        self._driver = driver or Driver(state, journal, partial(handle, services), services.observers)
         self._teardown = teardown
         self._closing = False
         self._closed = trio.Event()
         self._configuring = trio.StrictFIFOLock()
         services.agent = self
-        self.subscribe(lambda update: services.remember([update]) if isinstance(update, ToolFinished) else None)
+        self._watch(lambda update: services.remember([update]) if isinstance(update, ToolFinished) else None)
         self._accounting = Accounting(
             lambda: self.state,
             services.observers,
@@ -64,8 +65,8 @@ class Agent:
             has_store=not isinstance(journal, MemoryJournal),
             is_subagent=info.depth > 0,
         )
-        self.subscribe(self._accounting.observe)
-        self.subscribe(Notices(lambda: self.state, services.observers).observe)
+        self._watch(self._accounting.observe)
+        self._watch(Notices(lambda: self.state, services.observers).observe)
 
     @property
     def session_id(self) -> str:
@@ -93,7 +94,7 @@ class Agent:
         """Send a followup and wait for its turn. Cancelling this ends the turn, and the session stays usable."""
         await trio.lowlevel.checkpoint_if_cancelled()
         watch = PromptWatch()
-        unsubscribe = self.subscribe(watch.observe)
+        unsubscribe = self._watch(watch.observe)
         try:
             watch.follow(item_id := await self.followup(prompt))
             try:
@@ -228,6 +229,9 @@ class Agent:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+    def _watch(self, observer: Callable[[Update], None]) -> Callable[[], None]:
+        return self._services.observers.subscribe(observer, frames=False)
 
     async def _submit(self, given: Input) -> Transition:
         self._refuse_if_closed()

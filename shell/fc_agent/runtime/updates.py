@@ -45,21 +45,25 @@ Update: TypeAlias = Event | Live
 class Observers:
     def __init__(self) -> None:
         self._callbacks: tuple[Callable[[Update], None], ...] = ()
+        self._of_frames: tuple[Callable[[Update], None], ...] = ()
         self._next: deque[Update] = deque()
         self._is_publishing = False
 
-    def subscribe(self, callback: Callable[[Update], None]) -> Callable[[], None]:
+    def subscribe(self, callback: Callable[[Update], None], *, frames: bool = True) -> Callable[[], None]:
+        """Frames far outnumber all else, so an observer with no use for them should do without."""
         self._callbacks += (callback,)
+        self._of_frames += (callback,) if frames else ()
 
         def unsubscribe() -> None:
             self._callbacks = tuple(each for each in self._callbacks if each is not callback)
+            self._of_frames = tuple(each for each in self._of_frames if each is not callback)
 
         return unsubscribe
 
     def publish(self, update: Update) -> None:
         was_publishing, self._is_publishing = self._is_publishing, True
         try:
-            for callback in self._callbacks:
+            for callback in self._of_frames if type(update) is Frame else self._callbacks:
                 try:
                     callback(update)
                 except Exception:

@@ -1,0 +1,59 @@
+"""Keeps the bytecode of the methods that attrs and cattrs generate, as Python keeps that of modules.
+
+Compiling them afresh is a fifth of the command's start-up. This reaches into both libraries, so only the command uses
+it, never a program that embeds us. Code is looked up by its source, so a stale or missing cache only costs time.
+"""
+
+import marshal
+import os
+import re
+import sys
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import cache_from_source
+from types import CodeType
+from typing import Any
+from zlib import crc32
+
+_GENERATORS = ("attr._make", "cattrs.gen")
+_MAX_ENTRIES = 2_000
+# attrs salts each __hash__ with a number that differs from process to process. Any fixed one does as well.
+_SALT = re.compile(r"(?<=hash\(\(\n) +-?\d+(?=,\n)")
+
+
+class BytecodeCache:
+    def __init__(self, path: str | None = None) -> None:
+        self._path = path or cache_from_source(__file__).replace(".pyc", ".generated")
+        self._known: dict[str, CodeType] = {}
+        self._has_grown = False
+        with suppress(OSError, ValueError, EOFError, TypeError), open(self._path, "rb") as file:
+            data = file.read()
+            if data[:4] == crc32(data[4:]).to_bytes(4):
+                self._known = marshal.loads(data[4:])
+
+    def install(self) -> None:
+        for name in _GENERATORS:
+            with suppress(ImportError):
+                vars(import_module(name))["compile"] = self.compile
+
+    def compile(self, source: Any, filename: str, mode: str, *more: Any, **named: Any) -> Any:
+        if more or named or not isinstance(source, str):
+            return compile(source, filename, mode, *more, **named)
+        source = _SALT.sub(str(crc32(filename.encode())), source)
+        key = f"{sys.flags.optimize} {mode} {filename}\n{source}"
+        if key not in self._known:
+            self._known[key], self._has_grown = compile(source, filename, mode, dont_inherit=True), True
+        return self._known[key]
+
+    def save(self) -> None:
+        if not self._has_grown or sys.dont_write_bytecode:
+            return
+        data = marshal.dumps(dict(self._known) if len(self._known) <= _MAX_ENTRIES else {})
+        partial = f"{self._path}.{os.getpid()}"
+        try:
+            with open(partial, "wb") as file:
+                file.write(crc32(data).to_bytes(4) + data)
+            os.replace(partial, self._path)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(partial)
