@@ -1,4 +1,4 @@
-"""Embed fc-agent in a Python program. The names in `__all__` are public; every submodule is private."""
+"""Embed fc-agent in a Python program. The names in `__all__` and the module `aio` are public; all else is private."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -18,12 +18,26 @@ from fc_core.policies.pruning import Pruning
 from fc_core.policies.read_dedup import ReadDedup
 from fc_core.policies.recovery import Recovery
 from fc_core.policies.redirection import Redirection
+from fc_core.policies.requests import AskUser, CallModel, RunSubagent, SubagentEnded, UserSaid
 from fc_core.policies.todos import Todos
 from fc_core.policies.verifier import Verifier
-from fc_core.policies.verify import Verify
+from fc_core.policies.verify import Checked, RunCheck, Verify
 from fc_core.policy import Policy
 
-__all__ = ["Access", "Approval", "Approve", "Inspect", "default_policies"]
+__all__ = [
+    "Access",
+    "Approval",
+    "Approve",
+    "AskUser",
+    "CallModel",
+    "Checked",
+    "Inspect",
+    "RunCheck",
+    "RunSubagent",
+    "SubagentEnded",
+    "UserSaid",
+    "default_policies",
+]
 
 
 def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ...]:

@@ -1,9 +1,22 @@
 """Tools for testing policies and hosts, with no model, clock or disk."""
 
 from fc_core.testing._checker import Checker, check_journal
+from fc_core.testing._conformance import Trial, check_host
 from fc_core.testing._dice import Dice
 from fc_core.testing._invariants import Violation
 from fc_core.testing._scripted import ScriptedHost, answer, call
 from fc_core.testing._simulator import Report, simulate
 
-__all__ = ["Checker", "Dice", "Report", "ScriptedHost", "Violation", "answer", "call", "check_journal", "simulate"]
+__all__ = [
+    "Checker",
+    "Dice",
+    "Report",
+    "ScriptedHost",
+    "Trial",
+    "Violation",
+    "answer",
+    "call",
+    "check_host",
+    "check_journal",
+    "simulate",
+]

@@ -1,0 +1,130 @@
+"""The asyncio face of one live session."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from fc_agent.aio._portal import Portal
+from fc_agent.runtime import agent
+from fc_agent.runtime.results import TurnResult
+from fc_agent.runtime.updates import _MAX_WAITING_FRAMES, Frame, Observers, Status, Update
+from fc_core.inputs import Cancel, Cause
+from fc_core.messages import UserMessage
+from fc_core.serde import storable
+from fc_core.state import State
+
+
+class Agent:
+    """Made by a `Harness`. Each member means what it does on `fc_agent.Agent`. Use it on the harness's loop."""
+
+    def __init__(self, portal: Portal, inner: agent.Agent) -> None:
+        self._portal, self._inner, self._observers = portal, inner, Observers()
+        inner.subscribe(partial(portal.post_to_loop, self._observers.publish))
+
+    @property
+    def session_id(self) -> str:
+        return self._inner.session_id
+
+    @property
+    def cwd(self) -> Path:
+        return self._inner.cwd
+
+    @property
+    def state(self) -> State:
+        """It may be ahead of the updates that have arrived."""
+        return self._inner.state
+
+    @property
+    def status(self) -> Literal["running", "idle", "closed"]:
+        return self._inner.status
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self._inner.warnings
+
+    async def run(self, prompt: str | UserMessage) -> TurnResult:
+        """Cancelling the task ends the turn. `CancelledError` is raised once that is journalled."""
+        return await self._portal.in_trio(partial(self._inner.run, prompt))
+
+    async def followup(self, message: str | UserMessage) -> str:
+        return await self._portal.in_trio(partial(self._inner.followup, message))
+
+    async def steer(self, message: str | UserMessage) -> str:
+        return await self._portal.in_trio(partial(self._inner.steer, message))
+
+    async def inject(self, message: str | UserMessage) -> str:
+        return await self._portal.in_trio(partial(self._inner.inject, message))
+
+    async def edit(self, message_id: str, message: str | UserMessage) -> bool:
+        return await self._portal.in_trio(partial(self._inner.edit, message_id, message))
+
+    async def remove(self, message_id: str) -> bool:
+        return await self._portal.in_trio(partial(self._inner.remove, message_id))
+
+    def cancel(self, cause: Cause = "user", *, keep_inbox: bool = False) -> None:
+        """Abort the turn soon: the request has to reach the agent's thread."""
+        storable(Cancel(cause, keep_inbox))  # Bad arguments raise here, and not in that thread.
+        self._portal.post_to_trio(partial(self._inner.cancel, cause, keep_inbox=keep_inbox))
+
+    async def when_idle(self) -> None:
+        await self._portal.in_trio(self._inner.when_idle)
+
+    async def configure(self, settings: Mapping[str, Any]) -> None:
+        await self._portal.in_trio(partial(self._inner.configure, settings))
+
+    def subscribe(self, observer: Callable[[Update], None]) -> Callable[[], None]:
+        return self._observers.subscribe(observer)
+
+    def updates(self) -> "_UpdateStream":
+        """`with agent.updates() as updates: async for update in updates: ...`, until the agent closes."""
+        return _UpdateStream(self._observers, self.status == "closed")
+
+    async def aclose(self) -> None:
+        if not self._portal.is_closed:
+            await self._portal.in_trio(self._inner.aclose)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+class _UpdateStream:
+    """A reader that falls far behind misses frames, and never an event. Nor does one whose wait is cancelled."""
+
+    def __init__(self, observers: Observers, closed: bool) -> None:
+        self._waiting: deque[Update] = deque()
+        self._frames, self._closed, self._arrived = 0, closed, asyncio.Event()
+        self._unsubscribe = observers.subscribe(self._receive)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._unsubscribe()
+        self._closed = True
+        self._arrived.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Update:
+        while not self._waiting:
+            if self._closed:
+                raise StopAsyncIteration
+            self._arrived.clear()
+            await self._arrived.wait()
+        update = self._waiting.popleft()
+        self._frames -= isinstance(update, Frame)
+        return update
+
+    def _receive(self, update: Update) -> None:
+        if not isinstance(update, Frame) or self._frames < _MAX_WAITING_FRAMES:
+            self._frames += isinstance(update, Frame)
+            self._closed |= update == Status("closed")
+            self._waiting.append(update)
+            self._arrived.set()

@@ -1,0 +1,220 @@
+"""The full agent under plain `asyncio.run`."""
+
+import asyncio
+import contextvars
+import functools
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from fc_agent import (
+    FileStore,
+    Frame,
+    NoSuchSession,
+    SessionError,
+    SettingsError,
+    Status,
+    ToolContext,
+    ToolError,
+    aio,
+    tool,
+)
+from fc_core.events import TurnEnded
+from fc_core.policies import AskUser
+from fc_core.policy import Policy
+from fc_core.testing import answer, call
+from fc_core.verdicts import Ask, Pass, Remind
+from support import host_scenario as scenario
+from support import provider as mock
+from support.embedding import Model
+
+TENANT = contextvars.ContextVar("tenant")
+
+
+def under_asyncio(test):
+    @functools.wraps(test)
+    def run(**fixtures):
+        asyncio.run(asyncio.wait_for(test(**fixtures), 30))
+        assert "fc-agent" not in [thread.name for thread in threading.enumerate()]
+
+    return run
+
+
+def harness_for(root, model, settings=None, **options):
+    environ = {"FC_AGENT_HOME": str(root / "home"), "PATH": "/usr/bin:/bin"}
+    return aio.open_harness(settings, providers={"model": model}, environ=environ, **options)
+
+
+class Hang:
+    def __init__(self):
+        self.reached, self.cleaned_up = asyncio.Event(), False
+
+    async def __call__(self, *_):
+        self.reached.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.02)
+            self.cleaned_up = True
+
+    def tool(self, **options):
+        async def wait():
+            await self()
+
+        return tool(**options)(wait)
+
+
+class Asks(Policy[None]):
+    name = "asks"
+
+    def before_request(self, own, at):
+        if at.reply is None:
+            return Ask(AskUser("Which?")) if (at.state.turn.number, at.state.turn.step) == (1, 1) else Pass()
+        return Remind(f"Said: {getattr(at.reply, 'text', None)}")
+
+
+@under_asyncio
+async def test_the_shared_scenario(tmp_path):
+    scenario.create_files(tmp_path / "work")
+    with mock.Provider(scenario.script()) as provider:
+        settings = scenario.SETTINGS | {"base_url": provider.url}
+        async with aio.open_harness(settings, environ={"FC_AGENT_HOME": str(tmp_path / "home")}) as harness:
+            agent = await harness.create(tmp_path / "work")
+            with agent.updates() as updates:
+                await agent.run(scenario.PROMPT)
+                await agent.aclose()
+                seen = [update async for update in updates]
+    assert scenario.of_request(provider.requests[-1]) == scenario.of_transcript(agent.state) == scenario.EXPECTED
+    assert "".join(each.text for each in seen if isinstance(each, Frame) and each.kind == "text").endswith(
+        scenario.ANSWER
+    )
+    assert [each.text for each in seen if isinstance(each, TurnEnded)] == [scenario.ANSWER]
+    assert seen[-1] == Status("closed")
+
+
+@under_asyncio
+async def test_the_applications_parts_run_on_its_loop(tmp_path):
+    loop, places, seen = asyncio.get_running_loop(), [], []
+    TENANT.set("acme")
+
+    async def here(result):
+        await asyncio.sleep(0)
+        places.append((asyncio.get_running_loop(), TENANT.get()))
+        return result
+
+    @tool(needs_approval=True)
+    async def own(context: ToolContext):
+        context.show("live")
+        await agent.steer("Also this.")
+        raise ToolError(await here("No."))
+
+    @tool
+    def blocking():
+        return threading.current_thread() is threading.main_thread()
+
+    model = Model(answer(call("own"), call("blocking")), lambda *_: here("Done."))
+    parts = {"approve": lambda *_: here(True), "ask": lambda *_: here("That."), "policies": [Asks()]}
+    async with harness_for(tmp_path, model, tools=[own, blocking], **parts) as harness:
+        agent = await harness.create(tmp_path)
+        agent.subscribe(seen.append)
+        assert (await agent.run("Go.")).usage.input == 20
+    assert places == [(loop, "acme")] * 4
+    assert (model.results, model.prompts[-1]) == (["No.", "false"], ["Go.", "Also this."])
+    assert any("Said: That." in each.text for each in model.requests[0].messages)
+    assert [each.text for each in seen if isinstance(each, Frame) and each.kind == "output"] == ["live"]
+
+
+@pytest.mark.parametrize("where", ["tool", "approve", "ask", "provider"])
+@under_asyncio
+async def test_cancelling_the_task_closes_the_turn_and_the_session_goes_on(tmp_path, where):
+    hang, store = Hang(), FileStore(tmp_path / "sessions")
+    model = Model(*{"provider": [hang], "ask": []}.get(where, [call("wait")]))
+    parts = {"tools": [hang.tool(needs_approval=where == "approve")], "policies": [Asks()] * (where == "ask")}
+    async with harness_for(tmp_path, model, approve=hang, ask=hang, store=store, **parts) as harness:
+        agent = await harness.create(tmp_path)
+        task = asyncio.create_task(agent.run("Go."))
+        await hang.reached.wait()
+        task.cancel()
+        await asyncio.sleep(0.005)
+        task.cancel()  # Impatience does not cut the closing short.
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert hang.cleaned_up
+        assert agent.state.turn.ending.stop_reason == "aborted"
+        fork = await harness.fork(agent.session_id)
+        assert fork.state.turn.ending.stop_reason == "aborted"
+        assert (await agent.run("Again.")).text == "Done."
+        await agent.aclose()
+        assert (await harness.resume(agent.session_id)).state.turn.number == 2
+
+
+@under_asyncio
+async def test_a_command_is_killed_and_the_applications_signals_are_its_own(tmp_path):
+    signalled, printed = asyncio.Event(), asyncio.Queue()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, signalled.set)
+    model = Model(call("bash", command="echo $$; exec sleep 60"))
+    async with harness_for(tmp_path, model, {"mode": "danger"}) as harness:
+        agent = await harness.create(tmp_path)
+        agent.subscribe(lambda each: getattr(each, "kind", "") == "output" and printed.put_nowait(each.text))
+        task = asyncio.create_task(agent.run("Go."))
+        pid = int(await printed.get())
+        signal.raise_signal(signal.SIGUSR1)
+        await signalled.wait()
+        assert await (await asyncio.create_subprocess_exec("true")).wait() == 0
+        agent.cancel()
+        assert (await task).stop_reason == "aborted"
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
+
+
+@under_asyncio
+async def test_exceptions_cross_unchanged_and_leaving_closes_everything(tmp_path):
+    hang, mine = Hang(), KeyError("mine")
+    options = {"tools": [hang.tool()], "store": FileStore(tmp_path / "sessions")}
+    with pytest.raises(KeyError) as caught:
+        async with harness_for(tmp_path, Model(call("wait")), **options) as harness:
+            with pytest.raises(NoSuchSession):
+                await harness.resume("absent")
+            agent = await harness.create(tmp_path)
+            with pytest.raises(ValueError, match="empty"):
+                await agent.run(" ")
+            task = asyncio.create_task(agent.run("Go."))
+            await hang.reached.wait()
+            raise mine
+    assert caught.value is mine
+    assert (hang.cleaned_up, agent.status, (await task).stop_reason) == (True, "closed", "aborted")
+    with pytest.raises(SessionError, match="closed"):
+        await agent.run("Again.")
+    with pytest.raises(SettingsError):
+        async with harness_for(tmp_path, Model(), {"agents": 3}) as harness:
+            await harness.create(tmp_path)
+
+
+@under_asyncio
+async def test_a_cancel_at_any_moment_leaves_no_session_locked(tmp_path):
+    store = FileStore(tmp_path / "sessions")
+
+    async def use():
+        async with harness_for(tmp_path, Model(), store=store) as harness:
+            await (await harness.resume("one")).run("Go.")
+
+    async with harness_for(tmp_path, Model(), store=store) as harness:
+        await harness.create(tmp_path, session_id="one")
+    for delay in range(0, 24, 3):
+        task = asyncio.create_task(use())
+        await asyncio.sleep(delay / 1000)
+        assert not task.cancel() or (await asyncio.wait([task]) and task.cancelled())
+    await use()
+
+
+def test_the_example(cli):
+    example = Path(__file__).parents[2] / "docs" / "examples" / "asyncio_app.py"
+    with mock.Provider([mock.call("stock", item="kettle"), lambda request: request.results[0]]) as provider:
+        env = cli.env | {"FC_AGENT_BASE_URL": provider.url, "FC_AGENT_MODEL": "test"}
+        printed = subprocess.check_output([sys.executable, example], cwd=cli.workspace, env=env, text=True)
+    assert printed == "3 of kettle.\ncompleted\n"
