@@ -12,16 +12,12 @@ from fc_core._draft import Draft
 from fc_core.checkpoints import AfterTool, BeforeTool, Guard
 from fc_core.effects import Dispatch, RunToolBatch
 from fc_core.messages import AssistantMessage, Part, ToolCall
-from fc_core.outcomes import ABORTED, Aborted, Failed, ToolDone
+from fc_core.outcomes import ABORTED, OUTCOME_UNKNOWN, Aborted, Failed, ToolDone
 from fc_core.payloads import Reply
 from fc_core.state import Phase, Slot, Stage, State
 
 NOT_DISPATCHED = "ABORTED_BEFORE_DISPATCH: The turn ended before this call started. It did nothing."
 NOT_STARTED = "TOOL_NOT_STARTED: The session was interrupted before this call started. It did nothing."
-OUTCOME_UNKNOWN = (
-    "TOOL_OUTCOME_UNKNOWN: The session was interrupted while this call ran. It may have done all, some or none of its "
-    "work. Check before you repeat it."
-)
 
 
 def with_unique_ids(message: AssistantMessage, state: State) -> AssistantMessage:

@@ -26,6 +26,11 @@ ErrorKind: TypeAlias = Literal[
 ]
 
 ABORTED = "ABORTED: This call was stopped while it ran. It may have done part of its work."
+OUTCOME_UNKNOWN = (
+    "TOOL_OUTCOME_UNKNOWN: The session was interrupted while this call ran. It may have done all, some or none of its "
+    "work. Check before you repeat it."
+)
+"""The result of a call that was lost with the process that ran it."""
 
 
 @frozen

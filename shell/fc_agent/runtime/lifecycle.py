@@ -16,6 +16,7 @@ from fc_agent.extensions.installed import settle_plugins
 from fc_agent.extensions.loading import Site, load_extensions
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.assembly import Setup, Surroundings, assemble, policies_of
+from fc_agent.runtime.driver import Driver
 from fc_agent.runtime.hooks import end_session
 from fc_agent.runtime.plugins import Announcement, Plugin
 from fc_agent.runtime.services import Services
@@ -28,6 +29,7 @@ from fc_core.inputs import Cancel, Configure, Recover
 from fc_core.machine import apply, initial_state
 from fc_core.messages import Message, UserMessage
 from fc_core.records import Record
+from fc_core.state import State
 
 if TYPE_CHECKING:
     from fc_agent.runtime.harness import Harness
@@ -105,9 +107,28 @@ class Lifecycle:
         await self.around.connections.aclose()
         self._nursery.cancel_scope.cancel()
 
-    async def _build(
-        self, opened: Opened, settings: Mapping[str, Any], customise: SetupFunction | None, undo: AsyncExitStack
+    async def attach(
+        self, opened: Opened, settings: Mapping[str, Any], stand_in: Callable[[State, Services], Driver]
     ) -> Agent:
+        """An agent whose machine runs elsewhere. It can perform effects; it writes nothing and announces nothing."""
+        async with AsyncExitStack() as undo:
+            state, services, _ = await self._equip(opened, settings, None, undo)
+            agent = Agent(opened.info, state, opened.journal, services, self._detach, stand_in(state, services))
+            self.agents[agent.session_id] = agent
+            undo.pop_all()
+        return agent
+
+    async def _detach(self, agent: Agent) -> None:
+        if self.agents.get(agent.session_id) is agent:
+            del self.agents[agent.session_id]
+        try:
+            await agent._services.closing.aclose()
+        finally:
+            agent._services.close()
+
+    async def _equip(
+        self, opened: Opened, settings: Mapping[str, Any], customise: SetupFunction | None, undo: AsyncExitStack
+    ) -> tuple[State, Services, Callable[[], object] | None]:
         common = self._common
         setup = evolve(
             common,
@@ -143,6 +164,12 @@ class Lifecycle:
         services = Services(setup, assembly, self.around, opened.journal.directory)
         services.harness, services.closing = self.harness, site.closing
         services.remember(events)
+        return state, services, last_check
+
+    async def _build(
+        self, opened: Opened, settings: Mapping[str, Any], customise: SetupFunction | None, undo: AsyncExitStack
+    ) -> Agent:
+        state, services, last_check = await self._equip(opened, settings, customise, undo)
         agent = Agent(opened.info, state, opened.journal, services, self._tear_down)
 
         await trio.lowlevel.checkpoint()
@@ -153,14 +180,9 @@ class Lifecycle:
         self.agents[agent.session_id] = agent
         undo.push_async_callback(agent.aclose)
 
+        await agent._driver.submit(first_input(opened, state, services))
         if state.seq:
-            await agent._driver.submit(Recover(state.config.news_in(assembly.change), opened.keep_inbox))
             await agent.when_idle()
-        else:
-            snapshot = UserMessage(project_snapshot(opened.cwd, datetime.now().astimezone()), source="snapshot")
-            has_snapshot = any(isinstance(each, UserMessage) and each.source == "snapshot" for each in opened.history)
-            history = opened.history if has_snapshot else (snapshot, *opened.history)
-            await agent._driver.submit(Configure(assembly.change, history))
         return agent
 
     async def _announce(self, agent: Agent) -> None:
@@ -198,6 +220,16 @@ class Lifecycle:
     def _refuse_if_closed(self) -> None:
         if self._is_closed:
             raise SessionError("The harness is closed.")
+
+
+def first_input(opened: Opened, state: State, services: Services) -> Configure | Recover:
+    """What a session is told when it is opened."""
+    change = services.assembly.change
+    if state.seq:
+        return Recover(state.config.news_in(change), opened.keep_inbox)
+    snapshot = UserMessage(project_snapshot(opened.cwd, datetime.now().astimezone()), source="snapshot")
+    has_snapshot = any(isinstance(each, UserMessage) and each.source == "snapshot" for each in opened.history)
+    return Configure(change, opened.history if has_snapshot else (snapshot, *opened.history))
 
 
 def workspace_at(given: str | Path) -> Path:

@@ -75,7 +75,7 @@ async def approve_call(services: Services, request: Approve, running: Running) -
     call = services.agent.state.turn.slot(request.call_id).call
     approval = await services.before_approval(call, request.reason) or await _ask(services, call, request.reason)
     if approval.answer in ("session", "project"):
-        return await _remembered(services, approval, request.rules)
+        return await remember_approval(services, approval, request.rules)
     return approval
 
 
@@ -87,7 +87,7 @@ async def _ask(services: Services, call: ToolCall, reason: str) -> Approval:
     return storable(answer) if isinstance(answer, Approval) else Approval("once" if answer is True else "no")
 
 
-async def _remembered(services: Services, approval: Approval, rules: tuple[str, ...]) -> Approval:
+async def remember_approval(services: Services, approval: Approval, rules: tuple[str, ...]) -> Approval:
     from fc_agent.settings.remembered import remember
 
     if not rules:

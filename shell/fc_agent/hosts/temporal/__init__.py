@@ -1,0 +1,10 @@
+"""Sessions as Temporal workflows. Private: use `fc-agent worker` and `fc-agent submit`.
+
+workflow    steps the machine; the session's one writer
+activities  what the workflow asks of a worker, and the thread that does it
+mirror      a worker's copy of a session, on which the shell's handlers run
+journal     reading and appending without holding the session open
+codec       keeps large values out of Temporal's history
+client      connecting and sending
+following   showing a turn as it reaches the journal
+"""

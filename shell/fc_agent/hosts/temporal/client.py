@@ -1,0 +1,90 @@
+"""Connecting to Temporal, and talking to a session's workflow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.converter import DataConverter
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from fc_agent.errors import SessionError, SettingsError
+from fc_agent.hosts.temporal.codec import ClaimCheck
+from fc_agent.hosts.temporal.messages import WORKFLOW, Session, Start
+from fc_agent.settings.homes import Homes
+from fc_core.inputs import Input, Send
+from fc_core.serde import to_json
+
+
+async def connect(address: str | None, namespace: str | None, homes: Homes) -> Client:
+    """What is not given, such as TLS and an API key, comes from Temporal's own variables and profile."""
+    config = ClientConfig.load_client_connect_config()
+    config["target_host"] = address = address or config.get("target_host") or "127.0.0.1:7233"
+    config["namespace"] = namespace or config.get("namespace") or "default"
+    converter = replace(DataConverter.default, payload_codec=ClaimCheck(homes.data / "payloads"))
+    try:
+        return await Client.connect(**config, data_converter=converter)
+    except (RuntimeError, ValueError) as error:
+        raise SettingsError(
+            f"No Temporal server answers at {address}. Name one with --address, or start one with: "
+            f"temporal server start-dev ({str(error)[:200]})"
+        ) from None
+
+
+class Remote:
+    """A session, whether or not its workflow is running."""
+
+    def __init__(self, client: Client, session_id: str) -> None:
+        self._client, self._handle = client, client.get_workflow_handle(session_id)
+
+    async def send(self, message: Send, session: Session, queue: str) -> None:
+        """Starts the workflow unless it is running, in one step, so that no message falls between two runs."""
+        with self._explained():
+            await self._client.start_workflow(
+                WORKFLOW,
+                Start(session),
+                id=session.id,
+                task_queue=queue,
+                task_timeout=timedelta(seconds=min(session.heartbeat_s, 60)),
+                start_signal="post",
+                start_signal_args=[to_json(message)],
+            )
+
+    async def post(self, given: Input) -> None:
+        with self._explained():
+            await self._handle.signal("post", to_json(given))
+
+    async def approve(self, call_id: str, answer: str, reason: str) -> None:
+        with self._explained():
+            await self._handle.execute_update("approve", args=[call_id, answer, reason])
+
+    async def is_running(self) -> bool:
+        with self._explained():
+            try:
+                status = (await self._handle.describe()).status
+            except RPCError as error:
+                if error.status is RPCStatusCode.NOT_FOUND:
+                    return False
+                raise
+        return status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+    async def wait(self) -> None:
+        """Until the workflow ends. Raises if it fails."""
+        with self._explained():
+            await self._handle.result()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (WorkflowFailureError, WorkflowUpdateFailedError) as error:
+            cause: BaseException = error
+            while cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise SessionError(getattr(cause, "message", str(cause))) from None
+        except RPCError as error:
+            if error.status is RPCStatusCode.NOT_FOUND and "namespace" not in error.message.lower():
+                raise SessionError(f"The session {self._handle.id} is not running on this Temporal server.") from None
+            raise SessionError(f"Temporal refused: {error.message}") from None

@@ -1,0 +1,64 @@
+"""An ordinary journal, shared by processes of which none holds it open."""
+
+import os
+from pathlib import Path
+
+from returns.pipeline import is_successful
+
+from fc_agent.errors import SessionError
+from fc_agent.storage.journal_format import is_sound
+from fc_core.records import Record, decode_record
+
+_PAGE_BYTES = 2**19
+
+
+def append_at(path: Path, offset: int, lines: bytes) -> bool:
+    """Make `lines` durable at `offset`. False if they were there already.
+
+    A repeat writes the same bytes to the same place, so it mends a torn attempt and is harmless however late it comes.
+    """
+    with path.open("r+b") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(offset)
+        found = file.read(len(lines))
+        if size < offset or not lines.startswith(found):
+            raise SessionError(
+                f"Something else has written to {path} while its workflow ran, so the workflow has stopped. "
+                "To go on from what the journal holds, submit to the session again."
+            )
+        file.write(lines[len(found) :])
+        file.flush()
+        os.fsync(file.fileno())
+    return found != lines
+
+
+def read_page(path: Path, offset: int) -> bytes:
+    """Some whole lines from `offset` on; none at the end."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        page = file.read(_PAGE_BYTES) + file.readline()
+    return page[: page.rfind(b"\n") + 1]
+
+
+def records_in(page: bytes, offset: int) -> list[Record]:
+    """`offset` is where the page was read. The first line of all is the header."""
+    records = []
+    for line in page.split(b"\n")[0 if offset else 1 : -1]:
+        if not is_sound(line) or not is_successful(decoded := decode_record(line)):
+            raise SessionError("The session's journal is damaged. To see where, run: fc-agent replay SESSION")
+        records.append(decoded.unwrap())
+    return records
+
+
+class Tail:
+    """Gives each record once."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+
+    def read(self) -> list[Record]:
+        records: list[Record] = []
+        while page := read_page(self._path, self._offset):
+            records += records_in(page, self._offset)
+            self._offset += len(page)
+        return records

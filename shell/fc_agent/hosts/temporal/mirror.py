@@ -1,0 +1,257 @@
+"""A worker's copies of sessions. Each follows the shared journal, so the shell's handlers can run on it. All trio."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from functools import partial, reduce
+from pathlib import Path
+from typing import TypeAlias
+
+import trio
+from attrs import define, field
+
+from fc_agent.errors import NoSuchSession, SessionError, SettingsError
+from fc_agent.hosts.temporal.journal import Tail, append_at, read_page, records_in
+from fc_agent.hosts.temporal.messages import Job, Session, dump, load
+from fc_agent.runtime.accounting import Accounting
+from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.driver import Driver, Running, Work, describe_exception
+from fc_agent.runtime.handlers import handle
+from fc_agent.runtime.harness import Harness
+from fc_agent.runtime.hooks import end_session
+from fc_agent.runtime.jobs import Body, Jobs
+from fc_agent.runtime.lifecycle import Opened, first_input, workspace_at
+from fc_agent.runtime.permitting import remember_approval
+from fc_agent.runtime.services import Services
+from fc_agent.runtime.updates import Frame, Observers, Update, log_failure
+from fc_agent.storage.base import SessionInfo, check_session_id
+from fc_agent.storage.files import JOURNAL, FileStore
+from fc_agent.tools.base import ToolContext, ToolError
+from fc_core.config import ModelRequest
+from fc_core.effects import CallProvider, Dispatch, Perform
+from fc_core.events import Answered, AttemptFailed, Event, UsageReported
+from fc_core.inputs import Input, Outcome
+from fc_core.machine import Transition, apply
+from fc_core.outcomes import Aborted, Failed, ToolDone
+from fc_core.payloads import Reply
+from fc_core.policies import Approval, Approve, default_policies
+from fc_core.records import Record
+from fc_core.state import State
+
+_KEPT_S = 300
+_STORAGE_LAG_S = 60
+
+Deliver: TypeAlias = Callable[[str, Input], Awaitable[None]]
+"""Hands an input to a session's workflow, and returns once it is journalled."""
+
+
+@define
+class _Elsewhere:
+    """The journal as an agent here has it: only the workflow writes."""
+
+    directory: Path
+
+    async def append(self, record: Record, *, sync: bool) -> None:
+        raise SessionError("Only the session's workflow writes its journal.")
+
+    async def sync(self) -> None:
+        """Each append was synced."""
+
+    async def close(self) -> None:
+        """Nothing is held open."""
+
+
+class _StandIn(Driver):
+    """Steps nothing. Its state is the journal's, and its inputs go to the workflow."""
+
+    def __init__(self, tail: Tail, deliver: Deliver, opened: Opened, state: State, services: Services) -> None:
+        super().__init__(state, opened.journal, partial(handle, services), services.observers)
+        self._tail, self._deliver, self._services = tail, partial(deliver, opened.info.id), services
+
+    def catch_up(self) -> tuple[Event, ...]:
+        events = tuple(event for record in self._tail.read() for event in record.events)
+        self.state = reduce(apply, events, self.state)
+        self._services.remember(events)
+        return events
+
+    def post(self, given: Input) -> None:
+        async def deliver() -> None:
+            try:
+                await self._deliver(given)
+            except Exception:  # Only progress is posted, and the effect's outcome tells it again.
+                log_failure("Telling the workflow of progress")
+
+        self._services.harness._lifecycle.start_task(deliver)
+
+    async def submit(self, given: Input) -> Transition:
+        await self._deliver(given)
+        return Transition(given, self.catch_up(), self.state, ())
+
+
+class _NoJobs(Jobs):
+    def start(self, kind: str, what: str, body: Body, context: ToolContext) -> ToolDone:
+        raise ToolError("Nothing ran: this session moves between workers, so it has no background. Run it directly.")
+
+
+@define
+class _Mirror:
+    lock: trio.Lock = field(factory=trio.Lock)
+    attached: tuple[Agent, _StandIn] | None = None
+    users: int = 0
+    used_at: float = 0.0
+
+
+class Mirrors:
+    def __init__(self, harness: Harness, store: FileStore, deliver: Deliver, note: Callable[[str], None]) -> None:
+        self._lifecycle, self._store, self._deliver, self._note = harness._lifecycle, store, deliver, note
+        self._mirrors: dict[tuple[str, str], _Mirror] = {}
+
+    async def open(self, session: Session) -> str:
+        """Mend the journal as a resume does. Returns the first input."""
+        try:
+            journal, _, _ = await self._store.open(session.id)
+        except NoSuchSession:
+            raise SessionError(
+                f"The worker finds no session {session.id} in {self._store.root}. "
+                "Give every worker and client the same FC_AGENT_HOME."
+            ) from None
+        try:
+            journal._cut_tail()
+        finally:
+            await journal.close()
+        async with self._using(session) as (agent, _):
+            _refuse_what_needs_one_process(agent)
+            for warning in agent.warnings:
+                self._note(f"{session.id}: warning: {warning}")
+            return dump(first_input(self._opened(session), agent.state, agent._services))
+
+    async def read(self, session_id: str, offset: int) -> bytes:
+        return await trio.to_thread.run_sync(read_page, self._path(session_id), offset)
+
+    async def append(self, session: Session, offset: int, lines: bytes) -> bool:
+        is_new = await trio.to_thread.run_sync(append_at, self._path(session.id), offset, lines)
+        events = [event for record in records_in(lines, offset) for event in record.events]
+        spending = [
+            each for each in events if isinstance(each, Answered | AttemptFailed | UsageReported) and each.usage
+        ]
+        if is_new and spending:
+            self._lifecycle.start_task(self._book, session, spending)
+        return is_new
+
+    async def perform(self, session: Session, job: Job, running: Running) -> str:
+        async with self._using(session) as (agent, driver):
+            with trio.move_on_after(_STORAGE_LAG_S):
+                while driver.state.seq < job.seq:
+                    await trio.sleep(0.1)
+                    driver.catch_up()
+            if driver.state.seq < job.seq:
+                raise SessionError("Nothing ran: the worker does not see the end of the journal. Check its storage.")
+            reply: Reply | None = None
+            if running.scope.cancel_called or all(each.id != job.id for each in driver.state.pending):
+                reply = Aborted(started=False)
+            else:
+                try:
+                    with running.scope:
+                        reply = await _handle(agent._services, job, running)
+                except Exception as error:
+                    reply = Failed("internal", describe_exception(error))
+            return outcome_of(running, reply)
+
+    async def close(self, session: Session) -> bool:
+        async with self._using(session) as (agent, _):
+            await end_session(agent._services)
+        await self._drop((session.id, session.opening))
+        return True
+
+    async def drop_the_unused(self) -> None:
+        """For ever. Only the worker that closes a session hears of its end."""
+        while True:
+            await trio.sleep(_KEPT_S / 10)
+            for key, mirror in list(self._mirrors.items()):
+                if trio.current_time() - mirror.used_at > _KEPT_S:
+                    await self._drop(key)
+
+    async def _drop(self, key: tuple[str, str]) -> None:
+        if (mirror := self._mirrors.get(key)) and not mirror.users:
+            del self._mirrors[key]
+            try:
+                if mirror.attached:
+                    await mirror.attached[0].aclose()
+            except Exception:
+                log_failure("Closing a session")
+
+    async def _book(self, session: Session, spending: Iterable[Event]) -> None:
+        """For `fc-agent usage`. Whoever wrote a record books it, so nothing counts twice."""
+        try:
+            async with self._using(session) as (agent, _):
+                homes = self._lifecycle.around.homes
+                books = Accounting(lambda: agent.state, Observers(), homes, has_store=True, is_subagent=False)
+                for event in spending:
+                    books.observe(event)
+        except Exception:
+            log_failure("Booking usage")
+
+    @asynccontextmanager
+    async def _using(self, session: Session) -> AsyncIterator[tuple[Agent, _StandIn]]:
+        mirror = self._mirrors.setdefault((session.id, session.opening), _Mirror())
+        mirror.users += 1
+        try:
+            async with mirror.lock:
+                agent, driver = mirror.attached = mirror.attached or await self._attach(session)
+            self._lifecycle.agents[session.id] = agent  # A subagent looks its parent up there.
+            driver.catch_up()
+            yield agent, driver
+        finally:
+            mirror.users -= 1
+            mirror.used_at = trio.current_time()
+
+    async def _attach(self, session: Session) -> tuple[Agent, _StandIn]:
+        tail = Tail(self._path(session.id))
+        opened = self._opened(session, await trio.to_thread.run_sync(tail.read))
+        agent = await self._lifecycle.attach(opened, session.settings, partial(_StandIn, tail, self._deliver, opened))
+        agent._services.jobs = _NoJobs(agent._services)
+
+        def tell(update: Update) -> None:
+            if isinstance(update, Frame) and update.kind == "notice":
+                self._note(f"{session.id}: {update.text}")
+
+        agent.subscribe(tell)
+        assert isinstance(agent._driver, _StandIn)
+        return agent, agent._driver
+
+    def _opened(self, session: Session, records: Iterable[Record] = ()) -> Opened:
+        info, journal = SessionInfo(id=session.id, cwd=session.cwd), _Elsewhere(self._path(session.id).parent)
+        return Opened(info=info, journal=journal, cwd=workspace_at(session.cwd), records=list(records))
+
+    def _path(self, session_id: str) -> Path:
+        return self._store.root / check_session_id(session_id) / JOURNAL
+
+
+def outcome_of(running: Running, reply: Reply | None) -> str:
+    """With no reply, it was aborted."""
+    return dump(Outcome(running.id, reply or running.if_aborted(), running.usage))
+
+
+async def _handle(services: Services, job: Job, running: Running) -> Reply:
+    work = _work_of(job, services.agent.state)
+    if job.approval is None:
+        return await handle(services, work, running)
+    assert isinstance(work, Perform) and isinstance(work.request, Approve)
+    approval = load(job.approval, Approval)
+    is_lasting = approval.answer in ("session", "project")
+    return await remember_approval(services, approval, work.request.rules) if is_lasting else approval
+
+
+def _work_of(job: Job, state: State) -> Work:
+    if job.dispatch is not None:
+        return load(job.dispatch, Dispatch)
+    if job.perform is not None:
+        return load(job.perform, Perform)
+    assert state.header is not None
+    return CallProvider(job.id, ModelRequest(state.header, state.transcript.messages, state.config.session_id))
+
+
+def _refuse_what_needs_one_process(agent: Agent) -> None:
+    if agent._services.assembly.settings.options.tool_presentation != "native":
+        raise SettingsError('Code mode cannot run across workers. Set "tool_presentation" to "native".')
+    if list(map(type, agent.state.roster.policies)) != list(map(type, default_policies())):
+        raise SettingsError("A workflow runs the built-in policies only. Turn off the plugins that bring their own.")
