@@ -4,7 +4,7 @@ from typing import Literal
 
 from fc_core import events as e
 from fc_core._draft import Draft
-from fc_core.config import Header, Route, ToolSpec
+from fc_core.config import Header, Route
 from fc_core.messages import AssistantMessage, SystemMessage
 from fc_core.state import State
 from fc_core.transcript import Edit
@@ -21,7 +21,7 @@ def settle_header(draft: Draft, route: Route) -> Header:
     if _encodes_differently(route, last.route):
         draft.emit(e.Invalidated("route"))
     new_tools = tools != last.tools
-    if new_tools and _as_sent(tools) != _as_sent(last.tools):
+    if new_tools and [each.as_sent for each in tools] != [each.as_sent for each in last.tools]:
         draft.emit(e.Invalidated("tools", Edit(drop=("bound_reasoning",))))
     if new_head := _needs_new_head(state, last, route):
         draft.emit(e.Invalidated("system", Edit(drop=("system", "bound_reasoning"))))
@@ -41,10 +41,6 @@ def _encodes_differently(route: Route, last: Route) -> bool:
     return route is not last and any(
         getattr(route, name) != getattr(last, name) for name in ("key", "system_in_history", "vision", "quirks")
     )
-
-
-def _as_sent(tools: tuple[ToolSpec, ...]) -> list[object]:
-    return [(tool.name, tool.description, tool.parameters) for tool in tools]
 
 
 def _system_in_force(state: State, last: Header) -> str:

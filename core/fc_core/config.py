@@ -82,6 +82,11 @@ class ToolSpec:
     needs_approval: bool = False
     """It reaches things that the permission policy cannot see, so it asks unless a rule or the mode allows it."""
 
+    @property
+    def as_sent(self) -> tuple[str, str, JsonObject]:
+        """The part that reaches the provider, and so its cache."""
+        return self.name, self.description, self.parameters
+
     def is_read_only(self, arguments: JsonObject) -> bool:
         when = self.read_only_when
         return self.read_only or (bool(when) and all(arguments.get(name) in when[name] for name in when))

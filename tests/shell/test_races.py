@@ -337,3 +337,19 @@ async def test_maintenance_runs_from_idle_and_wakes_wait_for_it(tmp_path):
         with pytest.raises(KeyError, match="mine"):
             await agent.run_maintenance(failing)
         assert (await agent.run("b")).stop_reason == "completed"
+
+
+async def test_a_prompt_whose_caller_left_before_the_model_saw_it_never_runs(tmp_path):
+    scope = trio.CancelScope()
+
+    class Slow(Plugin):
+        async def turn_start(self, at, agent):
+            if at.state.turn.number == 1:
+                scope.cancel()
+                await trio.sleep_forever()
+
+    async with agent_for(tmp_path, model := Model(), plugins=[Slow()]) as agent:
+        with scope:
+            await agent.run("withdrawn")
+        await agent.run("wanted")
+    assert model.prompts == [["wanted"]]

@@ -27,7 +27,7 @@ def counted(event: Answered, state: State) -> Count:
 
 
 def header_chars(state: State) -> int:
-    tools = [(tool.name, tool.description, tool.parameters) for tool in state.config.tools]
+    tools = [tool.as_sent for tool in state.config.tools]
     return len(state.system) + len(orjson.dumps(tools, default=dict))
 
 

@@ -8,7 +8,7 @@ from attrs import field, frozen
 from attrs.validators import ge
 
 from fc_core.checkpoints import BeforeRequest
-from fc_core.config import Header, ToolSpec
+from fc_core.config import Header
 from fc_core.events import Event, Invalidated, RequestSent
 from fc_core.messages import AssistantMessage, ToolResult
 from fc_core.policy import Policy
@@ -81,7 +81,7 @@ def _is_cached(state: State, idle_s: float) -> bool:
     return (
         idle_s < lifetime_s
         and (route is last.route or (route.key, route.base_url) == (last.route.key, last.route.base_url))
-        and (state.config.tools is last.tools or _as_sent(state.config.tools) == _as_sent(last.tools))
+        and [each.as_sent for each in state.config.tools] == [each.as_sent for each in last.tools]
         and _keeps_head(state, last)
     )
 
@@ -89,7 +89,3 @@ def _is_cached(state: State, idle_s: float) -> bool:
 def _keeps_head(state: State, last: Header) -> bool:
     in_force = last.system if state.transcript.system is None else state.transcript.system
     return state.system == in_force or (last.route.system_in_history and state.turn.system is None)
-
-
-def _as_sent(tools: tuple[ToolSpec, ...]) -> list[object]:
-    return [(tool.name, tool.description, tool.parameters) for tool in tools]

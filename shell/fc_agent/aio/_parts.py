@@ -1,6 +1,5 @@
 """Makes the application's tools and providers run on its own loop."""
 
-import inspect
 from functools import partial
 from typing import cast
 
@@ -8,7 +7,6 @@ from attrs import evolve
 
 from fc_agent.aio._portal import Portal
 from fc_agent.providers.base import Attempt, Provider
-from fc_agent.tools import functions
 from fc_agent.tools.base import Tool, ToolContext
 from fc_core.config import ModelRequest
 from fc_core.jsonvalue import JsonObject
@@ -20,14 +18,7 @@ def tool_on_loop(portal: Portal, tool: Tool) -> Tool:
         context = evolve(context, show=partial(portal.post_to_trio, context.show))
         return cast(ToolDone, await portal.on_loop(tool.run, arguments, context))
 
-    return tool if _blocks(tool) else evolve(tool, run=run)
-
-
-def _blocks(tool: Tool) -> bool:
-    """`@tool` made it of a function that is not async, and gives that a thread by means of trio."""
-    if getattr(tool.run, "__module__", None) != functions.__name__:
-        return False
-    return not inspect.iscoroutinefunction(inspect.getclosurevars(tool.run).nonlocals["function"])
+    return tool if tool._in_thread else evolve(tool, run=run)
 
 
 def provider_on_loop(portal: Portal, provider: Provider) -> Provider:

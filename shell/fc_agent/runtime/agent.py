@@ -249,6 +249,7 @@ class Agent:
             if not watch.done.is_set():
                 self.cancel("parent" if self._info.parent_effect else "user", keep_inbox=True)
                 await watch.done.wait()
+                await self.remove(item_id)  # If the model never saw it, it has been parked with the rest.
 
     async def _maintain(self, task: Request) -> MaintenanceEnded:
         with self.updates() as updates:

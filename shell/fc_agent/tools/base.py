@@ -62,3 +62,5 @@ class Tool:
     """None for a tool that keeps its own time."""
     _delegates: bool = field(default=False, kw_only=True)
     """It changes nothing itself. The calls made on its behalf are judged, and report their own changes."""
+    _in_thread: bool = field(default=False, kw_only=True)
+    """Its body is a function that is not async, which it runs in a thread of trio's."""

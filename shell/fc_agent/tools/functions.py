@@ -84,7 +84,7 @@ def tool(
             returned = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
             return _as_result(await returned if inspect.isawaitable(returned) else returned)
 
-        return Tool(spec, run, timeout_s=timeout_s)
+        return Tool(spec, run, timeout_s=timeout_s, in_thread=not inspect.iscoroutinefunction(function))
 
     return decorate if function is None else decorate(function)
 
