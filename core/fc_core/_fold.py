@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar, get_type_hints
 from attrs import evolve
 
 from fc_core import events as e
+from fc_core._copying import changed
 from fc_core.config import Header
 from fc_core.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolResult, UserMessage, reminder
 from fc_core.outcomes import Denial
@@ -30,7 +31,7 @@ def _reducer(function: _Reducer) -> _Reducer:
 
 
 def _turn(state: State, **changes: Any) -> Changes:
-    return {"turn": evolve(state.turn, **changes)}
+    return {"turn": changed(state.turn, **changes)}
 
 
 def _appending(state: State, *messages: Message) -> Changes:
@@ -46,7 +47,7 @@ def _slot(state: State, call_id: str, **changes: Any) -> Changes:
     turn = state.turn
     if turn.nested is not None and turn.nested.call.id == call_id:
         return {"nested": evolve(turn.nested, **changes)}
-    return {"slots": tuple(evolve(slot, **changes) if slot.call.id == call_id else slot for slot in turn.slots)}
+    return {"slots": tuple(changed(slot, **changes) if slot.call.id == call_id else slot for slot in turn.slots)}
 
 
 # The session
@@ -277,14 +278,14 @@ def _tool_started(state: State, event: e.ToolStarted) -> Changes:
 @_reducer
 def _tool_finished(state: State, event: e.ToolFinished) -> Changes:
     turn = state.turn
-    changed = [touch.path for touch in event.files if touch.is_mutation]
+    mutated = [touch.path for touch in event.files if touch.is_mutation]
     denials = (Denial(event.id, event.name, event.output, event.denial == "unattended"),) if event.denial else ()
     return {
         "pending": tuple(pending for pending in state.pending if pending.call_id != event.id),
         **_turn(
             state,
             **_slot(state, event.id, stage=Stage.FINISHED, result=event),
-            files_changed=tuple(dict.fromkeys([*turn.files_changed, *changed])) if changed else turn.files_changed,
+            files_changed=tuple(dict.fromkeys([*turn.files_changed, *mutated])) if mutated else turn.files_changed,
             denials=turn.denials + denials + event.denials_within,
         ),
     }

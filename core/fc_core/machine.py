@@ -23,6 +23,7 @@ from fc_core import checkpoints as at
 from fc_core import events as e
 from fc_core import inputs as i
 from fc_core import verdicts as v
+from fc_core._copying import changed
 from fc_core._draft import Draft, policy_failure
 from fc_core._fold import changes_from
 from fc_core._header import settle_header
@@ -100,9 +101,9 @@ def initial_state(policies: Sequence[Policy[Any]] = ()) -> State:
 def apply(state: State, event: e.Event) -> State:
     """The state after `event`."""
     phase = TRANSITIONS[state.phase].get(type(event), state.phase)
-    state = evolve(state, seq=state.seq + 1, phase=phase, **changes_from(state, event))
+    state = changed(state, seq=state.seq + 1, phase=phase, **changes_from(state, event))
     own = state.own
-    for index, policy in state.roster.folding:
+    for index, policy in state.roster.folding(type(event)):
         try:
             folded = policy.fold(own[index], event, state)
         except Exception as error:
@@ -111,7 +112,7 @@ def apply(state: State, event: e.Event) -> State:
             continue
         if folded is not own[index]:
             own = (*own[:index], folded, *own[index + 1 :])
-    return state if own is state.own else evolve(state, own=own)
+    return state if own is state.own else changed(state, own=own)
 
 
 def step(state: State, given: i.Input) -> Transition:

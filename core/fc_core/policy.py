@@ -32,6 +32,8 @@ class Policy(Generic[Own]):
 
     __slots__ = ()
     name: ClassVar[str]
+    folds: ClassVar[tuple[type, ...] | None] = None
+    """The classes of event that `fold` cares about, to spare it the others. None means all."""
 
     def initial(self) -> Own:
         return cast(Own, None)
@@ -110,6 +112,8 @@ class Roster:
     policies: tuple[Policy[Any], ...]
     active: frozenset[str]
     _by_method: Mapping[str, tuple[tuple[int, Policy[Any]], ...]] = attrs.field(eq=False, repr=False)
+    _by_event: dict[type, tuple[tuple[int, Policy[Any]], ...]] = attrs.field(factory=dict, eq=False, repr=False)
+    """Only a memo."""
 
     @classmethod
     def of(cls, policies: Sequence[Policy[Any]], active: frozenset[str] | None = None) -> "Roster":
@@ -134,9 +138,11 @@ class Roster:
         policies = [policy.with_settings(settings.get(policy.name, {})).value_or(policy) for policy in self.policies]
         return Roster.of(policies, frozenset(settings))
 
-    @property
-    def folding(self) -> tuple[tuple[int, Policy[Any]], ...]:
-        return self._by_method["fold"]
+    def folding(self, event: type) -> tuple[tuple[int, Policy[Any]], ...]:
+        if event not in self._by_event:
+            folding = self._by_method["fold"]
+            self._by_event[event] = tuple(each for each in folding if issubclass(event, each[1].folds or object))
+        return self._by_event[event]
 
     def deciding(self, checkpoint: type[Checkpoint]) -> tuple[tuple[int, Policy[Any]], ...]:
         return self._by_method[checkpoint.name]

@@ -128,4 +128,3 @@ class Handled(Tagged):
 
 Passing: TypeAlias = Pass | Note | Remind | Adjust | Rewrite | Revise | Amend
 Final: TypeAlias = End | Retry | Reject | Deny | Continue | Handled
-Verdict: TypeAlias = Passing | Final | Ask

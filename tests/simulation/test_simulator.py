@@ -116,3 +116,18 @@ def test_the_manuals_examples_run():
     assert len(examples) == 2
     for example in examples:
         exec(example, {"__name__": __name__})
+
+
+def test_no_built_in_policy_cares_about_an_event_that_it_does_not_declare():
+    policies, missed = default_policies(), set()
+
+    class Auditor(Policy):
+        name = "auditor"
+
+        def fold(self, own, event, state):
+            for policy, theirs in zip(state.roster.policies, state.own, strict=True):
+                if policy.folds and not isinstance(event, policy.folds) and policy.fold(theirs, event, state) != theirs:
+                    missed.add((policy.name, event.type))
+
+    simulate([*policies, Auditor()], seeds=40)
+    assert missed == set()

@@ -62,13 +62,12 @@ class Watched:
 @frozen
 class CacheWatch(Policy[Watched]):
     name = "cache_watch"
+    folds = (RequestSent, Answered, CacheMissed, Invalidated, Configured)
 
     def initial(self) -> Watched:
         return Watched()
 
     def fold(self, own: Watched, event: Event, state: State) -> Watched:
-        if type(event) not in _WATCHED:
-            return own
         match event:
             case RequestSent():
                 return Watched(own.last, event.at, own.is_invalidated, own.status, own.unnoted)
@@ -86,9 +85,6 @@ class CacheWatch(Policy[Watched]):
 
     def turn_end(self, own: Watched, at: TurnEnd) -> Pass | CacheMissed:
         return own.unnoted or Pass()
-
-
-_WATCHED = frozenset({RequestSent, Answered, CacheMissed, Invalidated, Configured})
 
 
 def _answered(own: Watched, usage: Usage, header: Header) -> Watched:

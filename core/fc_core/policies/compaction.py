@@ -91,6 +91,7 @@ class _Room(NamedTuple):
 @frozen(kw_only=True)
 class Compaction(Policy[_Own]):
     name = "compaction"
+    folds = (e.Answered, e.ToolFinished, e.AttemptFailed, e.Invalidated, e.Adjusted, e.TurnStarted, e.Configured)
     at_tokens: int = field(default=120_000, validator=ge(500))
     at_share: float = field(default=0.8, validator=[gt(0), le(1)])
     """Of the window less the output cap. The threshold is the lesser of the two."""
@@ -105,8 +106,6 @@ class Compaction(Policy[_Own]):
         return _Own()
 
     def fold(self, own: _Own, event: e.Event, state: State) -> _Own:
-        if type(event) not in _WATCHED:
-            return own
         match event:
             case e.Answered():
                 gauge = counted(event, state) if event.usage.input else own.gauge
@@ -228,11 +227,6 @@ class Compaction(Policy[_Own]):
         )
         progress = _summary.progress(own.todos, own.changed, max(int(carried) // 8, 600))
         return cut_of(state.transcript.messages, shares, progress), shares.summary
-
-
-_WATCHED = frozenset(
-    {e.Answered, e.ToolFinished, e.AttemptFailed, e.Invalidated, e.Adjusted, e.TurnStarted, e.Configured}
-)
 
 
 def _after_tool(own: _Own, event: e.ToolFinished, state: State) -> _Own:

@@ -21,6 +21,7 @@ _ADVICE = (
 @frozen(kw_only=True)
 class Health(Policy[Vitals]):
     name = "health"
+    folds = (ToolCommitted, TurnStarted, Claimed, Invalidated, LoopWarned, Redirected)
     enabled: bool = True
     repeat_warn: int = field(default=3, validator=ge(1))
     repeat_stop: int = field(default=6, validator=ge(1))

@@ -73,6 +73,7 @@ def _entries() -> Any:
 @frozen(kw_only=True)
 class Hooks(Policy[_Own]):
     name = "hooks"
+    folds = (e.ToolStarted, e.RequestSent, e.Claimed, e.Asked, e.Continued, e.TurnStarted, e.Recovered)
     SessionStart: Entries = _entries()
     UserPromptSubmit: Entries = _entries()
     TurnStart: Entries = _entries()
@@ -104,8 +105,6 @@ class Hooks(Policy[_Own]):
         return _Own()
 
     def fold(self, own: _Own, event: e.Event, state: State) -> _Own:
-        if type(event) not in _WATCHED:
-            return own
         match event:
             case e.ToolStarted() if self.PostToolUse or self.PostToolUseFailure:
                 return own._replace(started=(*own.started, event.id))
@@ -212,8 +211,6 @@ class Hooks(Policy[_Own]):
 
 EVENTS: tuple[str, ...] = tuple(each.name for each in fields(Hooks) if each.name[0].isupper())
 """Those that share a checkpoint are in the order in which they fire."""
-
-_WATCHED = frozenset({e.ToolStarted, e.RequestSent, e.Claimed, e.Asked, e.Continued, e.TurnStarted, e.Recovered})
 
 
 def commands_for(request: RunHooks, state: State) -> list[JsonObject]:

@@ -38,6 +38,7 @@ class Limits(Policy[Spent]):
     """For each cap, 0 means none."""
 
     name = "limits"
+    folds = (TurnStarted, Extended, Answered, AttemptFailed, UsageReported)
     max_steps: int = field(default=0, validator=ge(0))
     max_turn_tokens: int = field(default=10_000_000, validator=ge(0))
     max_cost: float = field(default=0.0, validator=ge(0))

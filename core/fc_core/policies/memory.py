@@ -53,6 +53,7 @@ class Memory(Policy[Remembered]):
     """The host extracts, since that happens outside any turn. It takes its numbers and the count of turns from here."""
 
     name = "memory"
+    folds = (MemoriesShown, TurnEnded)
     enabled: bool = True
     max_recalled: int = field(default=8, validator=ge(0))
     recall_wait_s: float = field(default=0.05, validator=[ge(0), le(60)])

@@ -23,6 +23,7 @@ class ModeNotice(Policy[Mode | None]):
     """Its state is the mode that the transcript last named."""
 
     name = "mode_notice"
+    folds = (Reminded, Invalidated)
 
     def fold(self, own: Mode | None, event: Event, state: State) -> Mode | None:
         if isinstance(event, Reminded) and event.source == self.name:

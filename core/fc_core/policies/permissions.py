@@ -61,6 +61,7 @@ def _well_formed(_: object, __: object, rules: tuple[str, ...]) -> None:
 @frozen
 class Permissions(Policy[_Own]):
     name = "permissions"
+    folds = (Asked, StepStarted, Configured, Remembered, Vouched)
 
     allow: tuple[str, ...] = field(default=(), validator=_well_formed)
     ask: tuple[str, ...] = field(default=(), validator=_well_formed)
@@ -72,8 +73,6 @@ class Permissions(Policy[_Own]):
         return _Own()
 
     def fold(self, own: _Own, event: Event, state: State) -> _Own:
-        if not isinstance(event, _FOLDED):
-            return own
         match event:
             case Remembered():
                 return own._replace(remembered=tuple(dict.fromkeys(own.remembered + event.rules)))
@@ -129,9 +128,6 @@ class Permissions(Policy[_Own]):
     def _past_judgement(self, state: State) -> set[str]:
         waiting = {slot.call.id for slot in state.turn.all_slots if slot.stage in (Stage.SCREENING, Stage.CLEARED)}
         return waiting - {each.ask.call_id for each in state.pending if each.ask and each.ask.policy == self.name}
-
-
-_FOLDED = (Asked, StepStarted, Configured, Remembered, Vouched)
 
 
 def _word_on(call_id: str, own: _Own) -> Vouched | None:

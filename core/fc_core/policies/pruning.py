@@ -22,6 +22,7 @@ class Pruning(Policy[float | None]):
     """Its state is when the present prefix was last sent, or None if it never was."""
 
     name = "pruning"
+    folds = (RequestSent, Invalidated)
     budget_chars: int = field(default=200_000, validator=ge(500))
 
     def fold(self, own: float | None, event: Event, state: State) -> float | None:

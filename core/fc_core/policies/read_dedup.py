@@ -22,6 +22,7 @@ class ReadDedup(Policy[Seen]):
     """Its state, checksums of what was read, only spares a search. The transcript says what is still shown."""
 
     name = "read_dedup"
+    folds = (ToolCommitted, Seeded)
 
     def initial(self) -> Seen:
         return Seen()

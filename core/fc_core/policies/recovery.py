@@ -32,6 +32,7 @@ class Tries:
 @frozen(kw_only=True)
 class Recovery(Policy[Tries]):
     name = "recovery"
+    folds = (TurnStarted, Answered, AttemptFailed, Invalidated, Adjusted)
     attempts: int = field(default=5, validator=ge(0))
     """For one request on one route. 0 means without end."""
     first_wait_s: float = field(default=0.5, validator=ge(0))

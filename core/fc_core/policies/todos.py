@@ -42,6 +42,7 @@ class Progress:
 @frozen(kw_only=True)
 class Todos(Policy[Progress]):
     name = "todo_gate"
+    folds = (ToolFinished, TurnStarted, Reminded, Continued)
     enabled: bool = True
     max_rounds: int = field(default=3, validator=ge(0))
     nudge_after_steps: int = field(default=3, validator=ge(0))
