@@ -137,9 +137,7 @@ def repository(root):
             costs.append(time.perf_counter() - began)
             statuses.append(timed(lambda: git("status")))
         cost, status = median(costs[1:]), median(statuses[1:])
-        print(
-            f"Tracking adds {cost:.2f} s to a command ({cost / status:.2f}x `git status`), {costs[0]:.2f} s to the first"
-        )
+        print(f"Tracking adds {cost:.2f} s a command ({cost / status:.2f}x `git status`); {costs[0]:.2f} s the first")
 
     trio.run(track)
 
