@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from fc_agent.workspace import _snapshot, mutations
+from fc_agent.workspace import _snapshot
 from fc_agent.workspace.mutations import MutationTracker
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import FileTouch
@@ -30,10 +30,12 @@ async def changed(tracker, folder, command):
     return " ".join(touch.path for touch in await touches(tracker, folder, command))
 
 
-@pytest.fixture(params=["small", "large"])
+@pytest.fixture(params=["small", "large", "large and old"])
 def repo(request, tmp_path, monkeypatch):
-    if request.param == "large":
-        monkeypatch.setattr(mutations, "_ALWAYS_RESCAN_FILES", 0)
+    if request.param == "large and old":  # No file is stamped just for being new, so git has to name it.
+        monkeypatch.setattr(_snapshot, "_GIT_TICK_NS", 0)
+    if request.param != "small":
+        monkeypatch.setattr(_snapshot, "_LARGE_FILES", 0)
         monkeypatch.setattr(_snapshot, "_READ_AHEAD_FILES", 2)
     sh(tmp_path, "git init -q; mkdir src; echo 1 | tee a b src/c dirty; echo '*.log' > .gitignore")
     sh(tmp_path, "git add .; git commit -m 1; echo 2 > dirty; echo 1 > loose; echo 1 > old.log; sleep 0.03")
@@ -76,6 +78,42 @@ async def test_undoing_the_agents_edit_is_a_mutation(repo):
     assert await tracker.is_tracked("a")
     sh(repo, "echo 2 > new; mv new a")
     assert await touches(tracker, repo, "git checkout a") == (FileTouch("a", digest(b"2\n"), digest(b"1\n")),)
+
+
+@pytest.mark.parametrize(
+    ("setup", "command", "paths"),
+    [
+        ("git update-index --assume-unchanged a; git update-index --skip-worktree b", "echo 2 | tee a b", "a b"),
+        (
+            "git init -q in; cd in; echo 1 | tee x y; git add .; git commit -m 1; cd ..; git add in",
+            "echo 2 | tee in/x in/z; rm in/y",
+            "in/x in/y in/z",
+        ),
+        ("mv src .git/away", "mv .git/away src", "src/c"),
+    ],
+)
+async def test_sees_what_git_status_passes_over(repo, setup, command, paths):
+    sh(repo, setup + "; sleep 0.03")
+    assert await changed(MutationTracker(repo), repo, command) == paths
+
+
+@pytest.mark.parametrize("repo", ["large and old"], indirect=True)
+async def test_a_large_repository_is_listed_again_only_when_its_index_changes(repo, monkeypatch):
+    tracker, listings, list_files = MutationTracker(repo), [], _snapshot.list_files
+    await changed(tracker, repo, "true")
+    monkeypatch.setattr(_snapshot, "list_files", lambda folder: listings.append(folder) or list_files(folder))
+    assert await changed(tracker, repo, "echo 2 | tee a new") == "a new" and not listings
+    assert await changed(tracker, repo, "echo 2 > b; git add b") == "b" and listings == [repo]
+
+
+@pytest.mark.parametrize(("name", "key"), [("f", "clean"), ("F.g", "process"), ("f=g", "clean")])
+async def test_no_filter_runs_on_a_file_as_new_as_the_index(repo, name, key):
+    sh(repo, f"touch -t 203701010000 b; git add b; echo 'b filter={name}' > .gitattributes")
+    sh(repo, f"git config filter.{name}.{key} 'touch ran'; git config filter.{name}.required true")
+    assert await changed(MutationTracker(repo), repo, "echo 2 > a") == "a"
+    assert not (repo / "ran").exists()
+    sh(repo, "git diff-files || true")
+    assert (repo / "ran").exists()
 
 
 async def test_a_subfolder_sees_only_itself(repo):

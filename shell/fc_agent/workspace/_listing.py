@@ -1,7 +1,7 @@
 """Which files make up a workspace. These calls block.
 
-Git is asked only for names and for what its index holds. It never looks at a file's content for us, so it has no
-occasion to run a repository's filters, and it writes nothing.
+Git is asked only for names and for what its index holds. Where that may make it read a file, its filters are switched
+off. It runs nothing of the repository's, and it writes nothing.
 """
 
 import os
@@ -24,6 +24,43 @@ def list_files(folder: Path) -> list[str]:
     """The paths that git does not ignore, a nested repository as one. Where git cannot say, the shallowest files."""
     listed = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     return list(_walk(folder)) if listed is None else listed.split("\0")[:-1]
+
+
+def index_file(folder: Path) -> str | None:
+    """Absolute, or relative to `folder`."""
+    path = _git(folder, "rev-parse", "--git-path", "index")
+    return path and path.removesuffix("\n")
+
+
+def indexed_files(folder: Path) -> tuple[set[str], set[str]] | None:
+    """The paths that `restamped_files` looks at, and the indexed ones that it passes over, such as submodules."""
+    if (listed := _git(folder, "ls-files", "-z", "-v", "--stage")) is None:
+        return None
+    checked: set[str] = set()
+    skipped: set[str] = set()
+    for entry in listed.split("\0")[:-1]:
+        (checked if entry.startswith(("H 100", "H 120")) else skipped).add(entry.partition("\t")[2])
+    return checked, skipped
+
+
+def untracked_files(folder: Path) -> set[str] | None:
+    return _names(_git(folder, "ls-files", "-z", "--others", "--exclude-standard"))
+
+
+def restamped_files(folder: Path) -> set[str] | None:
+    """The indexed paths whose stamps, to the second, are not those in the index."""
+    names = _names(_git(folder, "config", "-z", "--list", "--name-only"))
+    filters = {name.rpartition(".")[0] for name in names or () if name.startswith("filter.")}
+    if names is None or any("=" in name for name in filters):  # `-c` cannot spell such a name.
+        return None
+    settings = ["core.trustctime=true", "core.checkStat=default"]
+    settings += [f"{name}.{key}=" for name in filters for key in ("clean", "process", "required")]
+    options = [word for setting in settings for word in ("-c", setting)]
+    return _names(_git(folder, *options, "diff-files", "-z", "--name-only", "--relative", "--ignore-submodules=all"))
+
+
+def _names(listed: str | None) -> set[str] | None:
+    return None if listed is None else set(listed.split("\0")[:-1])
 
 
 def is_ignored(path: Path) -> bool:

@@ -12,18 +12,40 @@ from pathlib import Path
 from typing import TypeAlias
 
 import trio
-from attrs import Factory, define
+from attrs import Factory, define, evolve, frozen
 
-from fc_agent.workspace._listing import indexed_blobs, list_files
+from fc_agent.workspace._listing import (
+    index_file,
+    indexed_blobs,
+    indexed_files,
+    list_files,
+    restamped_files,
+    untracked_files,
+)
 
 Stamp: TypeAlias = tuple[int, int, int, int]
 """Ctime (ns), size, inode and mode. No program can change a file and keep its ctime."""
 
+_LARGE_FILES = 10_000
 _READ_AHEAD_FILES = 2000
 _READ_AHEAD_BYTES = 64_000_000
 _SAME_TICK_NS = 2 * 10**9
 """The coarsest file systems' tick. A file as new as this may change again without a new stamp."""
+_GIT_TICK_NS = 2 * 10**9
+"""Git compares whole seconds, so it may miss a second change to a file as new as this."""
 _BLOB = "git:"
+
+
+@frozen
+class _Survey:
+    """While the index stays the same, git will name any file that changes, but for these."""
+
+    index: dict[str, Stamp]
+    skipped: set[str]
+    """Indexed, but git never looks at them."""
+    doubtful: set[str]
+    """Indexed, and lately changed or unlike the index."""
+    untracked: set[str]
 
 
 @define
@@ -35,13 +57,63 @@ class Snapshot:
     unsettled: set[str] = Factory(set)
     """Files read so soon after a change that their stamps prove nothing."""
     folders: dict[str, Stamp] = Factory(dict)
+    _survey: _Survey | None = None
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.stamps) > _LARGE_FILES
 
     def rescanned(self) -> tuple["Snapshot", set[str]]:
         """The workspace as it is now, and the paths whose bytes may differ, which have not been read."""
+        started = time.time_ns()
+        new, changed = self._scan_candidates(started) or self._scan_all(started)
+        suspects = changed | self.unsettled
+        for path in suspects:
+            new.contents.pop(path, None)
+        return new, suspects
+
+    def _scan_candidates(self, started: int) -> tuple["Snapshot", set[str]] | None:
+        """Stamp only what git names or cannot vouch for. None if that is not enough."""
+        if (last := self._survey) is None or stamps_of(self.root, last.index) != last.index:
+            return None
+        with ThreadPoolExecutor(2) as pool:
+            asked = pool.submit(restamped_files, self.root), pool.submit(untracked_files, self.root)
+            is_same_repository = index_file(self.root) in last.index
+            stamps, contents = self.stamps.copy(), self.contents.copy()
+            dirty, untracked = (each.result() for each in asked)
+        if dirty is None or untracked is None or not is_same_repository:
+            return None
+        if stamps_of(self.root, last.index) != last.index:
+            return None
+        indexed = dirty | last.doubtful | last.skipped
+        found = self._stamp_listed([*indexed, *untracked], {})
+        changed = {path for path in {*indexed, *last.untracked, *found} if found.get(path) != stamps.get(path)}
+        for path in changed - found.keys():
+            del stamps[path]
+        stamps.update(found)
+        doubtful = dirty | (_recent(found, started) & indexed)
+        survey = evolve(last, doubtful=doubtful, untracked=found.keys() - indexed)
+        folders = stamps_of(self.root, {*self.folders, *_folders_of(found)})
+        return Snapshot(self.root, stamps, contents, folders=folders, survey=survey), changed
+
+    def _scan_all(self, started: int) -> tuple["Snapshot", set[str]]:
+        may_be_large = self.is_large or not self.folders
+        index = stamps_of(self.root, filter(None, [index_file(self.root)])) if may_be_large else {}
         with ThreadPoolExecutor(1) as pool:
             listing = pool.submit(list_files, self.root)
-            known = stamps_of(self.root, self.stamps)
-            listed = listing.result()
+            # The first scan learns the size from the listing. Later ones have git work while they stamp.
+            if not index or not (self.is_large or len(listing.result()) > _LARGE_FILES):
+                return self._stamp_all(stamps_of(self.root, self.stamps), listing.result())
+            asked = pool.submit(indexed_files, self.root), pool.submit(restamped_files, self.root)
+            new, changed = self._stamp_all(stamps_of(self.root, self.stamps), listing.result())
+            indexed, dirty = asked[0].result(), asked[1].result()
+        if indexed is not None and dirty is not None:
+            checked, skipped = indexed
+            doubtful = dirty | (_recent(new.stamps, started) & checked)
+            new._survey = _Survey(index, skipped, doubtful, new.stamps.keys() - checked - skipped)
+        return new, changed
+
+    def _stamp_all(self, known: dict[str, Stamp], listed: list[str]) -> tuple["Snapshot", set[str]]:
         # The usual case, and it saves several passes over a large workspace.
         same_files = listed == list(known) and len(known) == len(self.stamps)
         changed = self._restamped(known)
@@ -51,11 +123,7 @@ class Snapshot:
             stamps = self._stamp_listed(listed, known)
             folders = _folders_of(stamps)
             changed |= stamps.keys() ^ self.stamps.keys()
-        new = Snapshot(self.root, stamps, self.contents.copy(), folders=stamps_of(self.root, folders))
-        suspects = changed | self.unsettled
-        for path in suspects:
-            new.contents.pop(path, None)
-        return new, suspects
+        return Snapshot(self.root, stamps, self.contents.copy(), folders=stamps_of(self.root, folders)), changed
 
     def _restamped(self, stamps: dict[str, Stamp]) -> set[str]:
         if len(stamps) == len(self.stamps):  # Then they are in our order, and need no look-ups.
@@ -65,6 +133,9 @@ class Snapshot:
     def refresh(self, paths: set[str]) -> None:
         stamps = stamps_of(self.root, paths)
         for path in paths:
+            if survey := self._survey:
+                is_indexed = path in self.stamps and path not in survey.untracked
+                (survey.doubtful if is_indexed else survey.untracked).add(path)
             self.contents.pop(path, None)
             self.unsettled.discard(path)
             if path in stamps and not stat.S_ISDIR(stamps[path][3]):
@@ -173,6 +244,11 @@ def ancestors(path: str) -> Iterator[str]:
     while path := path.rpartition("/")[0]:
         yield path
     yield "."
+
+
+def _recent(stamps: dict[str, Stamp], now_ns: int) -> set[str]:
+    since = now_ns - _GIT_TICK_NS
+    return {path for path, stamp in stamps.items() if stamp[0] > since}
 
 
 def _folders_of(paths: Iterable[str]) -> set[str]:

@@ -17,7 +17,6 @@ from fc_agent.workspace._listing import is_ignored
 from fc_agent.workspace._snapshot import Snapshot, Stamp, ancestors, stamps_of
 from fc_core.outcomes import FileTouch
 
-_ALWAYS_RESCAN_FILES = 10_000
 _CLOCK_LAG_NS = 12_000_000
 """Files are stamped by a clock that runs up to one kernel tick behind ours."""
 
@@ -81,7 +80,7 @@ class MutationTracker:
 
     def _can_reuse(self, written: set[str]) -> bool:
         """Nobody but our own file tools has added, removed or replaced a file."""
-        if len(self._latest.stamps) <= _ALWAYS_RESCAN_FILES:
+        if not self._latest.is_large:
             return False
         folders = self._latest.folders
         ours = {next(folder for folder in ancestors(path) if folder in folders) for path in written}
