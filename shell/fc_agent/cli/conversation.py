@@ -18,6 +18,8 @@ class Entry:
     calls: tuple[ToolCall, ...] = ()
     result: ToolResult | None = None
     images: int = 0
+    inner: e.ToolCalled | None = None
+    """The call that a result answers, if a program made it: no message of the model's shows that one."""
 
 
 def conversation(events: Iterable[e.Event]) -> Iterator[Entry]:
@@ -25,6 +27,7 @@ def conversation(events: Iterable[e.Event]) -> Iterator[Entry]:
     queued: dict[str, UserMessage] = {}
     claimed: list[Message] = []
     results: dict[str, ToolResult] = {}
+    inner: dict[str, e.ToolCalled] = {}
     for event in events:
         match event:
             case e.Seeded():
@@ -47,10 +50,13 @@ def conversation(events: Iterable[e.Event]) -> Iterator[Entry]:
                     yield Entry(turn, "notice", f"The turn ended early ({event.stop_reason}). {why}".strip())
             case e.Answered():
                 yield from _entries(turn, [event.message])
+            case e.ToolCalled() if event.parent:
+                inner[event.id] = event
             case e.ToolFinished():
                 results[event.id] = ToolResult(event.id, event.name, event.output, event.is_error)
             case e.ToolCommitted():  # In the order of the calls, however they finished.
-                yield from _entries(turn, [results.pop(event.id)])
+                result = results.pop(event.id)
+                yield Entry(turn, "tool", result.output, result=result, inner=inner.pop(event.id, None))
             case _:
                 pass
     yield from _entries(turn, results.values())

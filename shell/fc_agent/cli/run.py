@@ -21,6 +21,7 @@ from fc_agent.errors import SettingsError, StorageError
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.assembly import Approver, Asker, Setup, Surroundings
 from fc_agent.runtime.harness import harness_in
+from fc_agent.runtime.hooks import hurry_session_end
 from fc_agent.runtime.notices import latest_cache_status
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.updates import Frame, Live, Update
@@ -147,6 +148,8 @@ class _Turn:
 
     async def _abort_on(self, signals: AsyncIterator[int], starting: trio.CancelScope) -> None:
         async for number in signals:
+            if self._agent is not None and not self.signal:
+                hurry_session_end(self._agent._services)
             self.signal = self.signal or number
             starting.cancel()
             if self._agent is not None:

@@ -69,6 +69,8 @@ def _entry_view(entry: Entry) -> dict[str, Any]:
         view["tool_calls"] = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in entry.calls]
     if result := entry.result:
         view |= {"id": result.call_id, "name": result.name, "is_error": result.is_error}
+    if inner := entry.inner:
+        view |= {"parent": inner.parent, "arguments": inner.arguments}
     return view
 
 
@@ -98,6 +100,9 @@ def _text_lines(entry: Entry) -> Iterator[str]:
     lines = _with_images(entry).strip("\n").split("\n")
     if entry.result:
         mark = "x" if entry.result.is_error else "|"
+        if inner := entry.inner:
+            yield f"    > {call_summary(inner.name, inner.arguments)}"
+            mark = f"  {mark}"
         yield from (f"    {mark} {line if len(line) <= 200 else line[:199] + '…'}" for line in lines[:_SHOWN_LINES])
         if len(lines) > _SHOWN_LINES:
             yield f"    {mark} … {len(lines) - _SHOWN_LINES} more"
@@ -109,6 +114,9 @@ def _text_lines(entry: Entry) -> Iterator[str]:
 
 
 def _markdown_blocks(entry: Entry) -> Iterator[str]:
+    if inner := entry.inner:
+        yield "### Tool call by the program"
+        yield _fenced_call(inner.name, inner.id, inner.arguments)
     if result := entry.result:
         yield "### Tool error" if result.is_error else "### Tool result"
         yield _fenced(f"{result.name} ({result.call_id})\n{entry.text}")
@@ -117,7 +125,11 @@ def _markdown_blocks(entry: Entry) -> Iterator[str]:
         yield _fenced(text)
     for call in entry.calls:
         yield "### Tool call"
-        yield _fenced(f"{call.name} ({call.id})\n{orjson.dumps(call.arguments, option=orjson.OPT_INDENT_2).decode()}")
+        yield _fenced_call(call.name, call.id, call.arguments)
+
+
+def _fenced_call(name: str, call_id: str, arguments: object) -> str:
+    return _fenced(f"{name} ({call_id})\n{orjson.dumps(arguments, option=orjson.OPT_INDENT_2).decode()}")
 
 
 def _with_images(entry: Entry) -> str:

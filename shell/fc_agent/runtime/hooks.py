@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from fc_agent.runtime.services import Services
 
 DEFAULT_TIMEOUT_S = 60
+GRACE_S = 3
+"""All that a hook gets once the user has asked to stop."""
 MAX_OUTPUT_BYTES = 4 * 2**20
 
 
@@ -34,7 +36,7 @@ async def run_hooks(services: "Services", request: RunHooks, _running: object = 
     all_said = [HooksSaid()] * len(hooks)
 
     async def run(index: int) -> None:
-        all_said[index] = await _run_one(services, request.event, hooks[index], stdin)
+        all_said[index] = await _run_one(services, request, hooks[index], stdin)
 
     async with trio.open_nursery() as nursery:
         for index in range(len(hooks)):
@@ -63,16 +65,25 @@ async def before_approval(services: "Services", call: ToolCall, reason: str) -> 
 
 async def end_session(services: "Services") -> None:
     if not services.agent._info.depth and has_started(services.agent.state):
-        await run_hooks(services, RunHooks("SessionEnd", ("other",), details={"reason": "other"}))
+        with services.ending_session:
+            await run_hooks(services, RunHooks("SessionEnd", ("other",), details={"reason": "other"}))
 
 
-async def _run_one(services: "Services", event: str, hook: JsonObject, stdin: bytes) -> HooksSaid:
+def hurry_session_end(services: "Services") -> None:
+    """The grace counts from the start of the SessionEnd hooks, or from now if they are running."""
+    services.ending_session.relative_deadline = GRACE_S
+
+
+async def _run_one(services: "Services", request: RunHooks, hook: JsonObject, stdin: bytes) -> HooksSaid:
     from fc_agent.runtime.hook_output import understand
+
+    event, is_aborted = request.event, request.details.get("stop_reason") == "aborted"
 
     def tell(what: str) -> None:
         services.notify(f"The {event} hook {hook['command'][:80]!r} {what}")
 
     cwd, timeout_s = services.setup.cwd, hook.get("timeout", DEFAULT_TIMEOUT_S)
+    timeout_s = min(timeout_s, GRACE_S) if is_aborted else timeout_s
     env = services.command_env | {"CLAUDE_PROJECT_DIR": str(cwd)}
     # A relative entry of PATH would let the project supply the shell.
     shell = shutil.which("bash", path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path(env)))) or "/bin/sh"
@@ -91,7 +102,8 @@ async def _run_one(services: "Services", event: str, hook: JsonObject, stdin: by
         tell(f"did not run. {error}")
         return HooksSaid()
     if ended.timed_out:
-        tell(f'was stopped after {timeout_s:g} s. If it needs longer, raise its "timeout".')
+        why = "The turn was cancelled." if is_aborted else 'If it needs longer, raise its "timeout".'
+        tell(f"was stopped after {timeout_s:g} s. {why}")
         return HooksSaid()
     if ended.code == 0 and len(stdout) > MAX_OUTPUT_BYTES:
         tell(f"printed more than {MAX_OUTPUT_BYTES // 2**20} MiB, so its output is ignored.")

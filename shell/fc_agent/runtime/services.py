@@ -44,10 +44,12 @@ class Services:
         self.observers = Observers()
         self.ledger = FileLedger()
         self.nested_calls = trio.Lock()
+        self.ending_session = trio.CancelScope()
         self.undo = UndoLog(directory)
         self.outputs = OutputStore(directory and directory / "outputs")
         self._results: dict[str, str] = {}
         self.outputs.fallback = self._results.get
+        self.outputs.can_page = lambda: "output" in self.assembly.tools
 
     @cached_property
     def http(self) -> "HttpProvider":

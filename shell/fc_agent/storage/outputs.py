@@ -26,6 +26,8 @@ class OutputStore:
         self._max_bytes = max_bytes
         self.fallback: Callable[[str], str | None] = lambda call_id: None
         """Asked for the text of an id that has no file."""
+        self.can_page: Callable[[], bool] = lambda: True
+        """Whether the model has the output tool. A marker never sends it to a tool that it lacks."""
 
     def fit(self, call_id: str, done: ToolDone, max_chars: int) -> ToolDone:
         """`done` if it fits, else its head and tail, with the whole text stored."""
@@ -34,7 +36,7 @@ class OutputStore:
             return done
         if done.full_digest and self._stored(call_id):
             # It is an excerpt already, and must not replace the whole.
-            marker = f'[Cut. Read it all with the output tool: id="{call_id}"]'
+            marker = f'[Cut. Read it all with the output tool: id="{call_id}"]' if self.can_page() else "[Cut]"
             head, tail = _ends(text, text, max_chars - len(marker) - 2)
             return evolve(done, output=_joined(head, marker, tail, max_chars))
         sink = self.sink(call_id, max_chars)
@@ -44,7 +46,8 @@ class OutputStore:
 
     def sink(self, call_id: str, max_chars: int) -> "OutputSink":
         """`fit` for output that arrives in pieces. Always call its `finish`."""
-        return OutputSink(call_id, max_chars, _StoredCopy(lambda: self._prepare(call_id), self._max_bytes))
+        copy = _StoredCopy(lambda: self._prepare(call_id), self._max_bytes)
+        return OutputSink(call_id, max_chars, copy, can_page=self.can_page())
 
     def find(self, call_id: str) -> Path | bytes | None:
         """A call's output in UTF-8: the file that holds it, or else what `fallback` knows."""
@@ -118,7 +121,8 @@ class _StoredCopy:
 class OutputSink:
     """Takes any amount of output and holds only its two ends in memory."""
 
-    def __init__(self, call_id: str, max_chars: int, copy: _StoredCopy) -> None:
+    def __init__(self, call_id: str, max_chars: int, copy: _StoredCopy, *, can_page: bool) -> None:
+        self._can_page = can_page
         self._call_id = call_id
         self._max_chars = max_chars
         self._copy = copy
@@ -162,6 +166,8 @@ class OutputSink:
 
     def _marker(self, first_line: int, last_line: int, chars: int) -> str:
         cut = f"{chars:,} characters cut, lines {first_line}-{last_line}"
+        if not self._can_page:
+            return f"[{cut}. To see them, ask for less at a time]"
         if self._copy.failure:
             return f"[{cut}. They could not be stored: {self._copy.failure}]"
         what = "Only the start was stored. Read it" if self._copy.is_capped else "Read them"

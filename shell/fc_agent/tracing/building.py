@@ -14,6 +14,7 @@ from fc_core.inputs import Outcome, Recover
 from fc_core.messages import UserMessage
 from fc_core.outcomes import Aborted, Failed
 from fc_core.policies.cache_watch import cache_status
+from fc_core.policies.hooks import RunHooks
 from fc_core.policies.requests import CallModel
 from fc_core.records import Record
 from fc_core.usage import NO_USAGE, Usage
@@ -140,6 +141,8 @@ class _Builder:
         match event:
             case ev.Asked(request=CallModel()):
                 self._track(self._begin("side_request", event.policy, **self._served_by()), event.effect)
+            case ev.Asked(request=RunHooks(event=name)):
+                self._track(self._begin("ask", f"{name} hook", request=event.request.type), event.effect)
             case ev.Asked() if not event.request.read_only:
                 self._track(self._begin("ask", event.policy, request=event.request.type), event.effect)
             case ev.Settled() if (span := self._effects.get(event.effect)) and span.is_open:

@@ -48,7 +48,7 @@ def describe(event: ev.Event) -> Described | None:
         case ev.Cancelled():
             return Described("cancelled", {"cause": event.cause})
         case ev.Recovered():
-            return Described("recovered", {})
+            return Described("resumed", {})
         case Unknown():
             return Described(str(event.data.get("type", event.type)), {})
         case Note():
