@@ -176,6 +176,32 @@ def test_only_a_reused_connection_that_dies_is_replaced(answers, requests, outco
     assert len(server.seen) == requests
 
 
+def test_a_crowd_shares_connections_and_its_wait_is_no_timeout(monkeypatch):
+    monkeypatch.setattr("fc_agent.providers.connections._MAX_IN_FLIGHT", 2)
+    peers, outcomes, connections = set(), [], Connections()
+
+    class Slow(Model):
+        def answer(self):
+            peers.add(self.client_address)
+            time.sleep(0.1)
+            super().answer()
+
+    async def one(options):
+        request = ModelRequest(Header(resolve_route(options, {}, ()), CallOptions(), "", ()), (UserMessage(PROMPT),))
+        outcomes.append(await HttpProvider(connections, {}).complete(request, Attempt(lambda *_: None), options))
+
+    async def main(url):
+        async with trio.open_nursery() as nursery:
+            for _ in range(30):
+                nursery.start_soon(one, Options(provider="openai-chat", model="m", base_url=url, header_timeout_s=1))
+        await connections.aclose()
+
+    with serving(Slow) as server:
+        trio.run(main, server.url)
+    assert [type(outcome) for outcome in outcomes] == [Answer] * 30
+    assert len(peers) == 2
+
+
 def test_raw_bytes_that_decompress_to_nothing_are_no_stall():
     class Trickling(Model):
         def answer(self):

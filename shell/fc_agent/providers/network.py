@@ -3,6 +3,8 @@
 import os
 import socket
 import ssl
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -13,7 +15,7 @@ from fc_core.outcomes import Failed
 
 NETWORK_ERRORS = (httpx.RequestError, httpx.InvalidURL, OSError, UnicodeError)
 
-_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=120)
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=1, keepalive_expiry=120)
 # Probes keep a router from forgetting a quiet connection, and reveal one that it has forgotten.
 _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     (socket.IPPROTO_TCP, getattr(socket, name), value)
@@ -32,7 +34,9 @@ def new_client(url: str) -> httpx.AsyncClient:
     try:
         # Loading the certificate store takes 30 ms, which a client that only speaks plain HTTP need not spend.
         verify = _certificates() if urlsplit(url).scheme == "https" else False
-        transport = _Resending(verify=verify, proxy=_proxy_for(url), limits=_LIMITS, socket_options=_KEEP_ALIVE)
+        transport = _Pool(
+            partial(_Resending, verify=verify, proxy=_proxy_for(url), limits=_LIMITS, socket_options=_KEEP_ALIVE)
+        )
     except _MisconfiguredError as error:
         transport = _Refusing(str(error))
     except ImportError:
@@ -81,6 +85,49 @@ class _Refusing(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         raise _MisconfiguredError(self._reason)
+
+
+class _Pool(httpx.AsyncBaseTransport):
+    """A transport for each connection, because httpcore's pool looks at all of its connections on every request."""
+
+    def __init__(self, new_lane: Callable[[], httpx.AsyncBaseTransport]) -> None:
+        self._new_lane = new_lane
+        self._lanes = [new_lane()]
+        self._idle = self._lanes.copy()
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if not self._idle:
+            self._lanes.append(self._new_lane())
+            self._idle.append(self._lanes[-1])
+        lane = self._idle.pop()  # The one used last is the likeliest to be alive.
+        try:
+            response = await lane.handle_async_request(request)
+        except BaseException:
+            self._idle.append(lane)
+            raise
+        response.stream = _Releasing(response.stream, partial(self._idle.append, lane))
+        return response
+
+    async def aclose(self) -> None:
+        for lane in self._lanes:
+            await lane.aclose()
+
+
+class _Releasing(httpx.AsyncByteStream):
+    """httpx closes a response's stream once."""
+
+    def __init__(self, stream: object, release: Callable[[], None]) -> None:
+        assert isinstance(stream, httpx.AsyncByteStream)
+        self._stream, self._release = stream, release
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return aiter(self._stream)
+
+    async def aclose(self) -> None:
+        try:
+            await self._stream.aclose()
+        finally:
+            self._release()
 
 
 class _Resending(httpx.AsyncHTTPTransport):

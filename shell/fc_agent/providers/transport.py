@@ -42,7 +42,8 @@ class HttpProvider:
             return Failed("not_found", f"The settings no longer have a provider {route.provider!r}. Name another.")
         encoded = self._codec.encode(request)
         try:
-            outcome = await self._exchange(route, encoded, key_for(preset, self._environ), attempt, options)
+            async with self._connections.slot_for(route.base_url):
+                outcome = await self._exchange(route, encoded, key_for(preset, self._environ), attempt, options)
         except NETWORK_ERRORS as error:
             outcome, advice = connection_failure(error, route.base_url), ""
         else:
