@@ -25,4 +25,5 @@ def main() -> None:
 
 def ready() -> None:
     gc.freeze()
+    gc.set_threshold(10_000)  # The default would collect several times a step.
     gc.enable()

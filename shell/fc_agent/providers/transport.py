@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Mapping
+from functools import lru_cache
 
 import httpx
 import trio
@@ -16,6 +17,7 @@ from fc_core.config import ModelRequest, Route
 from fc_core.outcomes import Answer, Failed, Timing
 from fc_core.wire import Codec, Decoder, HttpRequest, auth_headers
 
+_parsed = lru_cache(maxsize=32)(httpx.URL)
 _QUOTABLE = re.compile(r"""[^"'\\\n]{24,}""")
 _LATER = "Try again later with --continue, or name another model in recovery.fallbacks."
 _ADVICE = {
@@ -61,7 +63,7 @@ class HttpProvider:
         sent = trio.current_time()
         waited_for = f"No response came within {options.header_timeout_s:g} s (header_timeout_s)."
         with trio.move_on_after(options.header_timeout_s) as silence:
-            url = route.base_url + encoded.path
+            url = _parsed(route.base_url + encoded.path)
             async with client.stream("POST", url, headers=headers, content=encoded.body) as response:
                 first_byte = trio.current_time()
                 waited_for = f"The response fell silent for {options.stall_timeout_s:g} s (stall_timeout_s)."
@@ -89,7 +91,9 @@ class _Watched(httpx.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         self._silence.deadline = trio.current_time() + self._patience_s
         async for chunk in self._stream:
-            self._silence.deadline = trio.current_time() + self._patience_s
+            # Moving a deadline is costly, so it is set a little late and serves a whole burst of chunks.
+            if (due := trio.current_time() + self._patience_s) > self._silence.deadline:
+                self._silence.deadline = due + self._patience_s / 100
             yield chunk
 
     async def aclose(self) -> None:
