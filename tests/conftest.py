@@ -1,7 +1,13 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from support.command import Command
+
+# A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)

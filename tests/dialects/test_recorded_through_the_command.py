@@ -20,7 +20,9 @@ def test_a_recorded_response_gives_its_expected_result(cli, name):
     headers = case["headers"] | {"content-type": case["content_type"]}
     first = [raw(body, case["status"], headers, CHUNKS[zlib.crc32(name.encode()) % len(CHUNKS)])]
     cli.settings(recovery={"attempts": 1})
-    with Provider(lambda request: first.pop() if first else "Done.") as provider:
+    # A server that refuses a request as too long refuses it again after compaction has had its try.
+    rest = first[0] if "error" in case["expect"] else "Done."
+    with Provider(lambda request: first.pop() if first else rest) as provider:
         done = cli.run(provider, "Go.", dialect=name.partition("/")[0])
     expect = case["expect"]
     outcome = next(line for line in done.lines if line["type"] in ("assistant/message", "assistant/attempt"))
