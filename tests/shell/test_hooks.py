@@ -87,6 +87,7 @@ async def test_matchers(tmp_path, matcher, fires):
     [
         ("build", {"PreToolUse": on(specific(permissionDecision="allow"))}, True),
         ("build", {"PreToolUse": on(specific(permissionDecision="allow"), **{"if": "Write(b.txt)"})}, False),
+        ("build", {"PreToolUse": on(specific(permissionDecision="allow"), **{"if": "Write(a.txt)"})}, True),
         ("plan", {"PreToolUse": on(specific(permissionDecision="allow"))}, False),
         ("auto", {"PreToolUse": on(specific(permissionDecision="ask"))}, False),
         ("danger", {"PreToolUse": on("exit 2") + on(specific(permissionDecision="allow"))}, False),
@@ -128,6 +129,91 @@ async def test_steering_is_shown_to_prompt_hooks(tmp_path):
     assert logged(tmp_path, "prompt") == ["Go.", "Left."]
 
 
+async def test_blocked_steering_leaves_the_history(tmp_path):
+    model = Model(gate := Gate())
+    async with hooked(tmp_path, model, UserPromptSubmit=on("! grep -q hunter2 || exit 2")) as agent:
+        await agent.followup("Go.")
+        await gate.reached.wait()
+        await agent.steer("Go.")
+        await agent.steer("It is hunter2.")
+        gate.opened.set()
+        await agent.when_idle()
+        await agent.run("Hello.")
+    assert model.prompts == [["Go."], ["Go.", "Hello."]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_blocked"),
+    [({"command": "ls && rm -f a"}, True), ({"command": "$X a"}, True), ({"command": "echo rm a"}, False), ({}, True)],
+)
+async def test_a_condition_picks_the_calls_that_a_hook_sees(tmp_path, arguments, is_blocked):
+    hooks = on("exit 2", **{"if": "Bash(rm *)"}) + on("exit 2", **{"if": "Edit"})
+    async with hooked(tmp_path, Model(ToolCall("b", "bash", arguments)), PreToolUse=hooks) as agent:
+        assert bool((await agent.run("Go.")).denials) == is_blocked
+
+
+async def test_a_conditional_allow_covers_no_more_than_its_rule(tmp_path):
+    model = Model(*(ToolCall(line, "bash", {"command": line}) for line in ("touch a", "touch b; mkdir c")))
+    hook = on(specific(permissionDecision="allow"), **{"if": "Bash(touch *)"})
+    async with hooked(tmp_path, model, "build", PreToolUse=hook) as agent:
+        await agent.run("Go.")
+    assert os.listdir(agent.cwd) == ["a"]
+
+
+async def test_args_go_to_the_program_without_a_shell(tmp_path):
+    hooks = on("touch", args=["${CLAUDE_PROJECT_DIR}/a $b"]) + on("touch", args=["c"])
+    async with hooked(tmp_path, Model(), Stop=hooks) as agent:
+        await agent.run("Go.")
+    assert sorted(os.listdir(agent.cwd)) == ["a $b", "c"]
+
+
+async def test_an_async_hook_is_not_waited_for_and_decides_nothing(tmp_path):
+    hook = on("until [ -e a.txt ]; do sleep 0.01; done; touch after; exit 2", timeout=20, **{"async": True})
+    async with hooked(tmp_path, Model(WRITE), PreToolUse=hook) as agent:
+        await agent.run("Go.")
+    assert sorted(os.listdir(agent.cwd)) == ["a.txt", "after"]
+
+
+async def test_closing_ends_hooks_that_would_keep_the_user_waiting(tmp_path, monkeypatch):
+    monkeypatch.setattr("fc_agent.runtime.hooks.GRACE_S", 0.05)
+    monkeypatch.setattr("fc_agent.runtime.hooks.SESSION_END_TIMEOUT_S", 0.05)
+    slow = "sleep 20; touch finished"
+    async with hooked(tmp_path, Model(), Stop=on(slow, **{"async": True}), SessionEnd=on(slow)) as agent:
+        await agent.run("Go.")
+    assert os.listdir(agent.cwd) == []
+    assert "SessionEnd hook 'sleep 20; touch finished' was stopped" in notices(agent)
+
+
+async def test_webfetch_has_the_name_that_scripts_match(tmp_path):
+    model = Model(ToolCall("f", "webfetch", {"url": "http://127.0.0.1:9/"}))
+    async with hooked(tmp_path, model, "explore", PreToolUse=on(LOG, "WebFetch")) as agent:
+        await agent.run("Go.")
+    assert logged(tmp_path, "tool_name") == ["WebFetch"]
+
+
+async def test_the_hooks_of_a_deep_subagent_name_the_session_and_warn_its_user(tmp_path):
+    model = Model(ToolCall("a", "agent", {"prompt": "Look."}), ToolCall("b", "agent", {"prompt": "Look."}))
+    store = FileStore(tmp_path / "sessions")
+    async with hooked(tmp_path, model, store=store, SubagentStop=on(f"{LOG}; exit 1")) as agent:
+        await agent.run("Go.")
+    assert logged(tmp_path, "session_id") == [agent.session_id] * 2
+    for line in logged(tmp_path):
+        assert agent.session_id in line["transcript_path"]
+        assert line["agent_id"] in line["agent_transcript_path"]
+    assert notices(agent).count("exited with code 1") == 2
+
+
+async def test_a_projects_hook_runs_where_its_settings_are(tmp_path):
+    for folder in (".git", ".fc-agent", "app"):
+        (tmp_path / "repo" / folder).mkdir(parents=True)
+    hooks = {"Stop": on('touch here "$CLAUDE_PROJECT_DIR/there"')}
+    (tmp_path / "repo/.fc-agent/settings.json").write_text(json.dumps({"hooks": hooks}))
+    settings = {"provider": "model", "model": "m", "trust": True, "hooks": {"Stop": on("touch own")}}
+    async with harness_for(tmp_path, Model(), settings) as harness:
+        await (await harness.create(tmp_path / "repo/app")).run("Go.")
+    assert all((tmp_path / "repo" / name).exists() for name in ("here", "there", "app/own"))
+
+
 async def test_only_a_changed_system_prompt_invalidates(tmp_path):
     model = Model()
     async with hooked(tmp_path, model) as agent:
@@ -167,6 +253,7 @@ async def test_compaction_runs_between_its_hooks(tmp_path, trigger):
         (on("head -c 5000000 /dev/zero"), "printed more than 4 MiB"),
         (on("echo '{broken'"), "not valid JSON"),
         (on(specific(updatedInput="x")), "wrong type"),
+        (on(specific(updatedToolOutput="x")), "updatedToolOutput, which is not supported"),
         (on(prints(systemMessage="Careful.")), "says: Careful."),
     ],
 )
@@ -191,7 +278,19 @@ async def test_a_cancel_ends_a_running_hook(tmp_path):
         os.kill(int(pid.read_text()), 0)
 
 
-@pytest.mark.parametrize("entries", [{}, ["x"], [{"command": "x"}], on(""), on("x", "("), on("x", timeout="5")])
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {},
+        ["x"],
+        [{"command": "x"}],
+        on(""),
+        on("x", "("),
+        on("x", timeout="5"),
+        on("x", args="y"),
+        on("x", **{"if": "("}),
+    ],
+)
 async def test_a_malformed_entry_names_its_key(tmp_path, entries):
     with pytest.raises(SettingsError, match=r"hooks\.Stop"):
         async with hooked(tmp_path, Model(), Stop=entries):
@@ -204,3 +303,12 @@ async def test_unknown_events_and_types_only_warn(tmp_path):
     event, kind = agent.warnings
     assert "hooks.Teatime" in event
     assert "type 'prompt' is ignored" in kind
+
+
+async def test_a_hook_that_can_never_run_is_named_at_the_start(tmp_path):
+    async with hooked(tmp_path, Model(), SessionStart=on("x", "compact"), Stop=on(LOG, **{"if": "Bash"})) as agent:
+        await agent.run("Go.")
+    matcher, condition = agent.warnings
+    assert "'compact' never fits" in matcher
+    assert "'if' never runs" in condition
+    assert not (tmp_path / "log").exists()

@@ -51,6 +51,13 @@ class Judge(NamedTuple):
             return Judgement("allow")
         return Judgement("ask", next(iter(needs.values())), () if "" in needs else tuple(needs))
 
+    def may_concern(self, rule: Rule, call: ToolCall, access: Access) -> bool:
+        return self._restricts(rule, call, access) or _near_miss((rule,), access) is not None
+
+    def would_allow(self, rule: Rule, call: ToolCall, access: Access) -> bool:
+        """Whether the call would run unasked if this were one more allow rule."""
+        return self._replace(allow=(*self.allow, rule)).judge(call, access).decision == "allow"
+
     def bars_reading(self, path: str) -> bool:
         """Whether a rule keeps a search from opening this file."""
         rules = self.deny + self.ask

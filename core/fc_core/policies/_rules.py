@@ -21,6 +21,11 @@ class Rule(NamedTuple):
     def family(self) -> str:
         return _FAMILIES.get(self.tool, self.tool)
 
+    @property
+    def is_idle(self) -> bool:
+        """It has a pattern, and its tool has nothing to try one on."""
+        return self.pattern is not None and self.family not in ("bash", "read", "edit", "webfetch")
+
     def names(self, tool: str) -> bool:
         """Whether it is about this tool, whatever its pattern."""
         tool = tool.lower()

@@ -10,19 +10,21 @@ from fc_core import checkpoints as at_
 from fc_core import events as e
 from fc_core.inbox import Inbox
 from fc_core.jsonvalue import JsonObject
+from fc_core.messages import UserMessage
 from fc_core.outcomes import Aborted, Failed
 from fc_core.payloads import Note, Reply, Request
 from fc_core.policies._hook_entries import Entries, check_entries, matching, tool_names, unsupported
 from fc_core.policies.access import Vouched
 from fc_core.policy import Policy, set_by_host
 from fc_core.state import State
-from fc_core.verdicts import Adjust, Ask, Continue, Deny, End, Pass, Remind, Revise
+from fc_core.transcript import Edit, Span
+from fc_core.verdicts import Adjust, Ask, Continue, Deny, End, Pass, Remind, Revise, Rewrite
 
 _Heard: TypeAlias = tuple[Remind | Adjust | End | Ask, ...]
 
 HALTED_AT_APPROVAL = "A PermissionRequest hook ended the turn."
 """In a refusal's reason. That hook answers the permission policy, so only the call's result brings word of it here."""
-_SUBAGENT = "general-purpose"
+SUBAGENT_TYPE = "general-purpose"
 """Claude Code's name for the one kind of subagent that there is here."""
 
 
@@ -62,7 +64,7 @@ class _Own(NamedTuple):
     """In this turn."""
     stop_was_asked: bool = False
     """In this step, like the rest."""
-    steering: str = ""
+    steering: tuple[UserMessage, ...] = ()
     started: tuple[str, ...] = ()
 
 
@@ -99,7 +101,7 @@ class Hooks(Policy[_Own]):
 
     def warnings(self) -> Iterator[str]:
         for event in EVENTS:
-            yield from (f"hooks.{event}: {each}" for each in unsupported(getattr(self, event)))
+            yield from (f"hooks.{event}: {each}" for each in unsupported(event, getattr(self, event)))
 
     def initial(self) -> _Own:
         return _Own()
@@ -109,7 +111,7 @@ class Hooks(Policy[_Own]):
             case e.ToolStarted() if self.PostToolUse or self.PostToolUseFailure:
                 return own._replace(started=(*own.started, event.id))
             case e.RequestSent() if own.steering or own.started or own.stop_was_asked:
-                return own._replace(steering="", started=(), stop_was_asked=False)
+                return own._replace(steering=(), started=(), stop_was_asked=False)
             case e.Claimed() if state.turn.step:
                 return own._replace(steering=_said_by_user(state.turn.claimed))
             case e.Asked(policy=self.name, checkpoint="stopping"):
@@ -126,22 +128,23 @@ class Hooks(Policy[_Own]):
     def turn_start(self, own: _Own, at: at_.TurnStart) -> _Heard:
         due = []
         if self.in_subagent:
-            due.append(RunHooks("SubagentStart", (_SUBAGENT,)))
+            due.append(RunHooks("SubagentStart", (SUBAGENT_TYPE,)))
         else:
             if own.source:
                 due.append(RunHooks("SessionStart", (own.source,), details={"source": own.source}))
-            if self.UserPromptSubmit and (prompt := _said_by_user(at.state.turn.claimed)):
-                due.append(RunHooks("UserPromptSubmit", details={"prompt": prompt}))
+            if self.UserPromptSubmit and (prompts := _said_by_user(at.state.turn.claimed)):
+                due.append(_submitting(prompts))
             due.append(RunHooks("TurnStart"))
         heard = _heard_before_a_step(at)
-        return heard if heard and isinstance(heard[-1], End) else (*heard, *self._next(due, at))
+        return heard if _ends(heard) else (*heard, *self._next(due, at))
 
-    def before_request(self, own: _Own, at: at_.BeforeRequest) -> Pass | _Heard:
+    def before_request(self, own: _Own, at: at_.BeforeRequest) -> at_.Some[at_.BeforeRequestVerdict]:
         if at.reply is not None:
-            return _heard_before_a_step(at)
+            heard = _heard_before_a_step(at)
+            return (_taken_back(own.steering, at.state), *heard) if _ends(heard) else heard
         if not own.steering or self.in_subagent:
             return Pass()
-        return self._next([RunHooks("UserPromptSubmit", details={"prompt": own.steering})], at)
+        return self._next([_submitting(own.steering)], at)
 
     def before_tool(
         self, own: _Own, at: at_.BeforeTool
@@ -197,7 +200,7 @@ class Hooks(Policy[_Own]):
     def _stop(self, own: _Own, reason: e.StopReason) -> RunHooks:
         details = {"stop_hook_active": own.stop_blocks > 0, "stop_reason": reason}
         if self.in_subagent:
-            return RunHooks("SubagentStop", (_SUBAGENT,), details=details)
+            return RunHooks("SubagentStop", (SUBAGENT_TYPE,), details=details)
         return RunHooks("Stop", details=details)
 
     def _about_call(self, event: str, at: at_.BeforeTool | at_.AfterTool) -> tuple[Ask, ...]:
@@ -250,8 +253,26 @@ def _heard_before_a_step(at: at_.Checkpoint) -> _Heard:
     return *reminders(said), *((Adjust(system=said.system),) if is_rewritten else ())
 
 
-def _said_by_user(items: Inbox) -> str:
-    return "\n\n".join(item.message.text for item in items if item.message.source == "user")
+def _ends(heard: _Heard) -> bool:
+    return any(isinstance(each, End) for each in heard)
+
+
+def _said_by_user(items: Inbox) -> tuple[UserMessage, ...]:
+    return tuple(item.message for item in items if item.message.source == "user")
+
+
+def _submitting(prompts: Sequence[UserMessage]) -> RunHooks:
+    return RunHooks("UserPromptSubmit", details={"prompt": "\n\n".join(each.text for each in prompts)})
+
+
+def _taken_back(steering: Sequence[UserMessage], state: State) -> Rewrite:
+    """Steering is in the history before a hook can see it. No request has held it yet, so the cache loses nothing."""
+    kept = list(state.transcript.messages)
+    end = start = len(kept)
+    for message in reversed(steering):
+        start = max(index for index in range(start) if kept[index] == message)
+        del kept[start]
+    return Rewrite("repair", Edit(span=Span(start, end, tuple(kept[start:]))))
 
 
 def _with_required(arguments: JsonObject, at: at_.BeforeTool) -> JsonObject:

@@ -7,23 +7,33 @@ from typing import Any
 from fc_agent.runtime.services import Services
 from fc_core.events import ToolFinished
 from fc_core.jsonvalue import JsonObject
-from fc_core.policies.hooks import RunHooks
+from fc_core.policies.hooks import SUBAGENT_TYPE, RunHooks
 
 _PERMISSION_MODES = {"explore": "plan", "plan": "plan", "auto": "acceptEdits", "danger": "bypassPermissions"}
 
 
+def main_services(services: Services) -> Services:
+    """Those of the agent that the user talks to, however deep this subagent is."""
+    info = services.agent._info
+    parent = services.harness._lifecycle.agents.get(info.parent or "") if info.depth else None
+    return main_services(parent._services) if parent else services
+
+
 def hook_input(services: Services, request: RunHooks) -> JsonObject:
-    state, info, cwd = services.agent.state, services.agent._info, services.setup.cwd
+    state, cwd, main = services.agent.state, services.setup.cwd, main_services(services)
     given: dict[str, Any] = {
-        "session_id": info.parent if info.depth else info.id,
-        "transcript_path": str(services.directory / "journal.jsonl") if services.directory else "",
+        "session_id": main.agent.session_id,
+        "transcript_path": _journal(main),
         "cwd": str(cwd),
         "permission_mode": _PERMISSION_MODES.get(state.config.mode, "default"),
         "hook_event_name": request.event,
         **request.details,
     }
-    if info.depth:
-        given |= {"agent_id": info.id, "agent_type": "general-purpose"}
+    if services is not main:
+        given["agent_id"], given["agent_type"] = services.agent.session_id, SUBAGENT_TYPE
+        given["agent_transcript_path"] = _journal(services)
+    if request.event == "SessionStart" and state.route:
+        given["model"] = state.route.model
     if request.event == "UserPromptSubmit":
         given["system_prompt"] = state.system
     if request.event in ("Stop", "SubagentStop", "TurnEnd"):
@@ -34,8 +44,12 @@ def hook_input(services: Services, request: RunHooks) -> JsonObject:
         given |= {"tool_name": request.names[0], "tool_input": arguments, "tool_use_id": request.call_id}
         if result := slot.result:
             given["tool_response"] = _response(result, arguments)
-            given |= {"error": result.output} if result.is_error else {}
+            given |= {"error": result.output, "is_interrupt": False} if result.is_error else {}
     return given
+
+
+def _journal(services: Services) -> str:
+    return str(services.directory / "journal.jsonl") if services.directory else ""
 
 
 def _with_absolute_path(arguments: JsonObject, cwd: Path) -> JsonObject:
@@ -54,5 +68,6 @@ def _response(result: ToolFinished, arguments: JsonObject) -> JsonObject:
         response["file"] = {"filePath": arguments.get("file_path"), "content": result.output}
     if result.name == "bash":
         printed, _, status = result.output.rpartition("\n")
-        response |= {"stdout": printed if status.startswith("[") else result.output, "stderr": ""}
+        stdout = printed if status.startswith("[") else result.output
+        response |= {"stdout": stdout, "stderr": "", "interrupted": False}
     return response

@@ -10,6 +10,7 @@ MAX_TEXT_CHARS = 10_000
 
 _PLAIN_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 _CANNOT_BLOCK = ("SessionStart", "SubagentStart", "Notification", "PostCompact", "TurnEnd", "SessionEnd")
+_UNSUPPORTED = ("updatedToolOutput", "updatedMCPToolOutput", "updatedPermissions")
 _NO_REASON = "It gave no reason."
 _STRICTEST_FIRST = ("block", "ask", "allow", None)
 _DECISIONS: dict[str, Literal["allow", "ask", "block"]] = {
@@ -68,6 +69,9 @@ def _from_json(event: str, output: JsonObject, tell: Callable[[str], None]) -> H
     decision = None if event in _CANNOT_BLOCK else _DECISIONS.get(word)
     if word and word not in _DECISIONS:
         tell(f"gave the unknown decision {word!r:.60}, which is ignored.")
+    for key in _UNSUPPORTED:
+        if key in specific or key in answer:
+            tell(f"gave {key}, which is not supported and is ignored.")
     if message := take(output, "systemMessage", str):
         tell(f"says: {_text(message)}")
     halts = take(output, "continue", bool) is False or (decision == "block" and take(answer, "interrupt", bool))

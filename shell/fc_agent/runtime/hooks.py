@@ -1,32 +1,34 @@
-"""Runs the user's hook commands: side by side, unsandboxed, without provider keys, bounded in time and output."""
+"""Runs the hooks of one event side by side, and fires the events that no policy sees."""
 
 import json
-import os
-import shutil
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import trio
 from attrs import evolve
 
-from fc_agent.workspace.processes import StartError, run_process
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import ToolCall
-from fc_core.policies import Approval
+from fc_core.policies import Access, Approval, Inspect
 from fc_core.policies._hook_entries import tool_names
+from fc_core.policies._rules import parsed
 from fc_core.policies.hooks import HALTED_AT_APPROVAL, HooksSaid, RunHooks, commands_for, has_started
+from fc_core.policies.permissions import judge_in
 from fc_core.serde import storable
 
 if TYPE_CHECKING:
+    from fc_agent.runtime.driver import Running
     from fc_agent.runtime.services import Services
 
-DEFAULT_TIMEOUT_S = 60
+DEFAULT_TIMEOUT_S = 600
+SESSION_END_TIMEOUT_S = 5
+"""Short, because the user is waiting to leave."""
 GRACE_S = 3
 """All that a hook gets once the user has asked to stop."""
-MAX_OUTPUT_BYTES = 4 * 2**20
 
 
-async def run_hooks(services: "Services", request: RunHooks, _running: object = None) -> HooksSaid:
+async def run_hooks(services: "Services", request: RunHooks, _running: "Running | None" = None) -> HooksSaid:
     if not (hooks := commands_for(request, services.agent.state)):
         return HooksSaid()
     from fc_agent.runtime.hook_input import hook_input
@@ -35,12 +37,17 @@ async def run_hooks(services: "Services", request: RunHooks, _running: object = 
     stdin = clean_text(json.dumps(hook_input(services, request), ensure_ascii=False)).encode() + b"\n"
     all_said = [HooksSaid()] * len(hooks)
 
-    async def run(index: int) -> None:
-        all_said[index] = await _run_one(services, request, hooks[index], stdin)
+    async def run(index: int, hook: JsonObject) -> None:
+        is_due, may_allow = await _condition(services, request, hook)
+        if is_due and hook.get("async"):
+            _in_background(services, partial(_run_one, services, request, hook, stdin))
+        elif is_due:
+            said = await _run_one(services, request, hook, stdin)
+            all_said[index] = evolve(said, decision=None) if said.decision == "allow" and not may_allow else said
 
     async with trio.open_nursery() as nursery:
-        for index in range(len(hooks)):
-            nursery.start_soon(run, index)
+        for index, hook in enumerate(hooks):
+            nursery.start_soon(run, index, hook)
     return storable(together(all_said))
 
 
@@ -74,48 +81,57 @@ def hurry_session_end(services: "Services") -> None:
     services.ending_session.relative_deadline = GRACE_S
 
 
-async def _run_one(services: "Services", request: RunHooks, hook: JsonObject, stdin: bytes) -> HooksSaid:
-    from fc_agent.runtime.hook_output import understand
+async def _condition(services: "Services", request: RunHooks, hook: JsonObject) -> tuple[bool, bool]:
+    """Whether the hook runs, and whether it may allow the call. Its `if` is read as a deny and as an allow rule."""
+    from fc_agent.runtime.permitting import inspect_call
 
-    event, is_aborted = request.event, request.details.get("stop_reason") == "aborted"
-
-    def tell(what: str) -> None:
-        services.notify(f"The {event} hook {hook['command'][:80]!r} {what}")
-
-    cwd, timeout_s = services.setup.cwd, hook.get("timeout", DEFAULT_TIMEOUT_S)
-    timeout_s = min(timeout_s, GRACE_S) if is_aborted else timeout_s
-    env = services.command_env | {"CLAUDE_PROJECT_DIR": str(cwd)}
-    # A relative entry of PATH would let the project supply the shell.
-    shell = shutil.which("bash", path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path(env)))) or "/bin/sh"
-    stdout, stderr = bytearray(), bytearray()
+    if "if" not in hook:
+        return True, True
+    state, (rule,) = services.agent.state, parsed((hook["if"],))
+    if not request.call_id or not rule.names((call := state.turn.slot(request.call_id).call).name):
+        return False, False
     try:
-        ended = await run_process(
-            [shell, "-c", "--", hook["command"]],
-            cwd=cwd,
-            env=env,
-            on_output=partial(_keep, stdout),
-            on_stderr=partial(_keep, stderr),
-            stdin=stdin,
-            timeout_s=timeout_s,
-        )
-    except StartError as error:
-        tell(f"did not run. {error}")
-        return HooksSaid()
-    if ended.timed_out:
-        why = "The turn was cancelled." if is_aborted else 'If it needs longer, raise its "timeout".'
-        tell(f"was stopped after {timeout_s:g} s. {why}")
-        return HooksSaid()
-    if ended.code == 0 and len(stdout) > MAX_OUTPUT_BYTES:
-        tell(f"printed more than {MAX_OUTPUT_BYTES // 2**20} MiB, so its output is ignored.")
-        return HooksSaid()
-    said = understand(event, ended.code, _decoded(stdout), _decoded(stderr), tell)
-    return evolve(said, decision=None) if "if" in hook and said.decision == "allow" else said
+        access = await inspect_call(services, Inspect(call.id), cast("Running", None))
+    except (KeyError, TypeError, AttributeError):  # Hooks come before the arguments are validated.
+        return True, False
+    if not isinstance(access, Access) or rule.is_idle:
+        return True, False
+    judge = judge_in(state)
+    return judge.may_concern(rule, call, access), judge.would_allow(rule, call, access)
 
 
-def _keep(kept: bytearray, data: bytes) -> None:
-    if len(kept) <= MAX_OUTPUT_BYTES:
-        kept += data
+async def _run_one(services: "Services", request: RunHooks, hook: JsonObject, stdin: bytes) -> HooksSaid:
+    from fc_agent.runtime.hook_command import run_command
+    from fc_agent.runtime.hook_input import main_services
+
+    timeout_s = hook.get("timeout", SESSION_END_TIMEOUT_S if request.event == "SessionEnd" else DEFAULT_TIMEOUT_S)
+    is_aborted = request.details.get("stop_reason") == "aborted"
+    return await run_command(
+        request.event,
+        hook,
+        stdin,
+        folder=services.assembly.standing.folder_of_hook(request.event, hook) or services.setup.cwd,
+        env=services.command_env,
+        timeout_s=min(timeout_s, GRACE_S) if is_aborted else timeout_s,
+        if_too_slow="The turn was cancelled." if is_aborted else 'If it needs longer, raise its "timeout".',
+        notify=main_services(services).notify,
+    )
 
 
-def _decoded(data: bytearray) -> str:
-    return clean_text(data.decode("utf-8-sig", "replace"))
+def _in_background(services: "Services", run: Callable[[], Awaitable[object]]) -> None:
+    """Closing the agent ends it, but not within the grace after its start: the last hooks of a run get their time."""
+    scope, done, grace_ends = trio.CancelScope(), trio.Event(), trio.current_time() + GRACE_S
+
+    async def task() -> None:
+        try:
+            with scope:
+                await run()
+        finally:
+            done.set()
+
+    async def finish() -> None:
+        scope.deadline = grace_ends
+        await done.wait()
+
+    services.harness._lifecycle.start_task(task)
+    services.closing.push_async_callback(finish)

@@ -55,6 +55,14 @@ class Standing:
     def is_stale(self) -> bool:
         return any(stamp_of(path) != stamp for path, stamp in self.stamps.items())
 
+    def folder_of_hook(self, event: str, hook: JsonObject) -> Path | None:
+        """The project folder whose settings hold this hook. Its scripts were trusted as found from there."""
+        for file in reversed(self.files):
+            entries = file.content["settings"].get(f"hooks.{event}", ()) if file.is_trusted else ()
+            if any(hook in entry["hooks"] for entry in entries):
+                return file.path.parents[1]
+        return None
+
 
 def load_standing(
     homes: Homes, environ: Mapping[str, str], workspace: Path, given: JsonObject, policies: Sequence[Policy[Any]]
