@@ -103,6 +103,18 @@ DELICATE = lines(r"""
     cat .env · cat .e* · cat ./src/../.env · cat harmless · wc < .env · grep -r x . · rg x · git show HEAD:.env
     cd src && cat ../.env · cat out · cat ../outside · ls / · cat ~/x · cd .. && ls · cd nowhere; cat ../outside
 """)
+CHANGING = lines(r"""
+    rm -f src/b.py · rm src/* · cd src && rm -- b.py · sudo rm src/b.py · mv src/b.py a · mv a.py src · cp a.py src/
+    cp -t src a.py · cp --target-directory src a.py · cp $X src/b.py · ls | tee -a src/b.py · sed -i s/a/b/ src/b.py
+    sed -ni.bak -e p src/b.py · sed --in-place p src/b.py · touch src/new.py · truncate -s 0 src/b.py · ln -s a src/c.py
+    chmod -x src/b.py · chmod 600 src/b.py · dd if=a.py of=src/b.py · sort -o src/b.py a.py · install -m 644 a.py src
+""")
+NOT_CHANGING = lines("cp src/b.py c.py · cp .env.example src · sed s/a/b/ src/b.py · touch -r src/b.py a · rm a.py")
+
+
+@pytest.mark.parametrize("line", CHANGING + NOT_CHANGING)
+def test_an_edit_rule_reaches_the_files_that_a_command_names(judged, line):
+    assert judged(line, "danger", deny=["Edit(src/*.py)"]) == ("deny" if line in CHANGING else "allow")
 
 
 @pytest.mark.parametrize("line", TOUCHING)
@@ -152,6 +164,12 @@ def test_reading_secrets_or_outside_asks(judged, line):
         ("ls", {"ask": ["Bash(ls)"], "allow": ["Bash"]}, "ask"),
         ("cat private/*", {"deny": ["Read(private/**)"]}, "deny"),
         ("grep -r x .", {"deny": ["Read(c.txt)"]}, "deny"),
+        ("cp private/c.txt d", {"mode": "danger", "deny": ["Read(private)"]}, "deny"),
+        ("cp harmless d", {"allow": ["Bash(cp *)"]}, "ask"),
+        ("cp a.py d", {"allow": ["Bash(cp *)"]}, "allow"),
+        ("cp a.py d", {"allow": ["Edit"]}, "ask"),
+        ("rm -rf .git", {"mode": "auto", "sandboxed": True}, "ask"),
+        ("rm -rf src /tmp/a", {"mode": "auto", "sandboxed": True}, "allow"),
         ("cat out", {"deny": ["Read(./out)"]}, "deny"),
         ("cat harmless", {"deny": ["Read(./.env)"]}, "deny"),
         ("cat .env", {"allow": ["Read(./.env)"]}, "allow"),
@@ -300,6 +318,7 @@ async def test_a_project_answer_is_saved_with_the_users_data(tmp_path):
     homes = Homes.find({"FC_AGENT_HOME": str(tmp_path / "home")})
     assert remembered_layer(homes, agent.cwd).values == {"permissions": {"allow": ["Bash(touch a)"]}}
     assert remembered_layer(homes, tmp_path).values == {}
+    assert not any(each.stat().st_mode & 0o077 for each in (homes.data, *homes.data.rglob("*")))
     assert [each.name for each in agent.cwd.iterdir()] == ["a"]
 
 

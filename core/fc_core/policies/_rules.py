@@ -141,13 +141,13 @@ def path_rule(tool: str, path: str) -> str:
 @lru_cache(maxsize=1024)
 def _path_regex(pattern: str, places: Places, widely: bool) -> re.Pattern[str]:
     """Matches the start of every path at or under what the pattern names."""
-    near = [places.workspace, places.project or places.workspace]
+    project = places.project or places.workspace
     if pattern.startswith("//"):
         roots = [""]
     elif pattern == "~" or pattern.startswith("~/"):
         roots, pattern = [places.home], pattern[1:]
     else:
-        roots = near if widely else [near[pattern.startswith("/")]]
+        roots = [places.workspace, project] if widely else [project if pattern.startswith("/") else places.workspace]
         if "/" not in pattern.rstrip("/") and pattern not in (".", ".."):
             pattern = f"**/{pattern}"
     steps = [step for step in pattern.split("/") if step not in ("", ".")]

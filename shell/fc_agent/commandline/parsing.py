@@ -27,6 +27,7 @@ _KNOWN = frozenset(
     special_variable_name file_descriptor unary_expression binary_expression test_operator heredoc_start heredoc_end
     heredoc_body heredoc_content heredoc_redirect file_redirect command redirected_statement""".split()  # noqa: SIM905
 ).union(_LOOPS, _BUILT_INS)
+_SUBSTITUTION = re.compile(r"`|\$[(\[{]")
 _KEYWORDS = re.compile(r"time|coproc|if|then|elif|else|do|while|until|!|\{|\w+=.*")
 
 
@@ -132,6 +133,7 @@ class _Walker:
             here, is_plain = survey.change_directory(arguments, here), name == "cd"
         else:
             is_plain = survey.is_plain(program, arguments, here)
+            survey.note_files(program, arguments, here)
         if not is_plain or assigned or name != program:
             survey.parts.append(written)
         if name in ("{", "}", "!", "do", "then") or (name == "coproc" and "{" in written):
@@ -172,9 +174,10 @@ def _is_understood(node: Node) -> bool:
     """The grammar reports no error when it overlooks a substitution, or skips text that bash does not."""
     match node.type:
         case "word" | "string_content":
-            return not re.search(r"`|\$[(\[{]" + r"|\n" * (node.type == "word"), re.sub(r"\\.", "", text_of(node)))
+            unescaped = re.sub(r"\\.", "", text_of(node))
+            return not _SUBSTITUTION.search(unescaped) and not (node.type == "word" and "\n" in unescaped)
         case "heredoc_body":
-            return not re.search(r"`|\$[(\[{]|\\\n", text_of(node))
+            return not _SUBSTITUTION.search(text_of(node)) and "\\\n" not in text_of(node)
         case "heredoc_start":
             return re.fullmatch(r"""(['"]?)[\w-]+\1|\\\w+""", text_of(node)) is not None
         case "heredoc_end":

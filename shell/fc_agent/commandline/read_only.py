@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from fc_agent.commandline.options import split_arguments
+
 
 class Reading(NamedTuple):
     is_plain: bool
@@ -31,6 +33,8 @@ _OPTIONS = {
     "rg": ("cFHiIlnNoPqsSUvwx", "ABCegmtT", f"{_SEARCH} files glob type no-heading"),
 }
 """Short options without a value, those with one, and long ones. A long option's value must follow an `=`."""
+_NEED_A_VALUE = ("--context", "--include", "--exclude", "--exclude-dir", "--glob", "--type")
+"""Given apart, the value would be taken for the pattern."""
 _OPEN_NOTHING = frozenset(("echo", "pwd", "true", "false", "basename", "dirname", "tr", "which", "uname", "whoami"))
 _FIND_TESTS = re.compile(r"-(i?name|i?path|i?regex|type|m(ax|in)depth|size|[acm](time|min)|perm|user|printf)")
 _FIND_FLAGS = re.compile(r"[()!]|-(o|a|or|and|not|print0?|prune|empty|ls|quit|executable)")
@@ -53,42 +57,20 @@ def reading(program: str, arguments: list[str]) -> Reading:
         return Reading(True, [])
     if program in ("find", "git"):
         return _find(arguments) if program == "find" else _git(arguments)
-    is_plain, used, operands = _split(arguments, *_OPTIONS[program])
+    flags, valued, long = _OPTIONS[program]
+    given = split_arguments(arguments, valued)
+    safe = {f"-{letter}" for letter in flags + valued} | {f"--{name}" for name in long.split()}
+    is_plain = all(name in safe and (value is not None or name not in _NEED_A_VALUE) for name, value in given.options)
+    operands = given.operands
     if program == "sed":
         return Reading(is_plain and bool(operands and re.fullmatch(r"\d+(,(\d+|\$))?p", operands[0])), operands[1:])
     if program in ("grep", "rg"):
-        paths = operands if used & {"e", "f", "files"} else operands[1:]
-        is_recursive = program == "rg" or bool(used & {"r", "R", "recursive"})
-        return Reading(is_plain, paths or ["."] * is_recursive, is_recursive and "files" not in used)
+        paths = operands if given.has("-e", "-f", "--files") else operands[1:]
+        is_recursive = program == "rg" or given.has("-r", "-R", "--recursive")
+        return Reading(is_plain, paths or (["."] if is_recursive else []), is_recursive and not given.has("--files"))
     if program == "uniq":
         is_plain = is_plain and len(operands) < 2  # The second is written.
-    return Reading(is_plain, operands or ["."] * (program in ("ls", "du")), program == "diff")
-
-
-def _split(arguments: list[str], flags: str, valued: str, long: str) -> tuple[bool, set[str], list[str]]:
-    is_plain, used, operands, rest = True, set(), [], iter(arguments)
-    for argument in rest:
-        if argument == "--":
-            operands += list(rest)
-        elif argument.startswith("--"):
-            name, equals, _ = argument[2:].partition("=")
-            used.add(name)
-            is_plain &= name in long.split() and (bool(equals) or name not in _NEED_A_VALUE)
-        elif argument.startswith("-") and argument != "-":
-            for at, letter in enumerate(argument[1:], 2):
-                used.add(letter)
-                if letter in valued:
-                    if at == len(argument):
-                        next(rest, None)
-                    break
-                is_plain &= letter in flags
-        else:
-            operands.append(argument)
-    return is_plain, used, operands
-
-
-_NEED_A_VALUE = ("context", "include", "exclude", "exclude-dir", "glob", "type")
-"""Given apart, the value would be taken for the pattern."""
+    return Reading(is_plain, operands or (["."] if program in ("ls", "du") else []), program == "diff")
 
 
 def _find(arguments: list[str]) -> Reading:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from pathlib import Path
 
+from fc_agent.commandline.file_commands import FILE_COMMANDS, files_named
 from fc_agent.commandline.read_only import is_listed, reading
 from fc_agent.commandline.words import Word
 from fc_agent.workspace.paths import resolve
@@ -31,13 +32,16 @@ class Survey:
         self._reads: dict[str, str] = {}
         self._writes: dict[str, str] = {}
         """From each path as given to where it leads, like `_reads`."""
+        self._named_reads: dict[str, str] = {}
+        self._named_writes: dict[str, str] = {}
+        """By a command such as `cp`. It needs approval as a command, so only what restricts a path sees these."""
 
     def access(self, command: str) -> Access:
         return Access(
             reads=tuple(sorted(set(self._reads.values()) - {str(self._workspace)})),
             writes=tuple(sorted(set(self._writes.values()))),
-            read_as=tuple(sorted(self._reads.keys() - self._reads.values())),
-            written_as=tuple(sorted(self._writes.keys() - self._writes.values())),
+            read_as=_other_spellings(self._reads, self._named_reads),
+            written_as=_other_spellings(self._writes, self._named_writes),
             command=command,
             parts=tuple(dict.fromkeys(self.parts)),
             forms=tuple(form for form in dict.fromkeys(self.forms) if form != command),
@@ -52,7 +56,7 @@ class Survey:
         known = [each.value or "" for each in takewhile(lambda each: each.value is not None and not each.glob, words)]
         self.forms.append(" ".join(each.raw for each in words).strip())
         if known:
-            rest = known[1:] + [UNKNOWN] * (len(known) < len(words))
+            rest = [*known[1:], UNKNOWN] if len(known) < len(words) else known[1:]
             self.forms += [" ".join([name, *rest]) for name in (known[0], os.path.basename(known[0]))]
 
     def is_plain(self, program: str, arguments: list[Word], here: Folders) -> bool:
@@ -70,6 +74,16 @@ class Survey:
                 if found.is_recursive and resolved and Path(resolved).is_relative_to(self._workspace):
                     is_plain &= self._search(resolved, follows_links=program == "diff")
         return is_plain
+
+    def note_files(self, program: str, arguments: list[Word], here: Folders) -> None:
+        for folder in sorted(here) if program in FILE_COMMANDS else ():
+            expanded = [_expanded(each, folder) for each in arguments]
+            if any(len(values) > _MAX_MATCHES for values in expanded):
+                self.doubts("names too many files to check")
+            named = files_named(program, [value for values in expanded for value in values], folder)
+            for notes, paths in ((self._named_reads, named.reads), (self._named_writes, named.writes)):
+                for path in filter(None, paths):
+                    self._note(notes, folder, path)
 
     def redirect(self, target: Word, here: Folders, writes: bool) -> None:
         if target.value is None or target.glob or target.value.startswith(("/dev/tcp/", "/dev/udp/")):
@@ -117,6 +131,10 @@ class Survey:
         """A clone can bring one along, with a configuration that makes `git status` run a program."""
         real = Path(os.path.realpath(folder))
         return any(os.path.isfile(each / "HEAD") for each in (real, *real.parents))
+
+
+def _other_spellings(opened: dict[str, str], named: dict[str, str]) -> tuple[str, ...]:
+    return tuple(sorted({*opened, *named, *named.values()} - set(opened.values())))
 
 
 def _expanded(word: Word, folder: str) -> list[str]:

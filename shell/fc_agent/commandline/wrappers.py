@@ -36,7 +36,8 @@ def inner_commands(program: str, arguments: list[Word]) -> Iterator[list[Word] |
     elif program == "eval":
         yield _script(arguments[1:] if arguments and arguments[0].value == "--" else arguments)
     elif program == "trap":
-        yield from (_script([each]) for each in [each for each in arguments if each.value != "--"][:1])
+        if operands := [each for each in arguments if each.value != "--"]:
+            yield _script(operands[:1])
     elif program == "alias":
         yield from ((each.value or "").partition("=")[2] or [_UNKNOWN] for each in arguments)
     elif program == "find":

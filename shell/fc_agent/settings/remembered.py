@@ -12,6 +12,7 @@ from fc_agent.errors import SettingsError
 from fc_agent.settings.files import read_json_object
 from fc_agent.settings.homes import Homes
 from fc_agent.settings.layers import Layer
+from fc_agent.storage.files import make_private_directory
 from fc_agent.workspace.atomic import write_atomically
 from fc_core.jsonvalue import clean_text
 
@@ -29,7 +30,9 @@ def remembered_layer(homes: Homes, workspace: Path) -> Layer:
 def remember(homes: Homes, workspace: Path, rules: Sequence[str]) -> None:
     """Raises OSError or SettingsError."""
     path = remembered_file(homes, workspace)
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private_directory(path.parent)
+    for each in (path, path.with_suffix(".lock")):
+        each.touch(0o600)  # Writing keeps the mode.
     with path.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Another session may be adding its own.
         content = {"workspace": clean_text(str(workspace)), "allow": list(dict.fromkeys([*_rules_in(path), *rules]))}
