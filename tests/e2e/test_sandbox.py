@@ -96,6 +96,20 @@ def test_git_commits_but_nothing_that_runs_code_is_left(cli, is_worktree):
 
 
 @needs_sandbox
+def test_a_nested_repository_is_guarded_unless_it_is_ignored(cli):
+    outside(cli.workspace, "git init -q libs/inner; git init -q build/clone; echo build > .gitignore")
+    config = (git := cli.workspace / "libs/inner/.git").joinpath("config").read_text()
+    run(
+        cli,
+        f"rm -rf build; cd libs/inner; git config core.pager x; touch .git/hooks/pre-commit a; mv .git moved; "
+        f"git add a; {GIT} commit -qm first",
+    )
+    assert outside(git.parent, "git log --format=%s") == "first\n"
+    assert (git / "config").read_text() == config
+    assert not (git / "hooks/pre-commit").exists() and not (cli.workspace / "build").exists()
+
+
+@needs_sandbox
 @pytest.mark.parametrize(("more", "kept"), [("", True), ("git config core.fsmonitor x; touch .git/hooks/a", False)])
 def test_a_new_repository_stays_only_as_far_as_it_is_plain(cli, more, kept):
     run(cli, f"git init -q; {more}")

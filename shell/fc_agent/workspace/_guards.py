@@ -10,11 +10,16 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
-from fc_agent.workspace._gitfiles import read_small, repository_root
+from fc_agent.workspace._gitfiles import common_dir, read_small, repository_root
+from fc_agent.workspace.walk import Folder
 
+_MAX_FOLDERS = 1_000
+_MAX_ENTRIES = 500
+_MAX_NESTED = 32
+"""Each adds mounts to every command."""
 _IN_A_GIT_DIR = ("config", "config.worktree", "commondir", "hooks")
 _NAMES_A_PATH = r'(?im)^\s*(hookspath|path)\s*=\s*"?([^"#;\n]+?)"?\s*(?:[#;].*)?$'
 _HARMLESS_LINE = (
@@ -32,10 +37,6 @@ def _git_dir(root: Path) -> Path:
     return real(root / (read_small(root / ".git").removeprefix("gitdir:").strip() or ".git"))
 
 
-def _common_dir(own: Path) -> Path:
-    return real(own / read_small(own / "commondir").strip())
-
-
 def git_storage(workspace: Path) -> Path | None:
     """Where a worktree or a submodule commits to. That must point back, or a `.git` file could open up any folder."""
     own = _git_dir(workspace)
@@ -48,14 +49,28 @@ def git_storage(workspace: Path) -> Path | None:
 def guarded_in(folder: Path) -> Iterator[Path]:
     """They need not exist."""
     yield from (folder / ".fc-agent", folder / ".mcp.json")
-    if (root := repository_root(folder)) is None:
-        return
+    if root := repository_root(folder):
+        yield from guarded_by_git(root)
+
+
+def guarded_by_git(root: Path) -> Iterator[Path]:
     if (root / ".git").is_symlink() or not (root / ".git").is_dir():
         yield root / ".git"
-    for git_dir in _with_dependants(_common_dir(_git_dir(root))):
+    for git_dir in _with_dependants(real(common_dir(root))):
         yield from (git_dir / name for name in _IN_A_GIT_DIR)
         for key, value in re.findall(_NAMES_A_PATH, read_small(git_dir / "config")):
             yield (git_dir if key.lower() == "path" else root) / os.path.expanduser(value)
+
+
+def nested_repositories(workspace: Path) -> list[Path]:
+    """The shallowest ones. Ignored folders are left out: a build must be able to delete the clones that it keeps."""
+    found: list[Path] = []
+    folders = [Folder.open(workspace, workspace)]  # It grows as it is read, a level at a time.
+    for folder in islice(folders, _MAX_FOLDERS):
+        folders += folder.list(_MAX_ENTRIES).folders
+        if folder.relative and os.path.exists(os.path.join(folder.path, ".git")):
+            found.append(Path(folder.path))
+    return found[:_MAX_NESTED]
 
 
 def _with_dependants(git_dir: Path) -> Iterator[Path]:

@@ -8,13 +8,22 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from fc_agent.settings.homes import Homes
 from fc_agent.settings.schema import SandboxSettings
 from fc_agent.workspace._gitfiles import repository_root
-from fc_agent.workspace._guards import Watch, git_storage, guarded_in, real, stand_in
+from fc_agent.workspace._guards import (
+    Watch,
+    git_storage,
+    guarded_by_git,
+    guarded_in,
+    nested_repositories,
+    real,
+    stand_in,
+)
 from fc_agent.workspace.processes import StartError, run_process
 
 _View: TypeAlias = Literal["writable", "read-only", "hidden"]
@@ -116,6 +125,10 @@ class Sandbox:
         shutil.rmtree(self._temporary, ignore_errors=True)
         self._temporary = None
 
+    @cached_property
+    def _nested(self) -> list[Path]:
+        return nested_repositories(self._workspace)
+
     def _plan(self, settings: SandboxSettings) -> tuple[dict[Path, _View], list[Path]]:
         """How each path is seen, the deepest entry deciding; and the guarded paths that a command could reach."""
         roots = [self._workspace, *_existing(map(self._named, settings.writable))]
@@ -129,6 +142,7 @@ class Sandbox:
         views |= {path: "hidden" for path in _existing(self._secrets(settings)) if path not in roots}
         ours = [self._homes.config / "settings.json", self._homes.data / "trust"]
         candidates = [*ours, *(path for root in roots if root.is_dir() for path in guarded_in(root))]
+        candidates += [path for root in self._nested if os.path.lexists(root / ".git") for path in guarded_by_git(root)]
         guarded = [path for path in candidates if "writable" in (_view_of(path, views), _view_of(real(path), views))]
         views |= {path: "read-only" for path in _existing(guarded) if _view_of(path, views) == "writable"}
         # A mount point cannot be renamed. Any other folder could be, taking a protected file away from its rule.
