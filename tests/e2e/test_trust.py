@@ -44,7 +44,7 @@ def test_a_clones_hook_runs_only_while_it_is_trusted_as_it_stands(cli):
 
 
 def test_an_untrusted_project_can_tighten_and_cannot_loosen(cli):
-    cli.settings(max_steps=10, tools=["read"])
+    cli.settings(max_steps=10, tools=["read"], verify={"enabled": False})
     loosening = {
         "mode": "danger",
         "provider": "anthropic",
@@ -53,6 +53,7 @@ def test_an_untrusted_project_can_tighten_and_cannot_loosen(cli):
         "tools": ["read", "bash"],
         "max_steps": 0,
         "verify.command": "touch ran",
+        "verify.enabled": True,
         "recovery.fallbacks": ["other"],
         "permissions.allow": ["Bash"],
         "agents": [{"id": "a"}],

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from attrs import frozen
 
@@ -6,6 +8,7 @@ from fc_agent.settings.homes import Homes
 from fc_agent.settings.layers import Layer, merge
 from fc_agent.settings.standing import load_standing
 from fc_core import Policy
+from fc_core.policies import default_policies
 
 
 @frozen
@@ -69,3 +72,23 @@ def test_an_unknown_key_suggests_the_nearest(tmp_path):
 @pytest.mark.parametrize(("saved", "kept"), [("anthropic", None), ("openrouter", "openrouter")])
 def test_a_model_that_names_its_provider_beats_the_files_unless_that_resells_it(tmp_path, saved, kept):
     assert load(tmp_path, f'{{"provider": "{saved}"}}', {"model": "openai/gpt-5"}).options.provider == kept
+
+
+@pytest.mark.parametrize(
+    ("values", "ending"),
+    [
+        ({"permissions": {"defaultMode": "plan"}}, "'permissions.defaultMode' is not a setting and is ignored."),
+        ({"permissions": {"denny": []}}, "Did you mean 'permissions.deny'?"),
+        ({"permisions.deny": []}, "Did you mean 'permissions.deny'?"),
+        ({"agents": [{"id": "a", "modle": "m"}]}, "Did you mean 'agents.0.model'?"),
+        ({"permissions": {"deny": ["Bsh(rm *)"]}}, "Only Bash, Read, Edit and WebFetch take a pattern."),
+    ],
+)
+@pytest.mark.parametrize("trust", [False, True])
+def test_what_has_no_effect_in_a_projects_file_is_told_once(tmp_path, values, ending, trust):
+    (tmp_path / ".fc-agent").mkdir()
+    (tmp_path / ".fc-agent/settings.json").write_text(json.dumps(values))
+    homes, policies = Homes.find({"FC_AGENT_HOME": str(tmp_path / "home")}), default_policies()
+    standing = load_standing(homes, {}, tmp_path, {"trust": trust}, policies)
+    warnings = [*standing.warnings, *merge(standing.layers, policies).warnings]
+    assert sum(each.endswith(ending) for each in warnings) == 1

@@ -26,6 +26,7 @@ def config(cwd: str, as_json: bool, **given: Any) -> int:
     from fc_agent.settings.homes import Homes
     from fc_agent.settings.layers import setting_keys
     from fc_agent.settings.schema import ALIASES
+    from fc_core.policies.hooks import warnings_about
 
     setup = setup_at(workspace_at(cwd), take_settings(given))
     standing, settings = settle_plugins(setup, Homes.find(os.environ), os.environ)
@@ -37,7 +38,7 @@ def config(cwd: str, as_json: bool, **given: Any) -> int:
         }
         for key in sorted(setting_keys(settings.policies), key=lambda key: key not in settings.origins)
     }
-    for warning in (*standing.warnings, *settings.warnings):
+    for warning in (*standing.warnings, *settings.warnings, *warnings_about(settings.policies)):
         print_error(f"warning: {warning}")
     if as_json:
         write(STDOUT, json_line(rows, indent=True))

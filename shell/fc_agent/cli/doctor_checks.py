@@ -29,6 +29,7 @@ from fc_core.config import CallOptions, Header, ModelRequest, Route
 from fc_core.jsonvalue import JsonObject, clean_text, parse_json
 from fc_core.messages import UserMessage
 from fc_core.outcomes import Failed
+from fc_core.policies.hooks import warnings_about
 from fc_core.wire import Codec, Decoder, auth_headers
 
 _PATIENCE_S = 10
@@ -81,7 +82,7 @@ async def _settings(case: _Case) -> Finding:
     standing, settings = settle_plugins(setup_at(workspace, case.given), homes, case.environ)
     layers = [*standing.layers, Layer("options", case.given)]
     case.options = settings.options
-    if warnings := (*standing.warnings, *settings.warnings):
+    if warnings := (*standing.warnings, *settings.warnings, *warnings_about(settings.policies)):
         return Finding("warn", "\n".join(warnings))
     return Finding("ok", f"From {', '.join([each.origin for each in layers if each.values] or ['the defaults'])}.")
 

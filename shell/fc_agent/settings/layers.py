@@ -13,6 +13,7 @@ from fc_agent.errors import SettingsError
 from fc_agent.providers.presets import PRESETS, named_provider
 from fc_agent.settings.schema import ADDITIVE, ALIASES, SECTIONS, Options, unknown_in_table
 from fc_core.jsonvalue import JsonObject, clean_json, parse_json
+from fc_core.policies._rules import parsed
 from fc_core.policy import Policy
 from fc_core.serde import from_json, to_json
 
@@ -114,7 +115,6 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
                 values[name] = [*values.get(name, ()), *value] if key in ADDITIVE else value
             elif key in _OPTION_NAMES:
                 _checked(from_json({key: value}, Options), given, layer)
-                warnings += [_unknown(path, layer.origin, near) for path, near in unknown_in_table(key, value)]
                 if key == "model" and "provider" not in layer.values and _outranks_provider(value, options):
                     del options["provider"], origins["provider"]
                 options[key] = [*options.get(key, ()), *value] if key in ADDITIVE else value
@@ -123,6 +123,7 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
                 if key in ADDITIVE:
                     policy = policy.with_settings({name: [*by_name[section].settings()[name], *value]}).unwrap()
                 by_name[section] = policy
+            warnings += _remarks(key, value, layer.origin)
             origins[key] = f"{origins[key]}, {layer.origin}" if key in ADDITIVE and key in origins else layer.origin
     merged = from_json(options, Options).unwrap()
     return Settings(merged, tuple(by_name[policy.name] for policy in policies), origins, tuple(warnings))
@@ -162,8 +163,23 @@ def _checked(result: Result[Any, str], key: str, layer: Layer) -> Any:
     raise SettingsError(f"{layer.origin}: the value of {key} is wrong: {result.failure()}. Correct it, or remove it.")
 
 
+def _remarks(key: str, value: Any, origin: str) -> Iterator[str]:
+    """About the parts of a well-formed value that have no effect."""
+    yield from (_unknown(path, origin, near) for path, near in unknown_in_table(key, value))
+    if key in ADDITIVE and key.startswith("permissions."):
+        for rule in parsed(tuple(value)):
+            if rule.is_idle:
+                advice = "Only Bash, Read, Edit and WebFetch take a pattern."
+                yield f"{origin}: {rule.text!r} in {key} matches nothing. {advice}"
+
+
 def _unknown(key: str, origin: str, known: list[str]) -> str:
     from difflib import get_close_matches
 
-    near = get_close_matches(key, known, n=1)
-    return f"{origin}: {key!r} is not a setting and is ignored." + (f" Did you mean {near[0]!r}?" if near else "")
+    # Within a section, its long name would make every key seem near.
+    section = key[: key.rfind(".") + 1]
+    if not (siblings := [each.removeprefix(section) for each in known if each.startswith(section)]):
+        section, siblings = "", known
+    near = get_close_matches(key.removeprefix(section), siblings, n=1)
+    advice = f" Did you mean {section + near[0]!r}?" if near else ""
+    return f"{origin}: {key!r} is not a setting and is ignored.{advice}"

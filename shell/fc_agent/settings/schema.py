@@ -109,11 +109,15 @@ class Options:
     """Counts only among a run's own settings, never in a file."""
 
 
+_ENTRIES: dict[str, Any] = {"models": ModelSettings, "providers": ProviderSettings, "agents": DeclaredAgent}
+
+
 def unknown_in_table(key: str, value: Any) -> Iterator[tuple[str, list[str]]]:
-    """Each key that an entry of `models` or `providers` cannot have, with those it can. `value` has been checked."""
-    kinds: dict[str, Any] = {"models": ModelSettings, "providers": ProviderSettings}
-    for name, entry in value.items() if key in kinds else ():
-        known = [f"{key}.{name}.{each}" for each in fields_dict(kinds[key])]
+    """Each key that an entry of this setting cannot have, with those it can. `value` has been checked."""
+    if key not in _ENTRIES:
+        return
+    for name, entry in value.items() if isinstance(value, Mapping) else enumerate(value):
+        known = [f"{key}.{name}.{each}" for each in fields_dict(_ENTRIES[key])]
         yield from ((path, known) for each in entry if (path := f"{key}.{name}.{each}") not in known)
 
 

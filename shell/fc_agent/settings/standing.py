@@ -17,7 +17,7 @@ from fc_agent.settings.layers import Layer, Settings, environment_layers, flatte
 from fc_agent.settings.remembered import remembered_file, remembered_layer
 from fc_agent.settings.schema import ALIASES
 from fc_agent.settings.trust import Trust, scripts_named_in
-from fc_agent.workspace._gitfiles import repository_root
+from fc_agent.workspace.instructions import _project_folders
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.policies import default_policies
 from fc_core.policy import Policy
@@ -30,6 +30,8 @@ _HARMLESS = (
     *("pruning.", "compaction.", "todo_gate.", "redirect.", "verifier.", "memory.", "verify.enabled"),
 )
 _CAPS = ("limits.max_steps", "limits.max_turn_tokens", "limits.max_cost")
+_SWITCHES = ("verify.enabled", "memory.enabled")
+"""They run the project's tests, or send the user's notes. Once the user has switched one off, it stays off."""
 
 
 @frozen
@@ -68,10 +70,9 @@ def load_standing(
     homes: Homes, environ: Mapping[str, str], workspace: Path, given: JsonObject, policies: Sequence[Policy[Any]]
 ) -> Standing:
     """`given` are the run's own settings, of which only `trust` matters here."""
-    root = repository_root(workspace) or workspace
+    folders = _project_folders(workspace)
     user_file = homes.config / "settings.json"
-    folders = [workspace, *workspace.parents][: len(workspace.parts) - len(root.parts) + 1]
-    paths = [path for each in reversed(folders) if (path := each / ".fc-agent" / "settings.json") != user_file]
+    paths = [path for each in folders if (path := each / ".fc-agent" / "settings.json") != user_file]
     stamps = {str(path): stamp_of(str(path)) for path in (user_file, *paths, remembered_file(homes, workspace))}
     layers = [Layer(clean_text(str(user_file)), read_json_object(user_file))]
     trust = Trust(homes, workspace, given.get("trust") is True)
@@ -83,7 +84,8 @@ def load_standing(
             files.append(file)
             warnings += said
     layers.append(remembered_layer(homes, workspace))
-    return Standing((*layers, *environment_layers(environ)), root, trust, tuple(files), tuple(warnings), stamps)
+    layers += environment_layers(environ)
+    return Standing(tuple(layers), folders[0], trust, tuple(files), tuple(warnings), stamps)
 
 
 def stamp_of(path: str) -> object:
@@ -111,14 +113,15 @@ def _project_layer(
     hooks = [value for key, value in risky if key.startswith("hooks.")]
     content = {"settings": dict(_joined(risky)), "scripts": scripts_named_in(hooks, path.parents[1])}
     file = ProjectFile(path, content, not guarded or trust.holds(path, content))
-    warnings = list(checked.warnings)
+    kept = Layer(whole.origin, dict(_joined([each for each in known if file.is_trusted or each[0] not in guarded])))
+    told_later = merge([kept], policies).warnings if checked.warnings else ()
+    warnings = [each for each in checked.warnings if each not in told_later]
     if not file.is_trusted:
         warnings.append(
             f"{whole.origin} is not trusted as it now stands, so these are ignored: {', '.join(guarded)}. "
             "Read it, then run `fc-agent trust`, or pass --trust."
         )
-    kept = [(key, value) for key, value in known if file.is_trusted or key not in guarded]
-    return Layer(whole.origin, dict(_joined(kept))), file, warnings
+    return kept, file, warnings
 
 
 def _joined(pairs: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
@@ -134,6 +137,8 @@ def _is_harmless(key: str, value: Any, user: Settings) -> bool:
     if key in _CAPS:
         cap = user.value_of(key)
         return bool(value > 0 and (not cap or value <= cap))
+    if key in _SWITCHES and value is True and key in user.origins:
+        return user.value_of(key) is not False
     if key == "tools":
         return user.options.tools is None or set(value or ("all",)) <= set(user.options.tools)
     return any(key == each or (each.endswith(".") and key.startswith(each)) for each in _HARMLESS)

@@ -18,6 +18,7 @@ from fc_core.jsonvalue import canonical, clean_text, digest
 Part = Literal["scripts", "mcp"]
 PARTS: dict[Part, tuple[str, str]] = {"scripts": ("package.json", "scripts"), "mcp": (".mcp.json", "mcpServers")}
 """What a workspace can make run, besides its settings: the file, and the key in it."""
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 
 
 @frozen
@@ -78,14 +79,4 @@ def scripts_named_in(commands: Any, folder: Path) -> dict[str, str]:
 
 def _is_script(path: Path) -> bool:
     """Not a log that a hook appends to, which would end the trust at every run."""
-    return os.access(path, os.X_OK) or path.suffix in (
-        ".sh",
-        ".bash",
-        ".py",
-        ".js",
-        ".mjs",
-        ".cjs",
-        ".ts",
-        ".rb",
-        ".pl",
-    )
+    return os.access(path, os.X_OK) or path.suffix in _SCRIPT_SUFFIXES

@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from fc_agent.workspace._gitfiles import repository_root
 from fc_agent.workspace.textfile import decode_text, is_binary
 from fc_core.jsonvalue import clean_text
 
@@ -52,10 +53,9 @@ def _files(workspace: Path, user_dir: Path, warnings: list[str]) -> Iterator[tup
 
 
 def _project_folders(workspace: Path) -> list[Path]:
-    """From the git root down to the workspace. In a worktree or a submodule, `.git` is a file."""
-    upwards = [workspace, *workspace.parents]
-    depth = next((index for index, folder in enumerate(upwards) if os.path.exists(folder / ".git")), 0)
-    return upwards[depth::-1]
+    """From the git root down to the workspace."""
+    root = repository_root(workspace) or workspace
+    return [each for each in (*reversed(workspace.parents), workspace) if each.is_relative_to(root)]
 
 
 def _read(target: Path, project: Path | None) -> str:
