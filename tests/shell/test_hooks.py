@@ -206,7 +206,7 @@ async def test_the_hooks_of_a_deep_subagent_name_the_session_and_warn_its_user(t
 async def test_a_projects_hook_runs_where_its_settings_are(tmp_path):
     for folder in (".git", ".fc-agent", "app"):
         (tmp_path / "repo" / folder).mkdir(parents=True)
-    hooks = {"Stop": on('touch here "$CLAUDE_PROJECT_DIR/there"')}
+    hooks = {"Stop": on("touch here") + on("touch", args=["${CLAUDE_PROJECT_DIR}/there"])}
     (tmp_path / "repo/.fc-agent/settings.json").write_text(json.dumps({"hooks": hooks}))
     settings = {"provider": "model", "model": "m", "trust": True, "hooks": {"Stop": on("touch own")}}
     async with harness_for(tmp_path, Model(), settings) as harness:
