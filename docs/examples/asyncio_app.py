@@ -1,6 +1,6 @@
 import asyncio
 
-from fc_agent import Frame, aio, tool
+from fc_agent import Frame, UpdateStream, aio, tool
 
 
 @tool(read_only=True)
@@ -10,13 +10,13 @@ async def stock(item: str) -> str:
     return f"3 of {item}."
 
 
-async def show(updates):
+async def show(updates: UpdateStream) -> None:
     async for update in updates:
         if isinstance(update, Frame) and update.kind == "text":
             print(update.text, end="", flush=True)
 
 
-async def main():
+async def main() -> None:
     async with aio.open_harness(tools=[stock]) as harness:
         agent = await harness.create()
         with agent.updates() as updates:

@@ -3,8 +3,9 @@
 from attrs import frozen
 
 import fc_agent
-from fc_core import Policy
-from fc_core.events import Continued, TurnStarted
+from fc_core import Policy, State
+from fc_core.checkpoints import Stopping, StoppingVerdict
+from fc_core.events import Continued, Event, TurnStarted
 from fc_core.payloads import Reply, Request
 from fc_core.verdicts import Ask, Continue, End, Pass
 
@@ -28,15 +29,15 @@ class ReviewGate(Policy[int]):
     name = "review"
     max_rounds: int = 2
 
-    def initial(self):
+    def initial(self) -> int:
         return 0
 
-    def fold(self, own, event, state):
+    def fold(self, own: int, event: Event, state: State) -> int:
         if isinstance(event, TurnStarted):
             return 0
         return own + 1 if event == Continued(self.name) else own
 
-    def stopping(self, own, at):
+    def stopping(self, own: int, at: Stopping) -> StoppingVerdict:
         match at.reply:
             case None if at.state.turn.files_changed:
                 return Ask(Review(at.state.turn.text))
@@ -49,7 +50,7 @@ class ReviewGate(Policy[int]):
 class Reviewer(fc_agent.Plugin):
     policies = (ReviewGate(),)
 
-    async def perform(self, request, agent):
+    async def perform(self, request: Request, agent: fc_agent.Agent) -> Reply | None:
         if isinstance(request, Review):
             return Reviewed("" if "tested" in request.answer else "Say how you tested it.")
         return None

@@ -4,13 +4,14 @@ import trio
 
 from fc_agent import FileStore, Frame, Status, open_harness
 from fc_core.events import ToolCalled
+from fc_core.messages import ToolCall
 
 
-def approve(call, reason):
+def approve(call: ToolCall, reason: str) -> bool:
     return call.name in ("edit", "write")
 
 
-async def main():
+async def main() -> None:
     async with open_harness(store=FileStore(), approve=approve) as harness:
         async with await harness.create(".") as agent:
             with agent.updates() as updates:

@@ -1,36 +1,46 @@
 """Embed fc-agent in a Python program. The names in `__all__` and the module `aio` are public; all else is private."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fc_agent.errors import AgentError, NoSuchSession, SessionError, SettingsError, StorageError
-    from fc_agent.providers.base import Attempt
+    from fc_agent.providers.base import Attempt, Provider
     from fc_agent.runtime.agent import Agent
-    from fc_agent.runtime.assembly import Setup
+    from fc_agent.runtime.assembly import Approver, Asker, Setup
     from fc_agent.runtime.harness import Harness, open_harness, run
-    from fc_agent.runtime.plugins import Plugin
+    from fc_agent.runtime.lifecycle import SetupFunction
+    from fc_agent.runtime.plugins import Announcement, Plugin
     from fc_agent.runtime.results import TurnResult
-    from fc_agent.runtime.updates import Frame, Status, Totals
-    from fc_agent.storage.base import Journal, SessionInfo, Store
+    from fc_agent.runtime.updates import Frame, Status, Totals, Update, UpdateStream
+    from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store
     from fc_agent.storage.files import FileStore
+    from fc_agent.storage.rewind import Rewound, RewoundFile
     from fc_agent.tools.base import Tool, ToolContext, ToolError
     from fc_agent.tools.functions import tool
 
 __all__ = [
     "Agent",
     "AgentError",
+    "Announcement",
+    "Approver",
+    "Asker",
     "Attempt",
+    "DamagedJournal",
     "FileStore",
     "Frame",
     "Harness",
     "Journal",
     "NoSuchSession",
     "Plugin",
+    "Provider",
+    "Rewound",
+    "RewoundFile",
     "SessionError",
     "SessionInfo",
     "SettingsError",
     "Setup",
+    "SetupFunction",
     "Status",
     "StorageError",
     "Store",
@@ -39,6 +49,8 @@ __all__ = [
     "ToolError",
     "Totals",
     "TurnResult",
+    "Update",
+    "UpdateStream",
     "open_harness",
     "run",
     "tool",
@@ -52,17 +64,20 @@ _MODULES = (
     "tools.base",
     "providers.base",
     "runtime.updates",
+    "runtime.plugins",
     "runtime.harness",
     "tools.functions",
+    "storage.rewind",
 )
 
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
-def __getattr__(name: str) -> Any:
-    for module in _MODULES if name in __all__ else ():
-        if found := vars(import_module(f"fc_agent.{module}")).get(name):
-            globals()[name] = found
-            return found
-    raise AttributeError(f"module 'fc_agent' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        for module in _MODULES if name in __all__ else ():
+            if found := vars(import_module(f"fc_agent.{module}")).get(name):
+                globals()[name] = found
+                return found
+        raise AttributeError(f"module 'fc_agent' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import functools
+import inspect
 import os
 import signal
 import subprocess
@@ -12,10 +13,12 @@ from pathlib import Path
 
 import pytest
 
+import fc_agent
 from fc_agent import (
     FileStore,
     Frame,
     NoSuchSession,
+    RewoundFile,
     SessionError,
     SettingsError,
     Status,
@@ -127,6 +130,73 @@ async def test_the_applications_parts_run_on_its_loop(tmp_path):
     assert (model.results, model.prompts[-1]) == (["No.", "false"], ["Go.", "Also this."])
     assert any("Said: That." in each.text for each in model.requests[0].messages)
     assert [each.text for each in seen if isinstance(each, Frame) and each.kind == "output"] == ["live"]
+
+
+@under_asyncio
+async def test_what_setup_and_configure_add_runs_on_the_loop_too(tmp_path):
+    loop, places = asyncio.get_running_loop(), []
+
+    async def here(name):
+        await asyncio.sleep(0)
+        places.append((name, asyncio.get_running_loop()))
+        return True
+
+    @tool(needs_approval=True)
+    async def added():
+        return await here("tool")
+
+    async def setup(parts):
+        common = parts.approve
+        parts.approve = lambda call, reason: common(call, reason)
+        parts.tools.append(added)
+        await here("setup")
+
+    model = Model(call("added"), "One.", call("added"))
+    async with harness_for(tmp_path, model, approve=lambda *_: here("approve")) as harness:
+        agent = await harness.create(tmp_path, setup=setup)
+        await agent.run("Go.")
+        await agent.configure(tools=[added])
+        await agent.send("Again.", target="next_turn", wake=True)
+        await agent.when_idle()
+        assert await agent.run_maintenance(lambda: here("task")) is True
+        with pytest.raises(SessionError, match="last check"):
+            await harness.create(tmp_path, setup=lambda parts: lambda: False)
+    assert places == [(name, loop) for name in ("setup", "approve", "tool", "approve", "tool", "task")]
+
+
+@under_asyncio
+async def test_rewind_compact_and_declared_agents(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    model = Model(call("write", file_path="a.txt", content="a"), "word " * 20_000, "Short.")
+    settings = {"mode": "danger", "agents": [{"id": "main", "cwd": str(work)}]}
+    async with harness_for(tmp_path, model, settings) as harness:
+        agent = harness.declared["main"]
+        await agent.run("Write.")
+        await agent.run("More.")
+        compacted = await agent.compact()
+        assert compacted.tokens_after < compacted.tokens_before
+        done = await harness.rewind(agent.session_id, turn=0)
+        assert (done.files, os.listdir(work)) == ((RewoundFile("a.txt", "removed"),), [])
+        await agent.aclose()
+        assert list(harness.agents) == [done.session_id]
+        await harness.agents[done.session_id].run("Afresh.")
+    assert model.prompts[-1] == ["Afresh."]
+
+
+def test_the_bridge_has_every_member_with_the_same_parameters():
+    for bridged, plain in ((aio.Agent, fc_agent.Agent), (aio.Harness, fc_agent.Harness)):
+        for name, member in vars(plain).items():
+            if not name.startswith("_"):
+                twins = [getattr(each, "fget", each) for each in (member, getattr(bridged, name))]
+                theirs, ours = (str(inspect.signature(each).parameters) for each in twins)
+                assert ours == theirs
+
+
+@under_asyncio
+async def test_the_trio_harness_points_to_the_bridge(tmp_path):
+    with pytest.raises(RuntimeError, match=r"use fc_agent\.aio"):
+        async with fc_agent.open_harness(environ={"FC_AGENT_HOME": str(tmp_path)}):
+            pass
 
 
 @pytest.mark.parametrize("where", ["tool", "approve", "ask", "provider"])

@@ -18,7 +18,7 @@ from fc_core.payloads import Reply, Request
 from fc_core.policies import Approval
 from fc_core.testing import answer, call
 from fc_core.verdicts import Amend, Ask, Continue, Deny, Pass, Remind, Revise
-from support.embedding import Gate, Model, agent_for, seen
+from support.embedding import Gate, Model, agent_for, harness_for, seen
 from support.provider import Provider
 
 pytestmark = pytest.mark.anyio
@@ -264,3 +264,34 @@ def test_the_blocking_helper(tmp_path):
         settings = {"base_url": provider.url, "model": "test"}
         result = fc_agent.run("Hi.", tmp_path, settings=settings, environ={"FC_AGENT_HOME": str(tmp_path)})
     assert (result.text, result.stop_reason) == ("Hello.", "completed")
+
+
+@pytest.mark.parametrize(
+    ("parts", "said"),
+    [
+        ({"tools": [print]}, "@fc_agent.tool"),
+        ({"policies": [Policy]}, "an instance of a Policy"),
+        ({"policies": [Policy()]}, "has a name"),
+        ({"plugins": [Plugin]}, "not a plugin"),
+    ],
+)
+async def test_a_part_of_the_wrong_kind_is_refused_with_advice(tmp_path, parts, said):
+    with pytest.raises(TypeError, match=said):
+        async with agent_for(tmp_path, Model(), **parts):
+            pass
+
+
+async def test_so_is_a_wrong_argument_and_the_agent_goes_on(tmp_path):
+    async with harness_for(tmp_path, Model()) as harness:
+        agent = await harness.create(tmp_path)
+        mistakes = {
+            "text or a": lambda: agent.run(["Hello."]),
+            "not a tool": lambda: agent.configure(tools=[print]),
+            "not a plugin": lambda: harness.create(tmp_path, setup=lambda parts: parts.plugins.append(Plugin)),
+            "setup returned": lambda: harness.create(tmp_path, setup=lambda parts: parts),
+            "not dict": lambda: harness.create(tmp_path, history=[{"role": "user", "content": "Hello."}]),
+        }
+        for said, mistake in mistakes.items():
+            with pytest.raises(TypeError, match=said):
+                await mistake()
+        assert (list(harness.agents.values()), (await agent.run("Go.")).text) == ([agent], "Done.")

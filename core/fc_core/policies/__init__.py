@@ -6,7 +6,7 @@ from typing import Any
 from fc_core.policies.access import Access, Inspect
 from fc_core.policies.arguments import Coercion, Validation
 from fc_core.policies.cache_watch import CacheWatch
-from fc_core.policies.compaction import Compaction
+from fc_core.policies.compaction import Compacted, Compaction
 from fc_core.policies.health import Health
 from fc_core.policies.hooks import Hooks
 from fc_core.policies.limits import Limits
@@ -31,6 +31,7 @@ __all__ = [
     "AskUser",
     "CallModel",
     "Checked",
+    "Compacted",
     "Inspect",
     "RunCheck",
     "RunSubagent",

@@ -1,20 +1,25 @@
 """The asyncio face of one live session."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar, cast
 
+from fc_agent.aio._parts import tool_on_loop
 from fc_agent.aio._portal import Portal
 from fc_agent.runtime import agent
 from fc_agent.runtime.results import TurnResult
-from fc_agent.runtime.updates import _MAX_WAITING_FRAMES, Frame, Observers, Status, Update
+from fc_agent.runtime.updates import Frame, Observers, Update, UpdateStream
+from fc_agent.tools.base import Tool
+from fc_core.inbox import Target
 from fc_core.inputs import Cancel, Cause
 from fc_core.messages import UserMessage
+from fc_core.policies.compaction import Compacted
 from fc_core.serde import storable
 from fc_core.state import State
+
+T = TypeVar("T")
 
 
 class Agent:
@@ -49,6 +54,9 @@ class Agent:
         """Cancelling the task ends the turn. `CancelledError` is raised once that is journalled."""
         return await self._portal.in_trio(partial(self._inner.run, prompt))
 
+    async def send(self, message: str | UserMessage, *, target: Target, wake: bool) -> str:
+        return await self._portal.in_trio(partial(self._inner.send, message, target=target, wake=wake))
+
     async def followup(self, message: str | UserMessage) -> str:
         return await self._portal.in_trio(partial(self._inner.followup, message))
 
@@ -72,13 +80,26 @@ class Agent:
     async def when_idle(self) -> None:
         await self._portal.in_trio(self._inner.when_idle)
 
-    async def configure(self, settings: Mapping[str, Any]) -> None:
-        await self._portal.in_trio(partial(self._inner.configure, settings))
+    async def flush(self) -> None:
+        await self._portal.in_trio(self._inner.flush)
+
+    async def configure(
+        self, settings: Mapping[str, Any] | None = None, *, tools: Sequence[Tool] | None = None
+    ) -> None:
+        on_loop = None if tools is None else [tool_on_loop(self._portal, each) for each in tools]
+        await self._portal.in_trio(partial(self._inner.configure, settings, tools=on_loop))
+
+    async def compact(self, instructions: str = "") -> Compacted | None:
+        return await self._portal.in_trio(partial(self._inner.compact, instructions))
+
+    async def run_maintenance(self, task: Callable[[], Awaitable[T]]) -> T:
+        on_loop = partial(self._portal.on_loop, task)
+        return cast(T, await self._portal.in_trio(partial(self._inner.run_maintenance, on_loop)))
 
     def subscribe(self, observer: Callable[[Update], None]) -> Callable[[], None]:
         return self._observers.subscribe(observer)
 
-    def updates(self) -> "_UpdateStream":
+    def updates(self) -> UpdateStream:
         """`with agent.updates() as updates: async for update in updates: ...`, until the agent closes."""
         return _UpdateStream(self._observers, self.status == "closed")
 
@@ -93,24 +114,14 @@ class Agent:
         await self.aclose()
 
 
-class _UpdateStream:
-    """A reader that falls far behind misses frames, and never an event. Nor does one whose wait is cancelled."""
+class _UpdateStream(UpdateStream):
+    """The same queue, awaited the asyncio way. A wait that is cancelled loses nothing."""
+
+    _arrived: Any
 
     def __init__(self, observers: Observers, closed: bool) -> None:
-        self._waiting: deque[Update] = deque()
-        self._frames, self._closed, self._arrived = 0, closed, asyncio.Event()
-        self._unsubscribe = observers.subscribe(self._receive)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._unsubscribe()
-        self._closed = True
-        self._arrived.set()
-
-    def __aiter__(self) -> Self:
-        return self
+        super().__init__(observers, closed)
+        self._arrived = asyncio.Event()
 
     async def __anext__(self) -> Update:
         while not self._waiting:
@@ -121,10 +132,3 @@ class _UpdateStream:
         update = self._waiting.popleft()
         self._frames -= isinstance(update, Frame)
         return update
-
-    def _receive(self, update: Update) -> None:
-        if not isinstance(update, Frame) or self._frames < _MAX_WAITING_FRAMES:
-            self._frames += isinstance(update, Frame)
-            self._closed |= update == Status("closed")
-            self._waiting.append(update)
-            self._arrived.set()

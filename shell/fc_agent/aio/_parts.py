@@ -1,5 +1,10 @@
-"""Makes the application's tools and providers run on its own loop."""
+"""Makes the application's own parts run on its loop.
 
+`setup` is handed parts that are wrapped already, and may call them. So a wrapper that finds itself on the loop steps
+aside, which also makes wrapping twice harmless.
+"""
+
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 
@@ -7,6 +12,8 @@ from attrs import evolve
 
 from fc_agent.aio._portal import Portal
 from fc_agent.providers.base import Attempt, Provider
+from fc_agent.runtime.assembly import Setup
+from fc_agent.runtime.lifecycle import SetupFunction
 from fc_agent.tools.base import Tool, ToolContext
 from fc_core.config import ModelRequest
 from fc_core.jsonvalue import JsonObject
@@ -15,14 +22,18 @@ from fc_core.outcomes import Answer, Failed, ToolDone
 
 def tool_on_loop(portal: Portal, tool: Tool) -> Tool:
     async def run(arguments: JsonObject, context: ToolContext) -> ToolDone:
-        context = evolve(context, show=partial(portal.post_to_trio, context.show))
+        if portal.is_in_trio:
+            context = evolve(context, show=partial(portal.post_to_trio, context.show))
         return cast(ToolDone, await portal.on_loop(tool.run, arguments, context))
 
-    return tool if tool._in_thread else evolve(tool, run=run)
+    # What is not a tool is left for the harness to refuse.
+    return evolve(tool, run=run) if isinstance(tool, Tool) and not tool._in_thread else tool
 
 
 def provider_on_loop(portal: Portal, provider: Provider) -> Provider:
     async def complete(request: ModelRequest, attempt: Attempt) -> Answer | Failed:
+        if not portal.is_in_trio:
+            return await provider(request, attempt)
         own = Attempt(lambda kind, text: portal.post_to_trio(attempt.stream, text, kind))
         try:
             return cast(Answer | Failed, await portal.on_loop(provider, request, own))
@@ -30,3 +41,18 @@ def provider_on_loop(portal: Portal, provider: Provider) -> Provider:
             attempt.usage = own.usage
 
     return complete
+
+
+def setup_on_loop(portal: Portal, setup: SetupFunction | None) -> SetupFunction | None:
+    if setup is None:
+        return None
+
+    async def run(parts: Setup) -> Callable[[], object] | None:
+        last_check: Callable[[], object] | None = await portal.on_loop(setup, parts)
+        parts.tools = [tool_on_loop(portal, each) for each in parts.tools]
+        parts.providers = {name: provider_on_loop(portal, each) for name, each in parts.providers.items()}
+        parts.approve = partial(portal.on_loop, parts.approve) if parts.approve else None
+        parts.ask = partial(portal.on_loop, parts.ask) if parts.ask else None
+        return last_check
+
+    return run

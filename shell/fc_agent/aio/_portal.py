@@ -49,6 +49,11 @@ class Portal:
         self._thread.join()
         self._ended.result()
 
+    @property
+    def is_in_trio(self) -> bool:
+        """Whether the caller is."""
+        return threading.current_thread() is self._thread
+
     def post_to_trio(self, function: Callable[..., object], *arguments: object) -> None:
         """`function` must not raise."""
         with suppress(trio.RunFinishedError):
@@ -96,7 +101,9 @@ class Portal:
         return future.result()
 
     async def on_loop(self, function: Callable[..., Any], *arguments: object) -> Any:
-        """From trio: call `function`, async or not, in a task on the application's loop."""
+        """Call `function`, async or not, on the application's loop: from trio, in a task of its own."""
+        if not self.is_in_trio:
+            return await _awaited(function(*arguments))
         finished = trio.Event()
         tasks: list[asyncio.Task[None]] = []
         results: list[Any] = []
@@ -104,8 +111,7 @@ class Portal:
 
         async def call() -> None:
             try:
-                returned = function(*arguments)
-                results.append(await returned if inspect.isawaitable(returned) else returned)
+                results.append(await _awaited(function(*arguments)))
             except (Exception, SystemExit) as error:
                 errors.append(error)
 
@@ -146,6 +152,10 @@ class Portal:
             self.post_to_loop(self._started.set_result, None)
             await self._stop.wait()
             self._nursery.cancel_scope.deadline = trio.current_time() + _GRACE_S
+
+
+async def _awaited(returned: object) -> Any:
+    return await returned if inspect.isawaitable(returned) else returned
 
 
 async def patiently(future: asyncio.Future[Any]) -> None:

@@ -11,7 +11,7 @@ from attrs import evolve
 
 from fc_agent.errors import AgentError, SessionError
 from fc_agent.runtime.accounting import Accounting
-from fc_agent.runtime.assembly import assemble
+from fc_agent.runtime.assembly import assemble, check_parts
 from fc_agent.runtime.driver import Driver
 from fc_agent.runtime.handlers import RunTask, handle
 from fc_agent.runtime.notices import Notices
@@ -160,6 +160,7 @@ class Agent:
             services = self._services
             setup = evolve(services.setup, settings=overlaid(services.setup.settings, settings or {}))
             setup.tools = setup.tools if tools is None else list(tools)
+            check_parts(setup)
             assembly = await assemble(setup, services.assembly.standing, self.state.config, services.around)
             before = services.setup, services.assembly
             # Until the machine has heard of the change, it may still dispatch the old tools.
@@ -267,6 +268,8 @@ class Agent:
 
 
 async def _as_message(message: str | UserMessage) -> UserMessage:
+    if not isinstance(message, str | UserMessage):
+        raise TypeError(f"A message must be text or a fc_core.messages.UserMessage, not {type(message).__name__}.")
     message = UserMessage(message) if isinstance(message, str) else storable(message)
     if message.is_empty:
         raise ValueError("The message is empty. Give it some text or an image.")

@@ -81,6 +81,21 @@ class Assembly:
         return self.standing.trust
 
 
+def check_parts(setup: Setup) -> None:
+    """A class for an instance, or a bare function for a tool, would otherwise fail far from its cause."""
+    for plugin in setup.plugins:
+        if not isinstance(plugin, Plugin):
+            raise TypeError(f"{plugin!r} is not a plugin. Pass an instance of a subclass of fc_agent.Plugin.")
+    owners: list[Setup | Plugin] = [setup, *setup.plugins]
+    for owner in owners:
+        for tool in owner.tools:
+            if not isinstance(tool, Tool):
+                raise TypeError(f"{tool!r} is not a tool. Decorate a function with @fc_agent.tool.")
+        for policy in owner.policies:
+            if not isinstance(policy, Policy) or not hasattr(policy, "name"):
+                raise TypeError(f"{policy!r} is not a policy. Pass an instance of a Policy subclass that has a name.")
+
+
 def policies_of(setup: Setup) -> tuple[Policy[Any], ...]:
     names = [plugin.name for plugin in setup.plugins]
     if repeated := [name for name in names if names.count(name) > 1]:

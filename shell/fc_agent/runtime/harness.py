@@ -15,7 +15,7 @@ from attrs import evolve
 from fc_agent.errors import SessionError
 from fc_agent.providers.base import Provider
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Approver, Asker, Setup, Surroundings
+from fc_agent.runtime.assembly import Approver, Asker, Setup, Surroundings, check_parts
 from fc_agent.runtime.declared import declared_agents, start_declared
 from fc_agent.runtime.lifecycle import Lifecycle, Opened, SetupFunction, workspace_at
 from fc_agent.runtime.plugins import Plugin
@@ -68,6 +68,9 @@ class Harness:
         depth: int = 0,
     ) -> Agent:
         """Start a new session, from `history` if given."""
+        history = tuple(history)
+        if strangers := [each for each in history if not isinstance(each, Message)]:
+            raise TypeError(f"A history holds the messages of fc_core.messages, not {type(strangers[0]).__name__}.")
         copied = tuple(map(storable, history))
         if flaw := flaw_in(copied):
             raise SessionError(f"No provider would take this history: {flaw}.")
@@ -237,6 +240,7 @@ def open_harness(
         approve=approve,
         ask=ask,
     )
+    check_parts(common)
     return harness_in(
         Surroundings(environ=environ, homes=Homes.find(environ)), common, store, start_declared_agents=True
     )
@@ -246,6 +250,10 @@ def open_harness(
 async def harness_in(
     around: Surroundings, common: Setup, store: Store | None, *, start_declared_agents: bool = False
 ) -> AsyncIterator[Harness]:
+    try:
+        trio.lowlevel.current_task()
+    except RuntimeError:
+        raise RuntimeError("fc_agent.open_harness needs trio. Under asyncio, use fc_agent.aio.open_harness.") from None
     failure: BaseException | None = None
     async with trio.open_nursery() as nursery:
         lifecycle = Lifecycle(nursery, around, common)
@@ -273,13 +281,14 @@ def run(
     providers: Mapping[str, Provider] | None = None,
     store: Store | None = None,
     approve: Approver | None = None,
+    ask: Asker | None = None,
     environ: Mapping[str, str] | None = None,
 ) -> TurnResult:
     """One turn in a new session, from code that is not async. The arguments are those of `open_harness`."""
     opening = partial(open_harness, settings, tools=tools, policies=policies, plugins=plugins, providers=providers)
 
     async def one_turn() -> TurnResult:
-        async with opening(store=store, approve=approve, environ=environ) as harness:
+        async with opening(store=store, approve=approve, ask=ask, environ=environ) as harness:
             return await (await harness.create(cwd)).run(prompt)
 
     # Ctrl-C must reach the caller's task, never the driver in the middle of a transition.

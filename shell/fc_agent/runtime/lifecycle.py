@@ -15,7 +15,7 @@ from fc_agent.errors import SessionError, SettingsError, StorageError
 from fc_agent.extensions.installed import settle_plugins
 from fc_agent.extensions.loading import Site, load_extensions
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Setup, Surroundings, assemble, policies_of
+from fc_agent.runtime.assembly import Setup, Surroundings, assemble, check_parts, policies_of
 from fc_agent.runtime.driver import Driver
 from fc_agent.runtime.hooks import end_session
 from fc_agent.runtime.plugins import Announcement, Plugin
@@ -75,7 +75,7 @@ class Lifecycle:
         settings: Mapping[str, Any] | None,
         setup: SetupFunction | None,
     ) -> Agent:
-        """`open_session` puts on the stack whatever undoes its work, the journal's closing aside."""
+        """`open_session` puts on the stack whatever undoes its work."""
         await trio.lowlevel.checkpoint()
         self._refuse_if_closed()
         if session_id in self._starting or session_id in self.agents:
@@ -84,7 +84,6 @@ class Lifecycle:
         undo = AsyncExitStack()
         try:
             opened = await open_session(undo)
-            undo.push_async_callback(opened.journal.close)
             agent = await self._build(opened, settings or {}, setup, undo)
             await self._announce(agent)
         except BaseException:
@@ -144,6 +143,9 @@ class Lifecycle:
         )
         returned = customise(setup) if customise else None
         last_check = await returned if inspect.isawaitable(returned) else returned
+        if last_check is not None and not callable(last_check):
+            raise TypeError(f"setup returned {last_check!r}. Change its argument, and return None or a last check.")
+        check_parts(setup)
 
         events = [event for record in opened.records for event in record.events]
         standing, merged = settle_plugins(setup, self.around.homes, self.around.environ)

@@ -1,0 +1,170 @@
+"""The asyncio face of the harness."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import trio
+
+from fc_agent.aio._agent import Agent
+from fc_agent.aio._parts import provider_on_loop, setup_on_loop, tool_on_loop
+from fc_agent.aio._portal import Portal, patiently
+from fc_agent.providers.base import Provider
+from fc_agent.runtime import agent, harness
+from fc_agent.runtime.assembly import Approver, Asker
+from fc_agent.runtime.lifecycle import SetupFunction
+from fc_agent.runtime.plugins import Plugin
+from fc_agent.storage.base import Store
+from fc_agent.storage.rewind import Rewound
+from fc_agent.tools.base import Tool
+from fc_core.messages import Message
+from fc_core.policy import Policy
+
+
+class Harness:
+    """Made by `open_harness`. Each member means what it does on `fc_agent.Harness`."""
+
+    def __init__(self, portal: Portal, inner: harness.Harness) -> None:
+        self._portal, self._inner = portal, inner
+        self._agents: dict[str, Agent] = {}
+        self._declared = {name: self._adopt(each) for name, each in inner.declared.items()}
+
+    @property
+    def agents(self) -> Mapping[str, Agent]:
+        """As they are now, and without subagents."""
+        return {session_id: each for session_id, each in self._agents.items() if each.status != "closed"}
+
+    @property
+    def declared(self) -> Mapping[str, Agent]:
+        return MappingProxyType(self._declared)
+
+    async def create(
+        self,
+        cwd: str | Path = ".",
+        *,
+        session_id: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+        history: Sequence[Message] = (),
+        parent: str | None = None,
+        depth: int = 0,
+    ) -> Agent:
+        create = partial(self._inner.create, cwd, session_id=session_id, history=history, parent=parent, depth=depth)
+        return await self._start(create, settings, setup)
+
+    async def resume(
+        self,
+        session_id: str,
+        *,
+        cwd: str | Path | None = None,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+    ) -> Agent:
+        return await self._start(partial(self._inner.resume, session_id, cwd=cwd), settings, setup)
+
+    async def fork(
+        self,
+        source_id: str,
+        *,
+        turn: int | None = None,
+        session_id: str | None = None,
+        cwd: str | Path | None = None,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+    ) -> Agent:
+        fork = partial(self._inner.fork, source_id, turn=turn, session_id=session_id, cwd=cwd)
+        return await self._start(fork, settings, setup)
+
+    async def rewind(
+        self,
+        source_id: str,
+        *,
+        turn: int | None = None,
+        conversation: bool = True,
+        files: bool = True,
+        dry_run: bool = False,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+    ) -> Rewound:
+        rewind = partial(
+            self._inner.rewind, source_id, turn=turn, conversation=conversation, files=files, dry_run=dry_run
+        )
+
+        async def go_back() -> Rewound:
+            done = await rewind(settings=settings, setup=setup_on_loop(self._portal, setup))
+            if done.session_id is not None:
+                self._adopt(self._inner.agents[done.session_id])
+            return done
+
+        return await self._portal.in_trio(go_back)
+
+    async def _start(
+        self,
+        make: Callable[..., Awaitable[agent.Agent]],
+        settings: Mapping[str, Any] | None,
+        setup: SetupFunction | None,
+    ) -> Agent:
+        async def start() -> Agent:
+            return self._adopt(await make(settings=settings, setup=setup_on_loop(self._portal, setup)))
+
+        return await self._portal.in_trio(start, undo=Agent.aclose)
+
+    def _adopt(self, inner: agent.Agent) -> Agent:
+        """Runs under trio, so the table that the loop reads is replaced and never changed."""
+        adopted = Agent(self._portal, inner)
+        self._agents = {**self.agents, inner.session_id: adopted}
+        return adopted
+
+
+@asynccontextmanager
+async def open_harness(
+    settings: Mapping[str, Any] | None = None,
+    *,
+    tools: Sequence[Tool] = (),
+    policies: Sequence[Policy[Any]] = (),
+    plugins: Sequence[Plugin] = (),
+    providers: Mapping[str, Provider] | None = None,
+    store: Store | None = None,
+    approve: Approver | None = None,
+    ask: Asker | None = None,
+    environ: Mapping[str, str] | None = None,
+) -> AsyncIterator[Harness]:
+    """Like `fc_agent.open_harness`. Leaving the block closes every agent, and ends the thread that they ran in.
+
+    Async `tools`, `providers`, `approve` and `ask` run on the caller's loop. `plugins` and `store` run under trio.
+    """
+    async with Portal() as portal:
+        opening = harness.open_harness(
+            settings,
+            tools=[tool_on_loop(portal, each) for each in tools],
+            policies=policies,
+            plugins=plugins,
+            providers={name: provider_on_loop(portal, each) for name, each in (providers or {}).items()},
+            store=store,
+            approve=partial(portal.on_loop, approve) if approve else None,
+            ask=partial(portal.on_loop, ask) if ask else None,
+            environ=environ,
+        )
+        opened: asyncio.Future[Harness] = asyncio.get_running_loop().create_future()
+        left = trio.Event()
+
+        async def hold() -> None:
+            async with opening as inner:
+                portal.post_to_loop(opened.set_result, Harness(portal, inner))
+                await left.wait()
+
+        held, scope = portal.start_in_trio(hold)
+        try:
+            either: list[asyncio.Future[Any]] = [opened, held]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if opened.done():
+                yield opened.result()
+        finally:
+            portal.post_to_trio(left.set if opened.done() else scope.cancel)
+            await patiently(held)
+            if not held.cancelled():
+                held.result()
