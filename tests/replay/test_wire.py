@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from fc_agent.extensions._folders import memory_folder
+from fc_agent.settings.homes import Homes
 from support.command import wait_until
 from support.provider import Provider, call, cut, http_error, say, stall
 
@@ -65,6 +67,51 @@ def test_a_replay_keeps_out_of_the_workspace_even_by_absolute_path(cli, tape, di
     assert "commands run for real" in assert_replays(cli, tape).stderr
     assert (target.read_text(), mark.exists()) == ("mine\n", False)
     assert str(tape.parent) not in all_of(tape)
+
+
+def test_the_users_skills_and_memories_are_replayed_without_being_there(cli, tape, tmp_path):
+    claude = Path(cli.env["HOME"], ".claude/skills")
+    for folder in (cli.home / "skills/own", tmp_path / "linked", cli.workspace / ".agents/skills/above"):
+        folder.mkdir(parents=True)
+        (folder / "SKILL.md").write_text(f"---\ndescription: About {folder.name}.\n---\nRead steps.md.\n")
+        (folder / "steps.md").write_text("One step.\n")
+        (folder / ".env").write_text("hunter2\n")
+    claude.mkdir(parents=True)
+    (claude / "linked").symlink_to(tmp_path / "linked")
+    cli.write(".git/HEAD", "ref: refs/heads/main\n")
+    cli.write("app/a.txt", "")
+    memories = memory_folder(Homes.find(cli.env), cli.workspace)
+    memories.mkdir(parents=True)
+    (memories / "target.md").write_text("The deploy target is kettle.\n")
+    with Provider([say(call("skill", name="own"), call("skill", name="linked", file="steps.md")), "Done."]) as provider:
+        done = cli.run(provider, "-C", "app", "--record", tape, "Which is the deploy target?")
+    expected = ("About own", "About linked", "About above", "is kettle", "One step")
+    assert [each for each in expected if each not in provider.requests[-1].text] == []
+    assert "skills and memories" in done.stderr
+    assert "hunter2" not in all_of(tape)
+    for folder in (cli.home, claude):
+        shutil.rmtree(folder)
+    assert_replays(cli, tape)
+
+
+def test_a_turn_without_a_session_replays(cli, tape):
+    with Provider(["Done."]) as provider:
+        cli.run(provider, "--no-session", "--record", tape, "Go.")
+    assert_replays(cli, tape)
+
+
+@pytest.mark.parametrize(("typed", "flags", "code"), [(b"\n", [], 2), (b"y\n", [], 0), (b"n\n", ["--yes"], 0)])
+def test_a_person_is_asked_before_a_recording_runs(cli, typed, flags, code):
+    ours, theirs = pty.openpty()
+    os.write(ours, typed)
+    done = cli.finish(cli.start("replay", RECORDINGS / "llama-cpp-openai-chat", *flags, stdin=theirs, stderr=theirs))
+    os.write(theirs, b"THE END")
+    shown = b""
+    while b"THE END" not in shown:
+        shown += os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert (done.returncode, b"Run it?" in shown, b"> read" in shown) == (code, not flags, code == 0)
 
 
 def test_no_secret_is_recorded(cli):

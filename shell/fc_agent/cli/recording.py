@@ -13,7 +13,7 @@ from fc_agent.cli.printing import print_error
 from fc_agent.cli.run import run_turn
 from fc_agent.errors import SettingsError
 from fc_agent.providers.connections import Connections
-from fc_agent.providers.recording.format import Answer, Recording, save
+from fc_agent.providers.recording.format import GivenApproval, Recording, save
 from fc_agent.providers.recording.masking import Mask, is_secret_name
 from fc_agent.providers.recording.transports import Recorder
 from fc_agent.providers.recording.workspace import capture, omissions, project_root
@@ -40,13 +40,13 @@ def record_turn(
             "--record needs a new session, so it cannot be used with --continue, --resume, --fork or --agent. "
             "To replay a session of many turns, run: fc-agent replay ID"
         )
-    workspace, user_dir = workspace_at(choice.cwd or "."), around.homes.config
-    mask = Mask({"workspace": workspace, "root": project_root(workspace), "config": user_dir, "home": Path.home()})
+    workspace, homes, home = workspace_at(choice.cwd or "."), around.homes, Path.home()
+    mask = Mask({"workspace": workspace, "root": project_root(workspace), "config": homes.config, "home": home})
     mask.add_secrets(value for name, value in around.environ.items() if is_secret_name(name))
     recorder, notes = Recorder(mask), _Notes(mask)
     is_new = _claim(folder)
     try:
-        saved = capture(workspace, user_dir, mask)
+        saved = capture(workspace, homes, home, mask)
         code = run_turn(prompt, settings, choice, output, evolve(around, connections=Connections(recorder.wrap)), notes)
     finally:
         if is_new and notes.stop_reason is None:
@@ -60,6 +60,7 @@ def record_turn(
         prompt=mask.text(prompt.text),
         images=prompt.images,
         settings=orjson.loads(mask.text(orjson.dumps(notes.settings).decode())),
+        no_session=choice.no_session,
         approvals=tuple(notes.approvals),
         replies=None if notes.replies is None else tuple(notes.replies),
         stop_reason=notes.stop_reason,
@@ -73,7 +74,8 @@ def record_turn(
     except OSError as error:
         print_error(f"the recording could not be saved in {folder}: {error.strerror}. The turn's own work is kept.")
         return code or 1
-    print_error(f"recorded in {folder}, with a copy of the workspace. Left out: {omissions(saved)}.")
+    own = " and of your instructions, skills and memories" if saved.user_files else ""
+    print_error(f"recorded in {folder}, with a copy of the workspace{own}. Left out: {omissions(saved)}.")
     return code
 
 
@@ -95,7 +97,7 @@ class _Notes:
 
     def __init__(self, mask: Mask) -> None:
         self.settings: JsonObject = {}
-        self.approvals: list[Answer] = []
+        self.approvals: list[GivenApproval] = []
         self.replies: list[str | None] | None = None
         self.stop_reason: str | None = None
         self.cancelled_after_calls: int | None = None
@@ -110,7 +112,7 @@ class _Notes:
             asked = person(call, reason)
             said = await asked if inspect.isawaitable(asked) else asked
             approval = said if isinstance(said, Approval) else Approval("once" if said else "no")
-            self.approvals.append(Answer(call.id, evolve(approval, reason=self._mask.text(approval.reason))))
+            self.approvals.append(GivenApproval(call.id, evolve(approval, reason=self._mask.text(approval.reason))))
             return approval
 
         return ask

@@ -9,11 +9,13 @@ import click
 @click.command()
 @click.argument("target", metavar="ID_OR_DIR")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Replay under this setting. Repeatable.")
-def replay(target: str, assignments: tuple[str, ...]) -> int:
+@click.option("-y", "--yes", is_flag=True, help="Run a recording without asking.")
+def replay(target: str, assignments: tuple[str, ...], yes: bool) -> int:
     """Replay a session or a recording. Exits with 0 if it is identical, and otherwise with 1.
 
     A session (its id, a part of that, its folder or its journal) is decided again, and nothing runs. A recording from
-    `run --record` goes through the real tools in a temporary copy of its workspace: its commands run for real.
+    `run --record` goes through the real tools in a temporary copy of its workspace: its commands run for real,
+    outside any sandbox, so at a terminal you are asked first.
     """
     from fc_agent.cli.overrides import parse_overrides
     from fc_agent.providers.recording.format import MANIFEST
@@ -23,7 +25,7 @@ def replay(target: str, assignments: tuple[str, ...]) -> int:
     if os.path.isfile(folder / MANIFEST):
         from fc_agent.cli.replay_wire import replay_recording
 
-        return replay_recording(folder, overrides)
+        return replay_recording(folder, overrides, ask_first=not yes)
     from fc_agent.cli.replay_decisions import replay_session
 
     return replay_session(target, overrides)

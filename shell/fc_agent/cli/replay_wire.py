@@ -8,8 +8,9 @@ from typing import Any
 import orjson
 
 from fc_agent.cli.choosing import SessionChoice
-from fc_agent.cli.printing import print_error, print_text
+from fc_agent.cli.printing import STDERR, inert, print_error, print_text, write
 from fc_agent.cli.run import run_turn
+from fc_agent.errors import SettingsError
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.presets import PRESETS
 from fc_agent.providers.recording.format import Recording, load
@@ -30,8 +31,10 @@ _SILENCE_S = 0.5
 """A recorded response comes at once or never, so a timeout need not take as long as it did."""
 
 
-def replay_recording(folder: Path, overrides: JsonObject) -> int:
+def replay_recording(folder: Path, overrides: JsonObject, *, ask_first: bool) -> int:
     recording = load(folder)
+    if ask_first and os.isatty(0) and os.isatty(STDERR):
+        _confirm(folder)
     with tempfile.TemporaryDirectory(prefix="fc-agent-replay-", ignore_cleanup_errors=True) as temporary:
         scratch = Path(temporary).resolve()
         workspace, home = inside(scratch / "work", recording.workspace.path), scratch / "home"
@@ -40,7 +43,7 @@ def replay_recording(folder: Path, overrides: JsonObject) -> int:
         homes = Homes.find(environ)
         root = scratch / "work" / Path(recording.workspace.path).parts[0]
         mask = Mask({"workspace": workspace, "root": root, "config": homes.config, "home": home})
-        restore(recording.workspace, scratch / "work", homes.config, mask)
+        restore(recording.workspace, scratch / "work", homes, home, mask)
         playback = _Playback(recording, mask)
         print_error(
             f"replaying a {recording.label} turn in a temporary copy of its workspace. "
@@ -49,7 +52,8 @@ def replay_recording(folder: Path, overrides: JsonObject) -> int:
         around = Surroundings(environ=environ, homes=homes, connections=Connections(playback.player.wrap))
         prompt = UserMessage(mask.expand(recording.prompt), recording.images)
         settings = _settings(recording, overrides, mask)
-        code = run_turn(prompt, settings, SessionChoice(cwd=str(workspace)), "text", around, playback)
+        choice = SessionChoice(cwd=str(workspace), no_session=recording.no_session)
+        code = run_turn(prompt, settings, choice, "text", around, playback)
     if code > 128 and not playback.has_cancelled:
         return code
     if problem := playback.problem():
@@ -57,6 +61,17 @@ def replay_recording(folder: Path, overrides: JsonObject) -> int:
         return 1
     print_text(f"Identical: every request is as recorded ({len(recording.exchanges)} in all).")
     return 0
+
+
+def _confirm(folder: Path) -> None:
+    question = (
+        f"{folder} is a recording. A replay runs the commands, hooks and file changes in it with your rights, and "
+        "under the recording's permissions, not yours.\nRun it only if you would run a script from its author. "
+        "Run it? [y/N] "
+    )
+    write(STDERR, inert(question).encode(errors="replace"))
+    if os.read(0, 4096).strip().lower() not in (b"y", b"yes"):
+        raise SettingsError(f"Nothing ran. To see what it would do, read the files in {folder}.")
 
 
 def _environment(home: Path, config: Path) -> dict[str, str]:

@@ -66,13 +66,14 @@ class SavedWorkspace:
     is_repository: bool = False
     folders: tuple[str, ...] = ()
     files: Mapping[str, SavedFile] = field(factory=dict)
-    user_instructions: Mapping[str, SavedFile] = field(factory=dict)
+    user_files: Mapping[str, SavedFile] = field(factory=dict)
+    """Instructions, skills and memories. Each path begins with `config`, `home` or `memory`."""
     is_complete: bool = True
     """False if there were too many files even to list."""
 
 
 @frozen
-class Answer:
+class GivenApproval:
     call_id: str
     approval: Approval
 
@@ -83,7 +84,9 @@ class Recording:
     prompt: str
     images: tuple[Image, ...] = ()
     settings: JsonObject
-    approvals: tuple[Answer, ...] = ()
+    no_session: bool = False
+    """An agent without a store is offered fewer tools."""
+    approvals: tuple[GivenApproval, ...] = ()
     replies: tuple[str | None, ...] | None = None
     """To questions, in order. None if there was nobody to ask."""
     stop_reason: str
