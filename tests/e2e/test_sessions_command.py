@@ -98,8 +98,9 @@ def test_a_conversation_stays_text_in_every_form(cli):
 def test_a_fork_needs_no_provider_and_outlives_its_parent(cli):
     install(cli)
     fork = cli("sessions", "fork", "old", "--turn", "2").stdout.strip()
-    assert cli("sessions", "delete", "old").returncode == 0
-    assert (cli.sessions, document(cli, "show", fork)["parent"]) == ([fork], "old")
+    install(cli, "sub", lambda data: header_line(SessionInfo(id="sub", parent="old", depth=1)))
+    assert cli("sessions", "delete", "old").stdout == "Deleted old\nThe sessions of its subagents are kept: sub\n"
+    assert (cli.sessions, document(cli, "show", fork)["parent"]) == ([fork, "sub"], "old")
     with Provider(["Ok."]) as provider:
         cli.run(provider, "--resume", fork, "-C", ".", "Go on.")
     assert [prompt for prompt in PROMPTS if prompt in provider.requests[0].text] == PROMPTS[:2]

@@ -28,9 +28,14 @@ class SessionChoice:
     agent: str | None = None
 
     def __attrs_post_init__(self) -> None:
-        ways = {"--continue": self.latest or None, "--resume": self.resume, "--fork": self.fork}
-        ways["--agent" if self.agent else "--no-session"] = self.agent or self.no_session or None
-        if len(used := [name for name, value in ways.items() if value is not None]) > 1:
+        ways = {
+            "--continue": self.latest,
+            "--resume": self.resume is not None,
+            "--fork": self.fork is not None,
+            "--agent": self.agent is not None,
+            "--no-session": self.no_session and self.agent is None,  # A declared agent can run without storing.
+        }
+        if len(used := [name for name, is_used in ways.items() if is_used]) > 1:
             raise SettingsError(f"{used[0]} and {used[1]} cannot be used together. Choose one.")
 
     def store(self, around: Surroundings) -> FileStore | None:

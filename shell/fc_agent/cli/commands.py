@@ -8,7 +8,14 @@ from typing import Any
 import click
 
 from fc_agent.cli import ready
-from fc_agent.cli.options import output_option, record_option, session_options, setting_options, take_settings
+from fc_agent.cli.options import (
+    image_option,
+    output_option,
+    record_option,
+    session_options,
+    setting_options,
+    take_settings,
+)
 from fc_agent.cli.printing import STDERR, print_error, text_line, write
 from fc_agent.errors import AgentError, StorageError
 
@@ -18,7 +25,7 @@ _IN_THEIR_OWN_MODULES = ("acp", "config", "doctor", "replay", "sessions", "submi
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*self.commands, *_IN_THEIR_OWN_MODULES]
+        return _command_names()
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _IN_THEIR_OWN_MODULES:
@@ -44,7 +51,7 @@ def root(context: click.Context) -> None:
 @click.argument("prompt", nargs=-1)
 @setting_options
 @session_options
-@click.option("--image", "images", multiple=True, metavar="PATH", help="Show the model an image. Repeatable.")
+@image_option
 @output_option
 @record_option
 def run(prompt: tuple[str, ...], images: tuple[str, ...], output: str, record: str | None, **given: Any) -> int:
@@ -72,7 +79,7 @@ def demo(output: str) -> int:
 @click.argument("prompt", nargs=-1)
 @setting_options
 @session_options
-@click.option("--image", "images", multiple=True, metavar="PATH", help="Show the model an image. Repeatable.")
+@image_option
 def _terminal(prompt: tuple[str, ...], images: tuple[str, ...], **given: Any) -> int:
     """Work with the agent at the terminal, starting with PROMPT if given. For the commands: fc-agent --help"""
     if prompt and "--" not in sys.argv:

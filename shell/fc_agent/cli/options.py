@@ -52,6 +52,10 @@ _SESSION = (
     click.option("--agent", metavar="ID", help="Use an agent declared in the settings."),
 )
 
+image_option = click.option(
+    "--image", "images", multiple=True, metavar="PATH", help="Show the model an image. Repeatable."
+)
+
 output_option = click.option(
     "--output",
     type=click.Choice(["text", "json", "jsonl"]),

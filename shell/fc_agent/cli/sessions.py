@@ -136,6 +136,8 @@ def delete(given: str) -> None:
     store = _store()
     trio.run(store.delete, session_id := store.complete_id(given))
     print_text(f"Deleted {session_id}")
+    if subagents := [each.id for each in store.sessions() if each.parent == session_id and each.depth]:
+        print_text(f"The sessions of its subagents are kept: {' '.join(subagents)}")
 
 
 def _store() -> "FileStore":
