@@ -171,3 +171,40 @@ def test_pauses_between_polls_are_no_loop_while_the_polls_bring_news(is_changing
         lambda call: str(next(polls) * is_changing) if call.arguments == poll.arguments else "",
     )
     assert (host.result.stop_reason, bool(host.seen(Reminded))) == (ending, not is_changing)
+
+
+def rerun(printed, is_error):
+    host, numbers = ScriptedHost([Health()], tools=(ToolSpec("bash", "", {}),)), count(10)
+    host.send("Go.")
+    host.play(
+        [call("bash", command="check")] * 20 + ["Done."],
+        lambda call: ToolDone(printed.replace("@", str(next(numbers))), is_error=is_error),
+    )
+    return host
+
+
+@pytest.mark.parametrize("is_error", [True, False], ids=["alone", "piped"])
+@pytest.mark.parametrize(
+    "report",
+    [
+        "cart = <Cart object at 0x7f@>, path = '/tmp/pytest-of-me/pytest-@/a'\n=== 1 failed, 2 passed in 0.@s ===",
+        "1 error in 1@.50s (0:01:@)",
+        "Ran 3 tests in 0.0@s\n\nFAILED (failures=1)",
+        "thread 'sums' (4@) panicked at a.rs\ntest result: FAILED. 0 passed; 1 failed; finished in 0.@s",
+        "--- FAIL: TestSum (0.@s)\nFAIL\nFAIL\tcart\t0.0@s\nFAIL",
+        "  x sums (@ ms)\nTests:       1 failed, 1 total\nTime:        0.@ s",
+        "      Tests  1 failed (1)\n   Start at  10:11:@\n   Duration  3@ms (transform @ms)",
+        "  0 passing (@ms)\n  1 failing\n",
+        "  duration_ms: 1.@\n# fail 1\n# duration_ms 40.@",
+    ],
+)
+def test_a_failing_test_is_the_same_however_long_it_took(report, is_error):
+    assert_stopped(rerun(report, is_error), "repeated_identical_tool", 7)
+
+
+@pytest.mark.parametrize(
+    "printed",
+    ["12:00:@ not ready", "Failed after @.5s: error 503", "1 failed so far, @.5s elapsed", "@ failed in 0.12s"],
+)
+def test_any_other_change_is_news(printed):
+    assert_undisturbed(rerun(printed, is_error=True))

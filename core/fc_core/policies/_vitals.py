@@ -7,10 +7,12 @@ from attrs import evolve, frozen
 from fc_core.events import ToolFinished
 from fc_core.jsonvalue import canonical, digest
 from fc_core.messages import ToolCall
+from fc_core.policies._test_reports import without_noise
 from fc_core.policies.loop_notes import Reason
 from fc_core.seen import Seen
 
 _PAUSE = "pause "
+_SLEEP = re.compile(r"\s*sleep [\d.]+[smh]?\s*")
 
 
 @frozen
@@ -57,12 +59,14 @@ def is_waiting(call: ToolCall, result: ToolFinished) -> bool:
 def after_call(own: Vitals, call: ToolCall, result: ToolFinished, window: int, rereads: int) -> Vitals:
     """A new result sets `stale_steps` to 0."""
     images = [image.data for image in result.images]
-    outcome = digest(canonical([call.name, result.full_digest or result.output, result.is_error, images]))
+    is_command = call.name == "bash"
+    said = result.full_digest or (without_noise(result.output) if is_command else result.output)
+    outcome = digest(canonical([call.name, said, result.is_error, images]))
     fingerprint = digest(outcome.encode() + canonical(call.arguments))
     # "Done" says something new of each thing that it is said of. The same error does not.
     marks = _marks_if_new(own, outcome if result.is_error else fingerprint, rereads)
-    is_pause = call.name == "bash" and re.fullmatch(r"\s*sleep [\d.]+[smh]?\s*", str(call.arguments.get("command")))
-    fingerprint = _PAUSE + fingerprint if is_pause else fingerprint
+    if is_command and _SLEEP.fullmatch(str(call.arguments.get("command"))):
+        fingerprint = _PAUSE + fingerprint
     # The pauses between polls are no loop, as long as the polls bring news.
     earlier = tuple(each for each in own.calls if not each.startswith(_PAUSE)) if marks else own.calls
     repeats = earlier.count(fingerprint)
