@@ -5,7 +5,7 @@ from attrs import evolve
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from fc_core.config import Route, ToolSpec
+from fc_core.config import CallOptions, Route, ToolSpec
 from fc_core.effects import CallProvider, Perform
 from fc_core.events import Invalidated
 from fc_core.inputs import Maintain
@@ -88,6 +88,20 @@ def test_the_largest_goes_first_and_no_more_than_is_needed():
         host.now += 300
         step(host, "x" * size)
     assert [is_replaced(each) for each in results(host).values()] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "quirks", "is_told"),
+    [("anthropic", {}, True), ("openai-chat", {"cache_control": True}, True), ("openai-chat", {}, False)],
+)
+@pytest.mark.parametrize("idle_s", [3599, 3600])
+def test_a_cache_of_an_hour_stays_frozen_on_a_route_that_is_told_of_it(dialect, quirks, is_told, idle_s):
+    host = started(budget=1000)
+    host.configure(route=Route("p", dialect, "m", quirks=quirks), call=CallOptions(cache_ttl="1h"))
+    step(host, "x" * 3000)
+    host.now += idle_s
+    step(host, "ok")
+    assert [is_replaced(each) for each in results(host).values()] == [not is_told or idle_s == 3600, False]
 
 
 def test_a_re_read_is_a_note_only_while_the_first_is_whole():

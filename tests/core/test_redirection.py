@@ -104,3 +104,12 @@ def test_the_packet_holds_every_kind_of_fact_within_its_size(noise, times):
     assert request.prompt.count("\n- ok: ") == 12
     assert [request.prompt.count(f"\n- error{n}") for n in (1, 2, 3, 4)] == [0, 1, 1, 1]
     assert all(fact in request.prompt for fact in ("Fix the parser.", "todo0", "Changed files:\n- file1"))
+
+
+def test_its_numbers_are_settings():
+    steps = [*(read(str(n), f"error{n}", fails=True) for n in range(3)), *LOOP]
+    host = supervised(steps, mode="plan", max_per_reason=2, max_directions=1, evidence_calls=2, evidence_errors=1)
+    prompt = host.seen(Asked)[0].request.prompt
+    assert (prompt.count("\n- ok: "), prompt.count("\n- error")) == (2, 1)
+    advice = [each.text.splitlines()[1:] for each in host.seen(Reminded) if each.source == "redirect"]
+    assert advice == [["1. Read the test."]] * 2

@@ -38,7 +38,7 @@ def fill(store, *entries):
 
 
 def names(store, query):
-    return [each.name for each in store.search(query, 8)]
+    return [each.name for each in store.search(query, 8, 2)]
 
 
 def recalled(request):
@@ -107,6 +107,14 @@ async def test_a_memory_is_injected_once_even_across_a_resume_and_only_when_it_f
     assert [len(recalled(each)) for each in model.requests] == [0, 1, 1, 1]
     assert DEPLOY.text in recalled(model.requests[1])[0]
     assert "bad.md" in agent.warnings[0]
+
+
+@pytest.mark.parametrize(("settings", "shown"), [({}, ("deploy", "one", "two")), ({"memory.hops": 0}, ("deploy",))])
+async def test_recall_follows_as_many_hops_as_are_set(tmp_path, store, settings, shown):
+    fill(store, DEPLOY._replace(links=("one",)), Entry("one", "[[two]]"), Entry("two", "[[far]]"), Entry("far", "Far."))
+    async with stored(tmp_path, Model(), settings) as agent:
+        await agent.run("deploy staging")
+    assert seen(agent, MemoriesShown) == [MemoriesShown(shown)]
 
 
 async def test_a_late_answer_joins_the_next_step(tmp_path, store):

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fc_core.messages import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage
-from fc_core.policies._summary import INTRO, clipped, fair_share
+from fc_core.policies._clipping import clipped, fair_share
+from fc_core.policies._summary import INTRO
 from fc_core.transcript import Edit, Span, size_of
 
 _LEAST_CHARS = 200

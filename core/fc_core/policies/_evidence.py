@@ -7,10 +7,11 @@ from attrs import evolve, frozen
 
 from fc_core.events import Claimed, Event, ToolCommitted, ToolFinished, TurnStarted
 from fc_core.jsonvalue import canonical
+from fc_core.policies._clipping import one_line
 from fc_core.policies.todo_list import unfinished, written_by
 from fc_core.state import State
 
-_CALLS, _ERRORS, _TODOS, _FILES = 12, 3, 5, 8
+_TODOS, _FILES = 5, 8
 _LINE_CHARS = 400
 
 _Facts: TypeAlias = tuple[tuple[int, str], ...]
@@ -30,32 +31,32 @@ class Evidence:
         return tuple(sorted({seq for seq, _ in self.goal + self.calls + self.errors + self.todos}))
 
 
-def gathered(own: Evidence, event: Event, state: State) -> Evidence:
+def gathered(own: Evidence, event: Event, state: State, max_calls: int, max_errors: int) -> Evidence:
     match event:
         case ToolCommitted():
-            return _with_call(own, event.id, state)
+            return _with_call(own, event.id, state, max_calls, max_errors)
         case ToolFinished() if (todos := written_by(event, state)) is not None:
-            lines = [clipped(f"[{todo.status}] {todo.content}") for todo in unfinished(todos)[:_TODOS]]
+            lines = [one_line(f"[{todo.status}] {todo.content}", _LINE_CHARS) for todo in unfinished(todos)[:_TODOS]]
             return evolve(own, todos=tuple((state.seq, line) for line in lines))
         case TurnStarted():
             return Evidence(goal=own.goal, todos=own.todos)
         case Claimed():
             said = " ".join(item.message.text for item in state.turn.claimed if item.message.source == "user")
             request = own.goal[:1] if state.turn.step else ()
-            return evolve(own, goal=(*request, (state.seq, clipped(said)))) if said.strip() else own
+            return evolve(own, goal=(*request, (state.seq, one_line(said, _LINE_CHARS)))) if said.strip() else own
         case _:
             return own
 
 
-def _with_call(own: Evidence, call_id: str, state: State) -> Evidence:
+def _with_call(own: Evidence, call_id: str, state: State, max_calls: int, max_errors: int) -> Evidence:
     slot, errors = state.turn.slot(call_id), own.errors
     assert slot.result is not None
     if slot.result.is_error:
-        error = clipped(slot.result.output)
-        errors = (*(each for each in errors if each[1] != error), (state.seq, error))[-_ERRORS:]
+        error = one_line(slot.result.output, _LINE_CHARS)
+        errors = (*(each for each in errors if each[1] != error), (state.seq, error))[-max_errors:]
     outcome = "failed" if slot.result.is_error else "ok"
-    line = clipped(f"{outcome}: {slot.call.name} {canonical(slot.call.arguments).decode()}")
-    return evolve(own, calls=(*own.calls, (state.seq, line))[-_CALLS:], errors=errors)
+    line = one_line(f"{outcome}: {slot.call.name} {canonical(slot.call.arguments).decode()}", _LINE_CHARS)
+    return evolve(own, calls=(*own.calls, (state.seq, line))[-max_calls:], errors=errors)
 
 
 def packet(own: Evidence, finding: str, files_changed: Sequence[str], max_chars: int) -> str:
@@ -70,17 +71,10 @@ def packet(own: Evidence, finding: str, files_changed: Sequence[str], max_chars:
     }
     for width in range(_LINE_CHARS, 0, -10):
         text = "\n".join(
-            f"{title}:" + "".join(f"\n- {clipped(line, width * (4 if title == 'Goal' else 1))}" for line in lines)
+            f"{title}:" + "".join(f"\n- {one_line(line, width * (4 if title == 'Goal' else 1))}" for line in lines)
             for title, lines in sections.items()
             if lines
         )
         if len(text) <= max_chars:
             break
     return text[:max_chars]
-
-
-def clipped(text: str, width: int = _LINE_CHARS) -> str:
-    """On one line, without its middle if it is too long: commands and errors often end with what matters."""
-    line = " ".join(text.split())
-    half = (width - 1) // 2
-    return line if len(line) <= width else f"{line[:half]}…{line[-half:]}"

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from attrs import evolve, frozen
 
 from fc_core.checkpoints import BeforeRequest, TurnEnd
-from fc_core.config import Change, Header
+from fc_core.config import Change, Header, Route
 from fc_core.events import Answered, Configured, Event, Invalidated, RequestSent
 from fc_core.payloads import Note
 from fc_core.policy import Policy
@@ -32,6 +32,19 @@ def cache_status(usage: Usage, previous: Usage, *, has_cached: bool) -> CacheSta
     if usage.input and usage.cache_read * 2 < _expected(usage, previous, has_cached):
         return "miss"
     return "warm" if usage.cache_read else "cold"
+
+
+def share_a_cache(one: Route, other: Route) -> bool:
+    return one is other or (one.key, one.base_url) == (other.key, other.base_url)
+
+
+def cache_lifetime_s(header: Header) -> int:
+    """`cache_ttl` counts only on a route that is told of it."""
+    route = header.route
+    lasts_an_hour = header.call.cache_ttl == "1h" and (
+        route.dialect == "anthropic" or route.quirks.get("cache_control")
+    )
+    return 3600 if lasts_an_hour else 300
 
 
 def _expected(usage: Usage, previous: Usage, has_cached: bool) -> int:
@@ -90,7 +103,7 @@ class CacheWatch(Policy[Watched]):
 def _answered(own: Watched, usage: Usage, header: Header) -> Watched:
     if not usage.input:
         return evolve(own, status="cold")
-    last = own.last if _shares_cache(own.last.header, header) else _Call()
+    last = own.last if own.last.header and share_a_cache(own.last.header.route, header.route) else _Call()
     status = cache_status(usage, last.usage, has_cached=last.has_cached)
     missed = None
     if status == "miss" and not _is_explained(own, header):
@@ -99,15 +112,7 @@ def _answered(own: Watched, usage: Usage, header: Header) -> Watched:
     return Watched(_Call(header, own.sent_at, usage, has_cached), own.sent_at, False, status, missed)
 
 
-def _shares_cache(old: Header | None, new: Header) -> bool:
-    return old is new or (
-        old is not None and (old.route.key, old.route.base_url) == (new.route.key, new.route.base_url)
-    )
-
-
 def _is_explained(own: Watched, header: Header) -> bool:
-    dialect = header.route.dialect
-    lifetime_s = 3600 if header.call.cache_ttl == "1h" and dialect == "anthropic" else 300
-    has_expired = own.sent_at - own.last.sent_at >= lifetime_s
+    has_expired = own.sent_at - own.last.sent_at >= cache_lifetime_s(header)
     # Gemini promises no hit.
-    return own.is_invalidated or header != own.last.header or has_expired or dialect == "gemini"
+    return own.is_invalidated or header != own.last.header or has_expired or header.route.dialect == "gemini"

@@ -26,6 +26,7 @@ from fc_core.messages import UserMessage
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Request
 from fc_core.policies import _summary, pruning
+from fc_core.policies._clipping import clipped
 from fc_core.policies._compact_hooks import between_hooks
 from fc_core.policies._cut import Cut, Shares, cut_of, newest_answer
 from fc_core.policies._gauge import CHARS_PER_TOKEN, Count, counted, header_chars, is_surely_under, tokens_in
@@ -185,7 +186,7 @@ class Compaction(Policy[_Own]):
             return (Ask(request),)
         written = _summary.written_in(at.reply)
         if written is not None and len(written) < cut.freed:
-            edit = cut.edit(_summary.clipped(written, allowed))
+            edit = cut.edit(clipped(written, allowed))
             return Rewrite("compaction", edit), _report(state, edit, room, trigger, "summary")
         edit = cut.edit(_summary.log_of(state.transcript.messages[: cut.end], min(allowed, cut.freed // 2)))
         return Rewrite("compaction", edit), _report(state, edit, room, trigger, "model_free")

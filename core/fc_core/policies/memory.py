@@ -10,6 +10,7 @@ from fc_core.checkpoints import BeforeRequest, BeforeRequestVerdict, Some
 from fc_core.events import Event, TurnEnded
 from fc_core.messages import AssistantMessage, UserMessage
 from fc_core.payloads import Note, Reply, Request
+from fc_core.policies._clipping import clipped
 from fc_core.policy import Policy, set_by_host
 from fc_core.state import State
 from fc_core.verdicts import Ask, Pass, Remind
@@ -56,6 +57,8 @@ class Memory(Policy[Remembered]):
     folds = (MemoriesShown, TurnEnded)
     enabled: bool = True
     max_recalled: int = field(default=8, validator=ge(0))
+    hops: int = field(default=2, validator=[ge(0), le(100)])
+    """How far a search follows links and tags."""
     recall_wait_s: float = field(default=0.05, validator=[ge(0), le(60)])
     extract_every: int = field(default=8, validator=ge(1))
     max_extracted: int = field(default=3, validator=ge(0))
@@ -95,19 +98,13 @@ def _news(state: State) -> Iterator[str]:
     """What the user and the model have said since the last request, the newest first."""
     for message in reversed(state.transcript.messages[-_LOOK_BACK:]):
         if isinstance(message, UserMessage) and message.source == "user":
-            yield _ends(message.text)
+            yield clipped(message.text, _QUERY_CHARS, "\n")  # What is asked comes before or after a long paste.
         elif isinstance(message, AssistantMessage):
             if message.calls:
-                yield _ends(message.text)
+                yield clipped(message.text, _QUERY_CHARS, "\n")
                 yield from (text[:200] for call in message.calls for text in _strings(call.arguments))
             return
 
 
 def _strings(arguments: Mapping[str, object]) -> list[str]:
     return [value for _, value in sorted(arguments.items()) if isinstance(value, str)]
-
-
-def _ends(text: str) -> str:
-    """What is asked comes before or after a long paste."""
-    half = _QUERY_CHARS // 2
-    return text if len(text) <= _QUERY_CHARS else f"{text[:half]}\n{text[-half:]}"

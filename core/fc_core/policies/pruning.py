@@ -10,7 +10,9 @@ from attrs.validators import ge
 from fc_core.checkpoints import BeforeRequest
 from fc_core.config import Header
 from fc_core.events import Event, Invalidated, RequestSent
-from fc_core.messages import AssistantMessage, ToolResult
+from fc_core.messages import ToolResult
+from fc_core.policies._cut import newest_answer
+from fc_core.policies.cache_watch import cache_lifetime_s, share_a_cache
 from fc_core.policy import Policy
 from fc_core.state import State
 from fc_core.transcript import Edit
@@ -48,7 +50,7 @@ def budget_of(state: State) -> int | None:
 def markers(state: State, budget_chars: int) -> dict[str, str]:
     """What to replace, largest first, to bring thawed results within the budget. The newest step's are protected."""
     messages = state.transcript.messages
-    newest = max((index for index, each in enumerate(messages) if isinstance(each, AssistantMessage)), default=0)
+    newest = newest_answer(messages)
     excess = sum(len(each.output) for each in messages if isinstance(each, ToolResult)) - budget_chars
     older = [each for each in messages[:newest] if isinstance(each, ToolResult) and not is_replaced(each)]
     can_fetch = state.config.tool("output") is not None
@@ -78,10 +80,9 @@ def _is_cached(state: State, idle_s: float) -> bool:
     last, route = state.header, state.route
     if last is None or route is None:
         return False
-    lifetime_s = 3600 if last.call.cache_ttl == "1h" and last.route.dialect == "anthropic" else 300
     return (
-        idle_s < lifetime_s
-        and (route is last.route or (route.key, route.base_url) == (last.route.key, last.route.base_url))
+        idle_s < cache_lifetime_s(last)
+        and share_a_cache(route, last.route)
         and [each.as_sent for each in state.config.tools] == [each.as_sent for each in last.tools]
         and _keeps_head(state, last)
     )

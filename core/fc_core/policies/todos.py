@@ -24,7 +24,7 @@ _NOT_DONE = (
 
 
 @frozen
-class Progress:
+class Tracked:
     todos: TodoList = ()
     """It outlives the turn. The other fields do not."""
     written_at: int = 0
@@ -40,7 +40,7 @@ class Progress:
 
 
 @frozen(kw_only=True)
-class Todos(Policy[Progress]):
+class Todos(Policy[Tracked]):
     name = "todo_gate"
     folds = (ToolFinished, TurnStarted, Reminded, Continued)
     enabled: bool = True
@@ -49,15 +49,15 @@ class Todos(Policy[Progress]):
     """Without `todowrite`. 0 means never."""
     nudge_every_steps: int = field(default=5, validator=ge(1))
 
-    def initial(self) -> Progress:
-        return Progress()
+    def initial(self) -> Tracked:
+        return Tracked()
 
-    def fold(self, own: Progress, event: Event, state: State) -> Progress:
+    def fold(self, own: Tracked, event: Event, state: State) -> Tracked:
         match event:
             case ToolFinished() if (todos := written_by(event, state)) is not None:
                 return evolve(own, todos=todos, written_at=state.turn.step)
             case TurnStarted():
-                return Progress(own.todos)
+                return Tracked(own.todos)
             case Reminded(source=self.name):
                 return evolve(own, reminded_at=state.turn.step)
             case Continued(policy=self.name):
@@ -65,7 +65,7 @@ class Todos(Policy[Progress]):
             case _:
                 return own
 
-    def before_request(self, own: Progress, at: BeforeRequest) -> Pass | Remind:
+    def before_request(self, own: Tracked, at: BeforeRequest) -> Pass | Remind:
         step, left = at.state.turn.step, unfinished(own.todos)
         if not left or not 0 < self.nudge_after_steps < step - own.written_at or not at.state.config.tool(TOOL):
             return Pass()
@@ -73,7 +73,7 @@ class Todos(Policy[Progress]):
             return Pass()
         return Remind(_NUDGE.format(as_text(left)))
 
-    def stopping(self, own: Progress, at: Stopping) -> Pass | Continue:
+    def stopping(self, own: Tracked, at: Stopping) -> Pass | Continue:
         config = at.state.config
         if not (self.enabled and own.left_open and config.tool(TOOL)) or config.mode in READ_ONLY_MODES:
             return Pass()

@@ -1,5 +1,6 @@
 """A wide change gets a second reader: a fresh subagent compares the files with what was asked."""
 
+from functools import partial
 from typing import Literal, TypeAlias
 
 from attrs import evolve, field, frozen
@@ -9,6 +10,7 @@ from fc_core.checkpoints import Some, Stopping, StoppingVerdict
 from fc_core.events import Claimed, Event, ToolFinished, TurnStarted
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Reply
+from fc_core.policies._clipping import clipped
 from fc_core.policies._gates import changes_files, give_up, is_steered
 from fc_core.policies.requests import RunSubagent, SubagentEnded
 from fc_core.policy import Policy
@@ -16,10 +18,11 @@ from fc_core.state import State
 from fc_core.verdicts import Ask, Continue, Pass
 
 Finding: TypeAlias = Literal["pass", "fail", "partial", "garbled", "unavailable"]
-"""`garbled` is a report without a clear verdict. `unavailable` is no report at all."""
+"""`garbled` is a report without a clear verdict, and counts as `partial`. `unavailable` is no report at all."""
 
 _LINES: dict[str, Finding] = {"VERDICT: PASS": "pass", "VERDICT: FAIL": "fail", "VERDICT: PARTIAL": "partial"}
 _MAX_REQUEST_CHARS, _MAX_REPORT_CHARS, _MAX_DETAIL_CHARS, _MAX_PATHS, _EARLIER_REQUESTS = 12_000, 4_000, 600, 100, 2
+_clipped = partial(clipped, marker="\n[...]\n")
 
 _TASK = """\
 You are the verifier. Another agent says that it has done what a user asked. Find out from the files whether that is \
@@ -73,12 +76,10 @@ class Reviews:
         own = evolve(self, is_due=False, runs=self.runs + 1)
         gist = _clipped(judged.report, _MAX_DETAIL_CHARS)
         match judged.finding:
-            case "pass" | "partial":
+            case "pass" | "partial" | "garbled":
                 return evolve(own, report=judged.report, problem="")
             case "fail":
                 return evolve(own, report=judged.report, problem=f"The verifier found a fault. {gist}".strip())
-            case "garbled":
-                return own  # It blocks nothing, but neither does it lift an earlier FAIL.
             case "unavailable":
                 return evolve(own, problem=self.problem or f"The verifier did not finish. {gist}")
 
@@ -151,7 +152,3 @@ def _prompt(own: Reviews, paths: tuple[str, ...], steps: int) -> str:
     }
     evidence = "\n\n".join(f"<{tag}>\n{text}\n</{tag}>" for tag, text in sections.items() if text)
     return _TASK.format(steps=steps, evidence=evidence, again=_AGAIN if own.report else "")
-
-
-def _clipped(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]}\n[...]\n{text[-(limit // 2) :]}"

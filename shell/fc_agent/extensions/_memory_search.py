@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 
 from fc_agent.extensions._memory_store import Entry
 
-_HOPS = 2
 _MAX_TERMS = 64
 _SHORT_QUERY = 4
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]{2,}")
@@ -41,9 +40,9 @@ class Index:
             for tag in entry.tags:
                 self._tagged[tag].append(entry.name)
 
-    def search(self, query: str, limit: int) -> list[Entry]:
+    def search(self, query: str, limit: int, hops: int) -> list[Entry]:
         found = dict.fromkeys(self._by_text(query)[:limit])
-        for _ in range(_HOPS):
+        for _ in range(hops):
             for name in list(self._neighbours(list(found))):
                 if len(found) < limit:
                     found.setdefault(name)

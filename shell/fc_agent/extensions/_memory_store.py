@@ -65,7 +65,7 @@ class MemoryStore:
         current = {each.name: each for each in entries if each.name not in superseded}
         return current, [each for _, each in files.values() if isinstance(each, str)]
 
-    def search(self, query: str, limit: int) -> list[Entry]:
+    def search(self, query: str, limit: int, hops: int) -> list[Entry]:
         with self._lock:
             entries, _ = self.load()
             if not entries:
@@ -73,7 +73,7 @@ class MemoryStore:
             from fc_agent.extensions._memory_search import Index
 
             self._index = self._index or Index(entries)
-            return self._index.search(query, limit)
+            return self._index.search(query, limit, hops)
 
     def save(self, entry: Entry, *, replace: bool) -> str:
         """Returns its name. Without `replace`, a name that is taken gets a number."""
@@ -81,9 +81,10 @@ class MemoryStore:
             taken = self._paths()
             name, number = entry.name, 1
             while name in taken and not replace:
-                name = f"{entry.name[:50].rstrip('-')}-{(number := number + 1)}"
+                number += 1
+                name = f"{entry.name[:50].rstrip('-')}-{number}"
             lists = {"tags": entry.tags, "links": entry.links, "supersedes": entry.supersedes}
-            front = "".join(f"{key}: {_flow(values)}\n" for key, values in lists.items() if values)
+            front = "".join(f"{key}: [{', '.join(values)}]\n" for key, values in lists.items() if values)
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             text = f"---\ntype: {entry.type}\n{front}---\n\n{entry.text}\n"
             write_atomically(taken.get(name, self.folder / f"{name}.md"), clean_text(text).encode())
@@ -97,10 +98,6 @@ class MemoryStore:
 
     def _paths(self) -> dict[str, Path]:
         return {slug(each.name): Path(each.path) for each in memory_files(self.folder)}
-
-
-def _flow(values: tuple[str, ...]) -> str:
-    return f"[{', '.join(values)}]"
 
 
 def _stamp(file: os.DirEntry[str]) -> object:

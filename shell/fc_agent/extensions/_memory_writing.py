@@ -63,12 +63,16 @@ def conversation(messages: Sequence[Message]) -> str:
     parts: list[str] = []
     room = _DIGEST_CHARS
     for message in reversed(messages):
-        is_user = isinstance(message, UserMessage) and message.source == "user"
-        if isinstance(message, UserMessage | AssistantMessage) and (is_user or isinstance(message, AssistantMessage)):
-            part = f"{'User' if is_user else 'Agent'}: {message.text[:_MESSAGE_CHARS]}"
-            if (room := room - len(part)) < 0:
-                break
-            parts += [part] if message.text else []
+        match message:
+            case UserMessage(source="user") if message.text:
+                part = f"User: {message.text[:_MESSAGE_CHARS]}"
+            case AssistantMessage() if message.text:
+                part = f"Agent: {message.text[:_MESSAGE_CHARS]}"
+            case _:
+                continue
+        if (room := room - len(part)) < 0:
+            break
+        parts.append(part)
     return "\n\n".join(reversed(parts))
 
 

@@ -84,18 +84,18 @@ class _Memory(Plugin):
     async def perform(self, request: Request, agent: Agent) -> Reply | None:
         if not isinstance(request, Recall):
             return None
-        self._site.start_task(self._search, request, done := trio.Event())
+        policy, own = memory_in(agent.state)
+        self._site.start_task(self._search, request, policy.hops, done := trio.Event())
         with trio.move_on_after(request.wait_s):
             await done.wait()
-        shown = memory_in(agent.state)[1].shown
-        fresh = list({each.name: each for each in self._found if each.name not in shown}.values())
+        fresh = list({each.name: each for each in self._found if each.name not in own.shown}.values())
         now, self._found = fresh[: request.limit], fresh[request.limit :]
         return Recalled(tuple(each.name for each in now), tuple(each.shown() for each in now))
 
-    async def _search(self, request: Recall, done: trio.Event) -> None:
+    async def _search(self, request: Recall, hops: int, done: trio.Event) -> None:
         try:
             async with self._searching:
-                search = partial(self.store.search, request.query, request.limit)
+                search = partial(self.store.search, request.query, request.limit, hops)
                 found = await trio.to_thread.run_sync(search, abandon_on_cancel=True)
                 self._found += found
         except Exception:
@@ -114,11 +114,12 @@ class _Memory(Plugin):
     async def _run_tool(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
         assert context._services is not None
         agent = context._services.agent
-        if not memory_in(agent.state)[0].enabled:
+        policy, _ = memory_in(agent.state)
+        if not policy.enabled:
             raise ToolError("Memory is switched off.")
         if arguments["action"] == "search":
             query = " ".join(arguments.get(key) or "" for key in ("text", "name", "tags"))
-            return ToolDone(await trio.to_thread.run_sync(self._look_up, query, context.max_chars))
+            return ToolDone(await trio.to_thread.run_sync(self._look_up, query, policy.hops, context.max_chars))
         if not self._may_write(agent):
             raise ToolError("Nothing was changed: a subagent, or a session that is not stored, can only search.")
         try:
@@ -126,10 +127,10 @@ class _Memory(Plugin):
         except OSError as error:
             raise ToolError(f"Nothing was changed: {self.folder} cannot be written ({error.strerror}).") from None
 
-    def _look_up(self, query: str, max_chars: int) -> str:
+    def _look_up(self, query: str, hops: int, max_chars: int) -> str:
         if not query.strip():
             return "\n".join(_listing(list(self.store.load()[0].values()))) or "There are no memories."
-        found = self.store.search(query, _MAX_FOUND)
+        found = self.store.search(query, _MAX_FOUND, hops)
         return "\n\n".join(each.shown(max_chars) for each in found) or "No memory fits. Search without text for a list."
 
     async def _save(self, arguments: JsonObject, agent: Agent) -> str:
@@ -187,21 +188,21 @@ class _Memory(Plugin):
     async def _extract(self, agent: Agent) -> None:
         from fc_agent.extensions._memory_writing import conversation, extracted, extraction_call
 
-        limit, talk = memory_in(agent.state)[0].max_extracted, conversation(agent.state.transcript.messages)
+        policy, talk = memory_in(agent.state)[0], conversation(agent.state.transcript.messages)
         known, _ = await trio.to_thread.run_sync(self.store.load)
         related = list(known.values())
         if len(related) > _MAX_LISTED:
-            related = await trio.to_thread.run_sync(self.store.search, talk, _MAX_LISTED)
+            related = await trio.to_thread.run_sync(self.store.search, talk, _MAX_LISTED, policy.hops)
         running = Running(0)
         try:
-            reply = await _call_model(agent._services, extraction_call(talk, related, limit), running)
+            reply = await _call_model(agent._services, extraction_call(talk, related, policy.max_extracted), running)
         finally:
             await agent._driver.submit(Progress(None, running.usage, Memory.name))
         if not isinstance(reply, Answer):
             return
         texts = {each.text for each in known.values()}
         new = {each.text: each for each in extracted(reply.message.text, _secrets(agent)) if each.text not in texts}
-        for entry in islice(new.values(), limit):
+        for entry in islice(new.values(), policy.max_extracted):
             await trio.to_thread.run_sync(partial(self.store.save, entry, replace=False))
             await self._switch_recall_on(agent)
 

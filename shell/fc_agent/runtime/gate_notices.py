@@ -2,7 +2,7 @@
 
 from fc_agent.runtime.updates import Update
 from fc_core.events import Asked, Continued, TurnEnded
-from fc_core.policies.todos import Progress
+from fc_core.policies.todos import Tracked
 from fc_core.policies.verifier import Finding, Judged
 from fc_core.policies.verify import Checked
 from fc_core.state import State
@@ -37,7 +37,7 @@ def gate_notice(update: Update, state: State) -> str | None:
         case Judged():
             return _FINDINGS[update.finding] + ("" if update.finding == "pass" else _excerpt(update.report))
         case TurnEnded(stop_reason="completed"):
-            left = [todo.content for own in state.own if isinstance(own, Progress) for todo in own.left_open]
+            left = [todo.content for own in state.own if isinstance(own, Tracked) for todo in own.left_open]
             return f"Todos left open: {'; '.join(left):.400}" if left else None
         case _:
             return None
