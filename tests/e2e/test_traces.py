@@ -19,18 +19,20 @@ from fc_agent.storage.files import FileStore
 from fc_agent.storage.usage import append_usage
 from fc_agent.tracing.building import build
 from fc_agent.tracing.exporting import Collector, ExportFailed
-from fc_agent.tracing.loading import load
+from fc_agent.tracing.loading import load, pricing
 from fc_agent.tracing.otlp import converted
 from fc_agent.tracing.spans import Times, times
 from fc_agent.tracing.terminal import timeline
 from fc_core import events as ev
+from fc_core.config import CallOptions, Route
 from fc_core.inputs import Outcome, Recover
+from fc_core.messages import AssistantMessage
 from fc_core.outcomes import Done
 from fc_core.policies.compaction import Compacted
 from fc_core.policies.loop_notes import LoopWarned, Redirected
 from fc_core.policies.verify import Checked
 from fc_core.records import Record
-from fc_core.usage import Usage
+from fc_core.usage import Price, Usage
 from support.command import Command
 from support.provider import Provider, call, http_error, say
 
@@ -41,6 +43,7 @@ HOSTILE = 'SECRET</dd><script>alert("x")</script>\x1b[2J'
 def ran(tmp_path_factory):
     cli = Command(tmp_path_factory.mktemp("traced").resolve())
     cli.write("a.txt", HOSTILE)
+    cli.settings(models={"test": {"price": {"input": 3, "output": 15, "cache_read": 0.3}}})
     script = [
         http_error(529, HOSTILE, {"retry-after": "0"}),
         say(HOSTILE, call("read", file_path="a.txt"), usage={"input": 5000, "output": 10}),
@@ -72,13 +75,13 @@ def collector():
 
 
 def loaded(cli, session_id):
-    return trio.run(load, FileStore(cli.home / "sessions"), session_id)[0]
+    return trio.run(load, FileStore(cli.home / "sessions"), session_id, pricing(cli.home))[0]
 
 
 def built(*moments):
     """Each is an input and its events."""
     records = [Record(100 * at + 1, given, tuple(events)) for at, (given, *events) in enumerate(moments)]
-    return build(SessionInfo(id="s"), records)
+    return build(SessionInfo(id="s"), records, lambda route: route.price)
 
 
 def at(seconds, effect=0):
@@ -96,7 +99,29 @@ def test_the_latest_session_agrees_with_what_its_run_reported(ran):
         [span["facts"]["cache"] for span in spans if "cache" in span["facts"]] == reported == ["cold", "warm", "miss"]
     )
     [subagent] = next(span for span in spans if span["name"] == "agent")["children"]
-    assert subagent["usage"]["input"] == 700
+    assert (subagent["usage"]["input"], subagent["cost_usd"]) == (700, 0.00255)
+    assert session["cost_usd"] == ran.finished.result["cost_usd"] == 0.0441
+    lines = list(timeline(loaded(ran, ran.id), 300, False))
+    assert "Cost    $0.0441" in lines
+    assert next(line for line in lines if "overloaded" in line).endswith("[2J")  # No advice follows.
+
+
+@pytest.mark.parametrize(
+    ("price", "usage", "costs"),
+    [
+        (Price(1, 2, cache_write_1h=4), Usage(1000, cache_write=1000), [0.005, 0.001, 0.004]),
+        (None, Usage(1000), [None, 0.001, None]),
+        (Price(1, 2), Usage(), [None, 0.001, None]),
+    ],
+)
+def test_each_request_is_priced_on_its_own_route_and_unknown_is_never_zero(price, usage, costs):
+    def request(effect, price, usage):
+        route, call = Route("p", "anthropic", "m", price=price), CallOptions(cache_ttl="1h")
+        header = ev.HeaderSet(reason="change", route=route, call=call, system="", tools=())
+        return at(effect), header, ev.RequestSent(effect, ""), ev.Answered(AssistantMessage(), usage=usage)
+
+    session = built((at(1), ev.TurnStarted(1)), request(2, Price(1, 2), Usage(1000)), request(3, price, usage))
+    assert [span.cost_usd for _, span in session.children[0].walk()] == costs
 
 
 def test_a_fork_keeps_the_subagents_of_what_it_copied(ran):
@@ -188,6 +213,10 @@ def test_a_collector_decodes_the_export(ran, collector):
         pair.value.int_value for span in spans for pair in span.attributes if pair.key.endswith("usage.input_tokens")
     ]
     assert sum(inputs) == ran.finished.result["usage"]["input"]
+    pairs = [pair for span in spans for pair in span.attributes]
+    assert sum(pair.value.double_value for pair in pairs if pair.key == "fc_agent.cost_usd") == pytest.approx(0.0441)
+    assert {pair.value.string_value for pair in pairs if pair.key == "gen_ai.provider.name"} == {"openai"}
+    assert "gen_ai.usage.cache_write.input_tokens" in {pair.key for pair in pairs}
 
 
 def test_a_refusal_by_the_collector_is_a_failure(ran, collector):

@@ -10,6 +10,7 @@ from fc_agent.errors import SettingsError, missing_extra
 
 if TYPE_CHECKING:
     from fc_agent.storage.files import FileStore
+    from fc_agent.tracing.building import Pricing
     from fc_agent.tracing.spans import Span
 
 
@@ -27,9 +28,10 @@ def trace(
     import trio
 
     from fc_agent.cli.choosing import latest_session
+    from fc_agent.settings.homes import Homes
     from fc_agent.storage.files import FileStore
     from fc_agent.tracing import terminal
-    from fc_agent.tracing.loading import load
+    from fc_agent.tracing.loading import load, pricing
     from fc_agent.tracing.screen import Screen
 
     exports = html is not None or otlp is not None
@@ -37,11 +39,11 @@ def trace(
         raise SettingsError("--html and --otlp cannot be used with --follow or --json. Run them one after the other.")
     if otlp_content and otlp is None:
         raise SettingsError("--otlp-content needs --otlp.")
-    store = FileStore()
+    store, prices = FileStore(), pricing(Homes.find(os.environ).cache)
     session_id = latest_session(store, None) if given is None else store.complete_id(given)
     if follow:
-        return _follow(store, session_id, as_json)
-    session, warnings = trio.run(load, store, session_id)
+        return _follow(store, session_id, prices, as_json)
+    session, warnings = trio.run(load, store, session_id, prices)
     for warning in warnings:
         _warn(warning)
     if exports:
@@ -59,7 +61,7 @@ def _warn(warning: str) -> None:
     print_error(f"warning: {warning}")
 
 
-def _follow(store: "FileStore", session_id: str, as_json: bool) -> int:
+def _follow(store: "FileStore", session_id: str, prices: "Pricing", as_json: bool) -> int:
     import trio
 
     from fc_agent.tracing import terminal
@@ -73,7 +75,7 @@ def _follow(store: "FileStore", session_id: str, as_json: bool) -> int:
         return screen.show([terminal.row(span, depth, screen.width, screen.colour)])
 
     write(STDERR, text_line(f"Following {session_id}. Ctrl-C stops."))
-    trio.run(follow, store, session_id, show, _warn)
+    trio.run(follow, store, session_id, prices, show, _warn)
     return 1
 
 

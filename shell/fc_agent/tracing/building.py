@@ -1,7 +1,7 @@
-"""From records to spans. Pure: the same records always give the same trace."""
+"""From records to spans. Pure: the same records and prices always give the same trace."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 import orjson
 
@@ -17,20 +17,23 @@ from fc_core.policies.cache_watch import cache_status
 from fc_core.policies.hooks import RunHooks
 from fc_core.policies.requests import CallModel
 from fc_core.records import Record
-from fc_core.usage import NO_USAGE, Usage
+from fc_core.usage import NO_USAGE, Price, Usage
 
 _ENDINGS: dict[str, Status] = {"completed": "ok", "aborted": "aborted", "interrupted": "aborted", "error": "error"}
 
+Pricing: TypeAlias = Callable[[Route], Price | None]
 
-def build(info: SessionInfo, records: Iterable[Record]) -> Span:
-    builder = _Builder(info)
+
+def build(info: SessionInfo, records: Iterable[Record], price_of: Pricing) -> Span:
+    builder = _Builder(info, price_of)
     for record in records:
         builder.take(record)
     return builder.finish()
 
 
 class _Builder:
-    def __init__(self, info: SessionInfo) -> None:
+    def __init__(self, info: SessionInfo, price_of: Pricing) -> None:
+        self._price_of = price_of
         self._now = 0.0
         self._seq = self._step = 0
         name = "subagent" if info.depth else "session"
@@ -42,6 +45,7 @@ class _Builder:
         self._calls: dict[str, Span] = {}
         self._queued: dict[str, UserMessage] = {}
         self._route: Route | None = None
+        self._long_cache = False
         self._cache: tuple[object, Usage, bool] = (None, NO_USAGE, False)
 
     def take(self, record: Record) -> None:
@@ -95,7 +99,7 @@ class _Builder:
     def _model(self, event: ev.Event) -> None:
         match event:
             case ev.HeaderSet():
-                self._route = event.route
+                self._route, self._long_cache = event.route, event.call.cache_ttl == "1h"
             case ev.RequestSent():
                 self._request = self._begin("request", f"step {self._step}", step=self._step, **self._served_by())
                 self._track(self._request, event.effect)
@@ -108,7 +112,8 @@ class _Builder:
                 if event.interrupted:
                     self._request.status = "aborted"
             case ev.AttemptFailed() if self._request:
-                self._spend(self._request, event.usage)
+                if event.usage:
+                    self._spend(self._request, event.usage)
                 if self._request.status != "no_outcome":
                     _fail(self._request, event.error)
             case ev.RetryScheduled():
@@ -147,7 +152,7 @@ class _Builder:
                 self._track(self._begin("ask", event.policy, request=event.request.type), event.effect)
             case ev.Settled() if (span := self._effects.get(event.effect)) and span.is_open:
                 self._end(span, "aborted")  # An outcome would have ended it already.
-            case ev.UsageReported():
+            case ev.UsageReported() if event.usage:
                 self._spend(self._effects.get(event.effect), event.usage)
             case _ if note := describe(event):
                 span = self._begin("note", note.name, **note.facts)
@@ -202,8 +207,12 @@ class _Builder:
             self._end(steering, "ok")
 
     def _spend(self, span: Span | None, usage: Usage) -> None:
+        """An answer whose server reported no usage was not free, so its cost is unknown."""
+        price = self._price_of(self._route) if self._route and usage else None
+        cost = price.of(usage, long_cache=self._long_cache) if price else None
         for each in filter(None, (span, self._turn, self._session)):
             each.usage += usage
+            each.cost_usd = None if cost is None or each.cost_usd is None else round(each.cost_usd + cost, 10)
 
     def _served_by(self) -> dict[str, str]:
         return {"provider": self._route.provider, "model": self._route.model} if self._route else {}

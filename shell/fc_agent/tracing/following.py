@@ -7,6 +7,7 @@ from pathlib import Path
 import trio
 
 from fc_agent.storage.files import JOURNAL, FileStore
+from fc_agent.tracing.building import Pricing
 from fc_agent.tracing.loading import load
 from fc_agent.tracing.spans import Span
 
@@ -14,14 +15,14 @@ _POLL_S = 0.2
 
 
 async def follow(
-    store: FileStore, session_id: str, show: Callable[[int, Span], bool], warn: Callable[[str], None]
+    store: FileStore, session_id: str, prices: Pricing, show: Callable[[int, Span], bool], warn: Callable[[str], None]
 ) -> None:
     """Returns when `show` says that nobody reads any more."""
     shown: set[tuple[str, int]] = set()
     warned: set[str] = set()
     while True:
         before = _sizes(store.root)
-        session, warnings = await load(store, session_id)
+        session, warnings = await load(store, session_id, prices)
         for warning in sorted(set(warnings) - warned):
             warn(warning)
         warned.update(warnings)

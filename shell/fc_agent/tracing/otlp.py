@@ -12,7 +12,13 @@ from fc_agent.tracing.spans import Span
 
 _OPERATIONS = {"turn": "invoke_agent", "request": "chat", "side_request": "chat", "tool": "execute_tool"}
 _FACTS = {"provider": "gen_ai.provider.name", "model": "gen_ai.request.model", "call_id": "gen_ai.tool.call.id"}
-_PROVIDERS = {"gemini": "gcp.gemini", "xai": "x_ai", "mistral": "mistral_ai"}
+_PROVIDERS = {
+    "gemini": "gcp.gemini",
+    "xai": "x_ai",
+    "mistral": "mistral_ai",
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+}
 
 
 def converted(session: Span, *, with_content: bool) -> Iterator[otel.Span]:
@@ -25,9 +31,11 @@ def key_values(attributes: Mapping[str, Any]) -> list[KeyValue]:
     return [KeyValue(key=key, value=_value(value)) for key, value in attributes.items()]
 
 
-def _value(value: str | int | list[str]) -> AnyValue:
+def _value(value: str | float | list[str]) -> AnyValue:
     if isinstance(value, list):
         return AnyValue(array_value=ArrayValue(values=map(_value, value)))
+    if isinstance(value, float):
+        return AnyValue(double_value=value)
     return AnyValue(int_value=value) if isinstance(value, int) else AnyValue(string_value=value)
 
 
@@ -73,8 +81,10 @@ def _attributes(span: Span, operation: str | None) -> dict[str, Any]:
         found["gen_ai.usage.input_tokens"] = span.usage.input
         found["gen_ai.usage.output_tokens"] = span.usage.output
         found["gen_ai.usage.cache_read.input_tokens"] = span.usage.cache_read
-        found["gen_ai.usage.cache_creation.input_tokens"] = span.usage.cache_write
+        found["gen_ai.usage.cache_write.input_tokens"] = span.usage.cache_write
         found["gen_ai.usage.reasoning.output_tokens"] = span.usage.reasoning
+        if span.cost_usd is not None:
+            found["fc_agent.cost_usd"] = span.cost_usd
     return found
 
 

@@ -58,7 +58,8 @@ def _token_card(session: Span) -> str:
     columns = "".join(_column(step, most) for step in steps)
     key = _key(("cached", "cached input, by step"), ("request", "fresh input"), ("miss", "cache miss"))
     chart = f'<div class="chart{" roomy" * (len(steps) <= 60)}">{columns}</div>'
-    return f"<section><h2>Tokens: {words.tokens(session.usage)}</h2>{chart}{key}</section>"
+    cost = f" · {_text(words.dollars(session.cost_usd))}" if session.cost_usd else ""
+    return f"<section><h2>Tokens: {words.tokens(session.usage)}{cost}</h2>{chart}{key}</section>"
 
 
 def _column(step: Span, most: int) -> str:
@@ -93,6 +94,7 @@ def _details(span: Span) -> str:
         entries["time"] = words.time_split(span)
     if usage := span.usage:
         entries["tokens"] = f"{words.tokens(usage)}; cache write {usage.cache_write:,}, reasoning {usage.reasoning:,}"
+        entries["cost"] = words.dollars(span.cost_usd)
     for name, text in span.content.items():
         rest = len(text) - _LONGEST_TEXT
         entries[name] = f"{text[:_LONGEST_TEXT]}\n[{rest:,} more characters: see --json]" if rest > 0 else text

@@ -20,3 +20,7 @@ class Screen(NamedTuple):
     def show(self, lines: Iterable[str]) -> bool:
         """The lines may hold colours, so whoever made them has made their text inert."""
         return write(STDOUT, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
+
+
+def paint(text: str, code: str, colour: bool) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m" if colour and code and text else text

@@ -30,12 +30,18 @@ class Span:
     """Such text."""
     usage: Usage = NO_USAGE
     """Of all within it too."""
+    cost_usd: float | None = 0.0
+    """Of that usage. None if any of it has no price."""
     effect: int = 0
     children: list["Span"] = Factory(list)
 
     @property
     def seconds(self) -> float:
         return self.end - self.start
+
+    @property
+    def is_model_call(self) -> bool:
+        return self.kind in ("request", "side_request")
 
     @property
     def is_problem(self) -> bool:
@@ -64,8 +70,8 @@ def times(span: Span) -> Times:
     """Of a session or a turn. A subagent's time is that of the call that waited for it."""
     turns = span.children if span.kind == "session" else [span]
     parts = [part for turn in turns for part in turn.children]
-    model = _covered(part for part in parts if part.kind in ("request", "side_request"))
-    busy = _covered(part for part in parts if part.kind in ("request", "side_request", "tool"))
+    model = _covered(part for part in parts if part.is_model_call)
+    busy = _covered(part for part in parts if part.is_model_call or part.kind == "tool")
     return Times(model, max(busy - model, 0.0), max(_covered(turns) - busy, 0.0))
 
 

@@ -8,6 +8,7 @@ from rich.cells import cell_len, set_cell_size
 
 from fc_agent.cli.printing import one_line
 from fc_agent.tracing import words
+from fc_agent.tracing.screen import paint
 from fc_agent.tracing.spans import Span, times
 
 _BAR = 16
@@ -15,15 +16,12 @@ _KIND_COLOURS = {"request": "34", "side_request": "34", "tool": "32", "session":
 _STATUS_COLOURS = {"warning": "33", "aborted": "33", "error": "31", "no_outcome": "1;31"}
 
 
-def paint(text: str, code: str, colour: bool) -> str:
-    return f"\x1b[{code}m{text}\x1b[0m" if colour and code and text else text
-
-
 def timeline(session: Span, width: int, colour: bool) -> Iterator[str]:
     yield paint(one_line(f"Session {session.session_id} {words.models(session)}", 200), "1", colour)
     yield words.tally(session)
     yield f"Time    {words.time_split(session)}"
     yield f"Tokens  {words.tokens(session.usage)}"
+    yield f"Cost    {words.dollars(session.cost_usd)}"
     if lost := words.unanswered(session):
         yield paint(lost, "1;31", colour)
     for turn in session.children:
@@ -59,7 +57,7 @@ def _bar(span: Span, scale: Span) -> str:
 
 def as_json(span: Span, *, deep: bool = True) -> dict[str, Any]:
     view = {name: getattr(span, name) for name in ("kind", "name", "session_id", "seq", "start", "end", "status")}
-    view |= {"facts": span.facts, "content": span.content, "usage": asdict(span.usage)}
+    view |= {"facts": span.facts, "content": span.content, "usage": asdict(span.usage), "cost_usd": span.cost_usd}
     if span.kind in ("session", "turn", "task"):
         view["seconds"] = asdict(times(span))
     return view | {"children": [as_json(child) for child in span.children]} if deep else view

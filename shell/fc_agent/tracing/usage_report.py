@@ -9,24 +9,24 @@ from attrs import asdict
 
 from fc_agent.cli.printing import one_line
 from fc_agent.storage.usage import DailyUsage
-from fc_agent.tracing.terminal import paint
+from fc_agent.tracing.screen import paint
+from fc_agent.tracing.words import dollars
 from fc_core.usage import NO_USAGE
 
 _SHADES = "·░▒▓█"
 
 
 def as_json(rows: Sequence[DailyUsage], since: date, until: date) -> dict[str, Any]:
+    by_model: dict[tuple[str, str], list[DailyUsage]] = {}
+    for row in rows:
+        by_model.setdefault((row.provider, row.model), []).append(row)
     return {
         "since": since,
         "until": until,
         "days": [{"day": row.day, "provider": row.provider, "model": row.model, **_sum([row])} for row in rows],
         "models": [
-            {
-                "provider": provider,
-                "model": model,
-                **_sum([r for r in rows if (r.provider, r.model) == (provider, model)]),
-            }
-            for provider, model in sorted({(row.provider, row.model) for row in rows})
+            {"provider": provider, "model": model, **_sum(by_model[provider, model])}
+            for provider, model in sorted(by_model)
         ],
         "total": _sum(rows),
     }
@@ -50,7 +50,7 @@ def report(rows: Sequence[DailyUsage], since: date, until: date, width: int, col
         cells = (cell.rjust(widths[at]) if at > 1 else cell.ljust(widths[at]) for at, cell in enumerate(line))
         yield paint("  ".join(cells), "1" if line is head or line is table[-1] else "", colour)
     if view["total"]["cost_usd"] is None and (known := sum(row.cost_usd or 0 for row in rows)):
-        yield f"The rows with a known cost come to {_dollars(known)}."
+        yield f"The rows with a known cost come to {dollars(known, 2)}."
 
 
 def _sum(rows: Sequence[DailyUsage]) -> dict[str, Any]:
@@ -67,15 +67,13 @@ def _cells(label: str, entry: dict[str, Any]) -> list[str]:
     model = one_line(f"{entry['provider']}/{entry['model']}", 60) if "model" in entry else ""
     cached = f"{usage['cache_read'] / usage['input']:.0%}" if usage["input"] else "-"
     counts = f"{entry['responses']:,}", _short(usage["input"]), cached, _short(usage["output"])
-    return [label, model, *counts, _dollars(entry["cost_usd"])]
+    return [label, model, *counts, dollars(entry["cost_usd"], 2)]
 
 
 def _short(count: int) -> str:
-    return f"{count / 1e6:,.1f}M" if count >= 999_500 else f"{count / 1e3:.0f}k" if count >= 10_000 else f"{count:,}"
-
-
-def _dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else "<$0.01" if 0 < cost < 0.01 else f"${cost:,.2f}"
+    if count >= 999_500:
+        return f"{count / 1e6:,.1f}M"
+    return f"{count / 1e3:.0f}k" if count >= 10_000 else f"{count:,}"
 
 
 def _calendar(rows: Sequence[DailyUsage], since: date, until: date, width: int, colour: bool) -> Iterator[str]:

@@ -39,6 +39,13 @@ def tokens(usage: Usage) -> str:
     return f"{usage.input:,} in{cached}, {usage.output:,} out"
 
 
+def dollars(cost: float | None, decimals: int = 4) -> str:
+    if cost is None:
+        return "unknown"
+    least = 10**-decimals
+    return f"<${least:.{decimals}f}" if 0 < cost < least else f"${cost:,.{decimals}f}"
+
+
 def flag(span: Span) -> str:
     return _FLAGS[span.status]
 
@@ -53,6 +60,8 @@ def figures(span: Span) -> str:
         parts.append(str(span.facts["finish"]))
     if span.usage:
         parts.append(tokens(span.usage))
+    if span.cost_usd:
+        parts.append(dollars(span.cost_usd))
     if "cache" in span.facts:
         parts.append(str(span.facts["cache"]))
     return " · ".join(parts)
@@ -62,6 +71,8 @@ def gist(span: Span) -> str:
     """The piece of its content that best tells it from its neighbours."""
     if arguments := span.content.get("arguments"):
         return next((value for value in orjson.loads(arguments).values() if isinstance(value, str)), "")
+    if span.is_model_call and "error" in span.facts:  # Without the advice on the next line.
+        return span.content.get("detail", "").partition("\n")[0]
     return next((span.content[name] for name in ("prompt", "detail", "output") if name in span.content), "")
 
 
@@ -75,7 +86,7 @@ def tally(session: Span) -> str:
     spans = [span for _, span in session.walk()][1:]
     counts = {
         "turn": sum(span.kind == "turn" for span in session.children),
-        "request": sum(span.kind in ("request", "side_request") for span in spans),
+        "request": sum(span.is_model_call for span in spans),
         "tool call": sum(span.kind == "tool" for span in spans),
         "subagent": sum(span.kind == "session" for span in spans),
     }
@@ -87,5 +98,5 @@ def models(session: Span) -> str:
 
 
 def unanswered(session: Span) -> str:
-    lost = sum(span.status == "no_outcome" and span.kind in ("request", "side_request") for _, span in session.walk())
+    lost = sum(span.status == "no_outcome" and span.is_model_call for _, span in session.walk())
     return f"{counted(lost, 'request')} with no outcome: still running, or the process died." if lost else ""
