@@ -95,6 +95,23 @@ def test_the_catalogue_tells_versions_apart(model, window, in_history, thinking)
     assert Quirks.read(found.quirks).unwrap().thinking == thinking
 
 
+@pytest.mark.parametrize(
+    ("model", "window", "vision"),
+    [
+        ("gpt-5.2", 272_000, True),
+        ("gpt-6.2-sol", 922_000, True),
+        ("deepseek-flash", 1_000_000, True),
+        ("deepseek/deepseek-v4.1-flash", 1_000_000, True),
+        ("deepseek-v4-pro", 1_000_000, False),
+        ("mistral-medium-latest", 262_144, True),
+        ("mistral-medium-2508", 128_000, True),
+    ],
+)
+def test_the_catalogue_has_the_vendors_limits(model, window, vision):
+    found = route(model=model, base_url=LOOPBACK, provider="openai-chat")
+    assert (found.window, found.vision) == (window, vision)
+
+
 def test_every_quirk_in_the_tables_exists():
     of_presets = [table for each in PRESETS.values() for table in (each.quirks, each.vendor_quirks)]
     of_families = [table for each in _FAMILIES.values() for table in (each.quirks, *each.quirks_at.values())]
