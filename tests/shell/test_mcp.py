@@ -128,17 +128,33 @@ async def test_odd_names_and_schemas_cost_at_most_their_own_tool(tmp_path):
 async def test_a_server_that_hangs_or_dies_fails_only_its_calls(tmp_path):
     async with agent_with(tmp_path, {"a": odd(call_timeout_s=0.3), "b": odd()}) as agent:
         assert "Timed out" in (await agent.use("mcp__a__hang")).output
-        for name in ("die", "env"):
-            assert "is not connected" in (await agent.use(f"mcp__b__{name}")).output
+        assert "is not connected" in (await agent.use("mcp__b__die")).output
         assert "out of cheese" in describe(agent)
         assert not (await agent.use("mcp__a__either", id="1")).is_error
 
 
+async def test_each_call_after_a_death_tries_one_restart(tmp_path):
+    launch = 'echo >> starts; [ -e broken ] && echo "no licence" >&2 || exec "$0" "$1"'
+    server = {"command": "sh", "args": ["-c", launch, odd()["command"], *odd()["args"]]}
+    async with agent_with(tmp_path, {"a": server}) as agent:
+        tools = agent.state.config.tools
+        assert (await agent.use("mcp__a__die")).is_error
+        (tmp_path / "broken").touch()
+        assert "no licence" in (await agent.use("mcp__a__either", id="1")).output
+        (tmp_path / "broken").unlink()
+        for _ in range(2):
+            assert json.loads((await agent.use("mcp__a__either", id="1")).output) == {"called": "either"}
+        assert "is connected" in describe(agent) and agent.state.config.tools == tools
+    assert (tmp_path / "starts").read_text() == "\n" * 3
+    assert_ended(tmp_path)
+
+
 async def test_variables_are_expanded_and_keys_are_given_only_by_name(tmp_path):
     servers = {"a": odd("${WORD}", "${UNSET:-x}", env={"PORT": 1}), "b": odd(env={"MINE": "${OPENAI_API_KEY}"})}
+    servers["c"] = odd("${UNSET} ${WORD}", expand=False)
     async with agent_with(tmp_path, servers) as agent:
-        a, b = [json.loads((await agent.use(f"mcp__{name}__env")).output) for name in servers]
-    assert a["argv"] == ["hello", "x"]
+        a, b, c = [json.loads((await agent.use(f"mcp__{name}__env")).output) for name in servers]
+    assert (a["argv"], c["argv"]) == (["hello", "x"], ["${UNSET} ${WORD}"])
     assert (a["env"]["PORT"], a["env"]["WORD"]) == ("1", "hello")
     assert "OPENAI_API_KEY" not in a["env"] | b["env"]
     assert b["env"]["MINE"] == "[key hidden by fc-agent]"

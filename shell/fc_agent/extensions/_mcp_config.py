@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,29 +81,31 @@ def _of_project(site: "Site") -> Mapping[str, Any]:
 def _server(name: str, entry: Any, site: "Site") -> Server:
     if not isinstance(entry, Mapping):
         raise ValueError('it must be an object with a "command" or a "url"')
-    environ = site.around.environ
-    keys = secret_values(site.settings.options, environ)
+    if not isinstance(expands := entry.get("expand", True), bool):
+        raise ValueError('"expand" must be true or false')
+    keys = secret_values(site.settings.options, site.around.environ)
+    variables = site.around.environ if expands else None
     common: dict[str, Any] = {
         "name": name,
-        "cwd": site.setup.cwd / _expanded(entry.get("cwd", ""), "cwd", environ),
+        "cwd": site.setup.cwd / _expanded(entry.get("cwd", ""), "cwd", variables),
         "keys": keys,
         "start_timeout_s": _seconds(entry, "start_timeout_s", 30),
         "call_timeout_s": _seconds(entry, "call_timeout_s", 120),
     }
     match entry.get("type") or ("http" if "url" in entry else "stdio"):
         case "stdio":
-            if not (command := _expanded(entry.get("command", ""), "command", environ)):
+            if not (command := _expanded(entry.get("command", ""), "command", variables)):
                 raise ValueError('it needs a "command" or a "url"')
             if not isinstance(args := entry.get("args") or [], list | tuple):
                 raise ValueError('"args" must be a list')
-            env = command_environment(environ, keys) | _table(entry, "env", environ)
+            env = command_environment(site.around.environ, keys) | _table(entry, "env", variables)
             return Server(
-                command=command, args=tuple(_expanded(arg, "args", environ) for arg in args), env=env, **common
+                command=command, args=tuple(_expanded(arg, "args", variables) for arg in args), env=env, **common
             )
         case "http" | "streamable-http" | "streamableHttp":
-            if not re.match(r"(?i)https?://", url := _expanded(entry.get("url", ""), "url", environ)):
+            if not re.match(r"(?i)https?://", url := _expanded(entry.get("url", ""), "url", variables)):
                 raise ValueError('"url" must start with http:// or https://')
-            headers = {key: value.strip() for key, value in _table(entry, "headers", environ).items()}
+            headers = {key: value.strip() for key, value in _table(entry, "headers", variables).items()}
             # The HTTP library's own complaint would quote the value, which is usually a token.
             if bad := [key for key, value in headers.items() if not (value.isascii() and value.isprintable())]:
                 raise ValueError(f"the header {bad[0]!r} holds characters that no header can")
@@ -118,21 +121,23 @@ def _seconds(entry: Mapping[str, Any], key: str, default: float) -> float:
     return value
 
 
-def _table(entry: Mapping[str, Any], key: str, environ: Mapping[str, str]) -> dict[str, str]:
+def _table(entry: Mapping[str, Any], key: str, variables: Mapping[str, str] | None) -> dict[str, str]:
     if not isinstance(table := entry.get(key) or {}, Mapping):
         raise ValueError(f'"{key}" must be an object')
-    return {name: _expanded(value, key, environ) for name, value in table.items()}
+    return {name: _expanded(value, key, variables) for name, value in table.items()}
 
 
-def _expanded(value: Any, key: str, environ: Mapping[str, str]) -> str:
-    def replacement(found: re.Match[str]) -> str:
-        name, default = found.groups()
-        if default is None and name not in environ:
-            raise ValueError(f"the variable {name} is not set. Set it, or write ${{{name}:-default}}")
-        return environ.get(name) or default or ""
-
+def _expanded(value: Any, key: str, variables: Mapping[str, str] | None) -> str:
+    """With no variables, text is taken as it is."""
     if isinstance(value, int | float):  # People write ports and flags without quotes.
         return str(value).lower()
     if not isinstance(value, str):
         raise ValueError(f'"{key}" must hold text')
-    return _VARIABLE.sub(replacement, value)
+    return value if variables is None else _VARIABLE.sub(partial(_value_of, variables), value)
+
+
+def _value_of(variables: Mapping[str, str], found: re.Match[str]) -> str:
+    name, default = found.groups()
+    if default is None and name not in variables:
+        raise ValueError(f"the variable {name} is not set. Set it, or write ${{{name}:-default}}")
+    return variables.get(name) or default or ""

@@ -1,30 +1,23 @@
-"""One MCP server, from its start to its end. It lives in a task of its own, so its failures reach only its calls."""
+"""One connection to an MCP server. It lives in a task of its own, so its failures reach only its calls."""
 
 import logging
 import os
 from contextlib import AsyncExitStack
-from functools import partial
 from typing import Any
 
 import httpx2
 import mcp_types as types
-import orjson
 import trio
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from fc_agent.extensions._mcp_config import Server
-from fc_agent.extensions._mcp_specs import legal_names, normalised
 from fc_agent.providers.keys import without_keys
-from fc_agent.tools.base import Tool, ToolContext, ToolError
-from fc_core.config import ToolSpec
-from fc_core.jsonvalue import JsonObject, parse_json
-from fc_core.messages import Image
-from fc_core.outcomes import ToolDone
+from fc_agent.tools.base import ToolError
+from fc_core.jsonvalue import JsonObject
 
-_MAX_DESCRIPTION = 2_000
 _MAX_PAGES = 100
 _STDERR_BYTES = 4_000
 _GOODBYE_S = 3
@@ -38,8 +31,7 @@ for _logger in ("mcp", "client"):
 class Connection:
     def __init__(self, server: Server) -> None:
         self.server = server
-        self.tools: list[Tool] = []
-        self.left_out: list[str] = []
+        self.listed: dict[str, types.Tool] = {}
         self.trouble = ""
         """What follows the server's name in a sentence. Empty while all is well."""
         self.settled, self.ended = trio.Event(), trio.Event()
@@ -50,6 +42,21 @@ class Connection:
     def stop(self) -> None:
         self._stopping.set()
         self._scope.deadline = trio.current_time() + (_GOODBYE_S if self._client else 0)
+
+    async def call(self, name: str, arguments: JsonObject) -> types.CallToolResult:
+        subject = f"The MCP server {self.server.name!r}"
+        if self._client is None:
+            raise ToolError(f"{subject} {self.trouble or 'has been closed.'}")
+        try:
+            return await self._client.call_tool(name, dict(arguments))
+        except (ConnectionClosedError, SessionNotFoundError) as error:
+            self._note(f"is not connected: {_said(error)}")
+            raise ToolError(
+                f"{subject} {self.trouble} This call may or may not have run. "
+                "The next one connects anew, without what the server held in memory."
+            ) from None
+        except Exception as error:
+            raise ToolError(f"{subject} failed the call: {self._printable(_said(error))}") from None
 
     async def serve(self) -> None:
         self._scope.deadline = min(self._scope.deadline, trio.current_time() + self.server.start_timeout_s)
@@ -72,7 +79,7 @@ class Connection:
             transport = await self._transport(stack, nursery)
             client = Client(transport, cache=None, validate_tool_results=False, middleware=[_sparing_odd_schemas])
             await stack.enter_async_context(client)
-            self._offer(await _listed(client))
+            self.listed = await _listed(client)
             if not self._stopping.is_set():
                 self._client, self._scope.deadline = client, float("inf")
             self.settled.set()
@@ -96,39 +103,17 @@ class Connection:
                 self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
 
     def _note(self, trouble: str) -> None:
-        last = " ".join(without_keys(self._stderr.decode(errors="replace"), self.server.keys).split())[-300:]
-        text = without_keys(trouble.rstrip("."), self.server.keys) + (f". Its stderr ends: {last}" if last else ".")
-        self.trouble = "".join(each if each.isprintable() else " " for each in text)
+        last = self._printable(self._stderr.decode(errors="replace"))[-300:]
+        self.trouble = self._printable(trouble).rstrip(".") + (f". Its stderr ends: {last!r}." if last else ".")
 
-    def _offer(self, listed: dict[str, types.Tool]) -> None:
-        names = legal_names(self.server.name, listed)
-        for name, tool in sorted(listed.items()):
-            try:
-                parameters = normalised(tool.input_schema.get(_WRAPPED, tool.input_schema))
-            except ValueError as error:
-                self.left_out.append(
-                    f"The tool {name!r:.100} of the MCP server {self.server.name!r} is left out: {error}."
-                )
-                continue
-            description = (tool.description or tool.title or name)[:_MAX_DESCRIPTION]
-            read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-            # A tool that changes nothing can still read a secret or send one away, out of the rules' sight.
-            spec = ToolSpec(names[name], description, parameters, read_only=read_only, needs_approval=True)
-            self.tools.append(Tool(spec, partial(self._call, name), timeout_s=self.server.call_timeout_s))
+    def _printable(self, text: str) -> str:
+        text = " ".join(without_keys(text, self.server.keys).split())
+        return "".join(each if each.isprintable() else " " for each in text)
 
-    async def _call(self, name: str, arguments: JsonObject, context: ToolContext) -> ToolDone:
-        subject = f"The MCP server {self.server.name!r}"
-        if self._client is None:
-            raise ToolError(f"{subject} {self.trouble or 'has been closed.'}")
-        try:
-            result = await self._client.call_tool(name, dict(arguments))
-        except ConnectionClosedError as error:
-            self._note(f"is not connected: {_said(error)}")
-            raise ToolError(f"{subject} {self.trouble}") from None
-        except Exception as error:
-            raise ToolError(f"{subject} failed the call: {_said(error)}") from None
-        self.trouble = ""
-        return _done(result)
+
+def schema_of(tool: types.Tool) -> Any:
+    """As the server sent it."""
+    return tool.input_schema.get(_WRAPPED, tool.input_schema)
 
 
 async def _sparing_odd_schemas(message: Any, call_next: Any) -> Any:
@@ -160,36 +145,6 @@ async def _listed(client: Client) -> dict[str, types.Tool]:
         if not (cursor := page.next_cursor):
             return tools
     raise ValueError(f"its list of tools has more than {_MAX_PAGES} pages")
-
-
-def _done(result: types.CallToolResult) -> ToolDone:
-    texts, images = [], []
-    for block in result.content:
-        match block:
-            case types.TextContent():
-                texts.append(block.text)
-            case types.ImageContent():
-                images.append(Image(block.mime_type, block.data))
-            case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-                texts.append(f"[{resource.uri}]\n{resource.text}")
-            case types.EmbeddedResource():
-                texts.append(f"[The binary resource {block.resource.uri} is left out.]")
-            case types.ResourceLink():
-                texts.append(f"[{block.name}]({block.uri})")
-            case _:
-                texts.append(f"[Content of the type {block.type} is left out.]")
-    if result.structured_content is not None and not _is_repeated(result.structured_content, texts):
-        texts.append(orjson.dumps(result.structured_content).decode())
-    fallback = "[An image.]" if images else "[The tool returned nothing.]"
-    return ToolDone("\n".join(texts) or fallback, bool(result.is_error), tuple(images))
-
-
-def _is_repeated(structured: Any, texts: list[str]) -> bool:
-    """Most servers send the same data as text too. The official SDK wraps a bare value as `result`."""
-    if texts and isinstance(structured, dict) and list(structured) == ["result"]:
-        structured = structured["result"]
-    values = [parse_json(text).value_or(text) for text in texts]
-    return structured in (*texts, *values) or (bool(texts) and structured in (texts, values))
 
 
 def _said(error: BaseException) -> str:

@@ -63,14 +63,11 @@ def server_settings(servers: Sequence[object], as_sent: object) -> tuple[dict[st
     for server in servers:
         match server:
             case s.McpServerStdio():
-                entries[server.name] = {
-                    "command": _literal(server.command),
-                    "args": [_literal(each) for each in server.args],
-                    "env": {each.name: _literal(each.value) for each in server.env},
-                }
+                env = {each.name: each.value for each in server.env}
+                entries[server.name] = {"command": server.command, "args": server.args, "env": env, "expand": False}
             case s.HttpMcpServer():
-                headers = {each.name: _literal(each.value) for each in server.headers}
-                entries[server.name] = {"url": _literal(server.url), "headers": headers}
+                headers = {each.name: each.value for each in server.headers}
+                entries[server.name] = {"url": server.url, "headers": headers, "expand": False}
             case _:
                 pass
     lost = len(as_sent) - len(entries) if isinstance(as_sent, list) else 0
@@ -79,8 +76,3 @@ def server_settings(servers: Sequence[object], as_sent: object) -> tuple[dict[st
         'and either command, args and env, or the type "http", url and headers.'
     )
     return {"mcp_servers": entries} if entries else {}, [warning] if lost else []
-
-
-def _literal(value: str) -> str:
-    """The setting expands `${VAR}`, once, and an editor's values are final. So the `$` is given as a default."""
-    return value.replace("${", "${_FC_AGENT_NEVER_SET:-$}{")
