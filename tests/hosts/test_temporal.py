@@ -6,12 +6,13 @@ from functools import reduce
 
 import pytest
 import trio
+import trio.testing
 
 pytest.importorskip("temporalio", reason="needs the extra 'temporal'")
 
 from fc_agent.errors import SessionError
 from fc_agent.hosts.temporal.client import Remote
-from fc_agent.hosts.temporal.journal import append_at
+from fc_agent.hosts.temporal.journal import append_at, shared_lock
 from fc_agent.hosts.temporal.messages import Session
 from fc_agent.storage.base import SessionInfo
 from fc_agent.storage.files import FileStore
@@ -51,7 +52,7 @@ def stored_bytes(histories):
 def start_following(cluster, provider, workspace, *arguments):
     process = cluster.cli.start(*cluster.submit_arguments(provider, workspace), "--follow", *arguments)
     cluster.enter_context(ended_afterwards(process))
-    return process, process.stderr.readline().split()[-1]
+    return process, next(line for line in process.stderr if line.startswith("fc-agent: session")).split()[-1]
 
 
 def test_the_transcript_is_that_of_the_other_hosts_and_trace_and_replay_read_it(cluster, tmp_path):
@@ -156,6 +157,8 @@ def test_steer_cancel_and_a_followup_after_the_workflow_has_ended(cluster, tmp_p
             cluster, provider, tmp_path, "--mode", "danger", "--output", "json", "Go."
         )
         wait_until((tmp_path / "started").exists)
+        local = cluster.cli.run(provider, "--resume", session_id, "Me too.")
+        assert local.returncode == 2 and "is in use" in local.stderr
         assert cluster.tell(session_id, "--steer", "Use tabs.").stdout == f"{session_id}\n"
         wait_until(lambda: b"Use tabs." in cluster.cli.journal(session_id).read_bytes())
         (tmp_path / "go").touch()
@@ -168,7 +171,8 @@ def test_steer_cancel_and_a_followup_after_the_workflow_has_ended(cluster, tmp_p
         cluster.histories(session_id)
         assert "is not running" in cluster.tell(session_id, "--cancel").stderr
 
-        assert cluster.tell(session_id, "--follow", "Again.").stdout == "Back.\n"
+        again = cluster.tell(session_id, "--follow", "Again.")
+        assert again.stdout == "Back.\n" and "no worker" not in again.stderr
     assert provider.requests[2].results[1].startswith("so far")
 
 
@@ -232,6 +236,13 @@ def test_a_subagent_runs_and_a_background_job_is_refused(cluster, tmp_path):
     assert refused.startswith("Nothing ran: this session moves between workers") and not (tmp_path / "ran").exists()
 
 
+def test_a_queue_without_a_worker_is_named_in_a_warning(cluster, tmp_path):
+    with Provider() as provider:
+        arguments = (*cluster.submit_arguments(provider, tmp_path), "--queue", "mistyped", "Go.")
+        finished = cluster.cli(*arguments, env={"FC_AGENT_HOME": str(tmp_path / "home")})
+    assert finished.returncode == 0 and "no worker serves the queue mistyped" in finished.stderr
+
+
 def test_what_cannot_work_is_refused_and_leaves_no_session(cluster, tmp_path):
     (tmp_path / ".fc-agent").mkdir()
     (tmp_path / ".fc-agent/settings.json").write_text('{"tool_presentation": "code"}')
@@ -246,6 +257,22 @@ def test_what_cannot_work_is_refused_and_leaves_no_session(cluster, tmp_path):
     assert "No Temporal server answers" in no_server.stderr
     assert {each.returncode for each in (code_mode, other_home, no_server)} == {2}
     assert cluster.cli.sessions == before
+
+
+def test_workers_share_a_session_with_each_other_and_not_with_a_local_agent(tmp_path):
+    async def main():
+        store = FileStore(tmp_path)
+        local = await store.create(SessionInfo(id="one"))
+        with pytest.raises(SessionError, match="outside Temporal"):
+            async with shared_lock(local.directory):
+                pass
+        await local.close()
+        async with shared_lock(local.directory), shared_lock(local.directory):
+            with pytest.raises(SessionError, match="is in use"):
+                await store.delete("one")
+        await store.delete("one")
+
+    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
 @pytest.mark.parametrize("found", [b"", b"tw", b"two\n", b"two\nthree\n"])

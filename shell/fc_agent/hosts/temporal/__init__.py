@@ -3,8 +3,11 @@
 workflow    steps the machine; the session's one writer
 activities  what the workflow asks of a worker, and the thread that does it
 mirror      a worker's copy of a session, on which the shell's handlers run
+stand_ins   the driver, journal and jobs of such a copy
 journal     reading and appending without holding the session open
+messages    what passes through Temporal
 codec       keeps large values out of Temporal's history
 client      connecting and sending
+submitting  what `fc-agent submit` does
 following   showing a turn as it reaches the journal
 """

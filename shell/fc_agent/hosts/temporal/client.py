@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowUpdateFailedError
 from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
@@ -31,6 +34,18 @@ async def connect(address: str | None, namespace: str | None, homes: Homes) -> C
             f"No Temporal server answers at {address}. Name one with --address, or start one with: "
             f"temporal server start-dev ({str(error)[:200]})"
         ) from None
+
+
+async def is_unserved(client: Client, queue: str) -> bool:
+    """No worker has asked the queue for work lately. False if the server will not say."""
+    kind = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace, task_queue=TaskQueue(name=queue), task_queue_type=kind
+    )
+    try:
+        return not (await client.workflow_service.describe_task_queue(request)).pollers
+    except RPCError:
+        return False
 
 
 class Remote:

@@ -100,9 +100,10 @@ class Follower:
     async def _result(self) -> TurnResult:
         if (ended := self._watch.ended) is None:
             return TurnResult(session_id=self._id, stop_reason="aborted", detail="Its turn never started.")
-        now = [self._turn[0][1]]
-        books = Accounting(lambda: now[0], Observers(), self._homes, has_store=False, is_subagent=False)
-        for event, now[0] in self._turn:
+        then = self._state
+        books = Accounting(lambda: then, Observers(), self._homes, has_store=False, is_subagent=False)
+        for event, state in self._turn:
+            then = state  # Each answer is priced by the route of its own time.
             books.observe(event)
         return TurnResult.of(self._id, ended, await books.cost_of(ended.turn))
 

@@ -1,8 +1,12 @@
 """An ordinary journal, shared by processes of which none holds it open."""
 
+import fcntl
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
+import trio
 from returns.pipeline import is_successful
 
 from fc_agent.errors import SessionError
@@ -10,6 +14,34 @@ from fc_agent.storage.journal_format import is_sound
 from fc_core.records import Record, decode_record
 
 _PAGE_BYTES = 2**19
+_LOCK_PATIENCE_S = 5
+"""A client that prepares the session holds its lock for a moment."""
+
+
+@asynccontextmanager
+async def shared_lock(directory: Path) -> AsyncIterator[None]:
+    """The lock that a local agent takes for itself alone. Workers share it, so they exclude that and not each other."""
+    lock = os.open(directory / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        deadline = trio.current_time() + _LOCK_PATIENCE_S
+        while not _try_to_share(lock):
+            if trio.current_time() > deadline:
+                raise SessionError(
+                    f"The session {directory.name} is in use by an agent outside Temporal, so its workflow has "
+                    "stopped. When that agent has ended, submit to the session again."
+                )
+            await trio.sleep(0.1)
+        yield
+    finally:
+        os.close(lock)
+
+
+def _try_to_share(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def append_at(path: Path, offset: int, lines: bytes) -> bool:

@@ -1,37 +1,34 @@
 """A worker's copies of sessions. Each follows the shared journal, so the shell's handlers can run on it. All trio."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 import trio
 from attrs import define, field
 
 from fc_agent.errors import NoSuchSession, SessionError, SettingsError
-from fc_agent.hosts.temporal.journal import Tail, append_at, read_page, records_in
+from fc_agent.hosts.temporal.journal import Tail, append_at, read_page, records_in, shared_lock
 from fc_agent.hosts.temporal.messages import Job, Session, dump, load
+from fc_agent.hosts.temporal.stand_ins import Deliver, FollowingDriver, NoJobs, UnwrittenJournal
 from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.driver import Driver, Running, Work, describe_exception
+from fc_agent.runtime.driver import Running, Work, describe_exception
 from fc_agent.runtime.handlers import handle
 from fc_agent.runtime.harness import Harness
 from fc_agent.runtime.hooks import end_session
-from fc_agent.runtime.jobs import Body, Jobs
 from fc_agent.runtime.lifecycle import Opened, first_input, workspace_at
 from fc_agent.runtime.permitting import remember_approval
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Frame, Observers, Update, log_failure
 from fc_agent.storage.base import SessionInfo, check_session_id
 from fc_agent.storage.files import JOURNAL, FileStore
-from fc_agent.tools.base import ToolContext, ToolError
 from fc_core.config import ModelRequest
 from fc_core.effects import CallProvider, Dispatch, Perform
 from fc_core.events import Answered, AttemptFailed, Event, UsageReported
-from fc_core.inputs import Input, Outcome
-from fc_core.machine import Transition, apply
-from fc_core.outcomes import Aborted, Failed, ToolDone
+from fc_core.inputs import Outcome
+from fc_core.outcomes import Aborted, Failed
 from fc_core.payloads import Reply
 from fc_core.policies import Approval, Approve, default_policies
 from fc_core.records import Record
@@ -40,62 +37,11 @@ from fc_core.state import State
 _KEPT_S = 300
 _STORAGE_LAG_S = 60
 
-Deliver: TypeAlias = Callable[[str, Input], Awaitable[None]]
-"""Hands an input to a session's workflow, and returns once it is journalled."""
-
-
-@define
-class _Elsewhere:
-    """The journal as an agent here has it: only the workflow writes."""
-
-    directory: Path
-
-    async def append(self, record: Record, *, sync: bool) -> None:
-        raise SessionError("Only the session's workflow writes its journal.")
-
-    async def sync(self) -> None:
-        """Each append was synced."""
-
-    async def close(self) -> None:
-        """Nothing is held open."""
-
-
-class _StandIn(Driver):
-    """Steps nothing. Its state is the journal's, and its inputs go to the workflow."""
-
-    def __init__(self, tail: Tail, deliver: Deliver, opened: Opened, state: State, services: Services) -> None:
-        super().__init__(state, opened.journal, partial(handle, services), services.observers)
-        self._tail, self._deliver, self._services = tail, partial(deliver, opened.info.id), services
-
-    def catch_up(self) -> tuple[Event, ...]:
-        events = tuple(event for record in self._tail.read() for event in record.events)
-        self.state = reduce(apply, events, self.state)
-        self._services.remember(events)
-        return events
-
-    def post(self, given: Input) -> None:
-        async def deliver() -> None:
-            try:
-                await self._deliver(given)
-            except Exception:  # Only progress is posted, and the effect's outcome tells it again.
-                log_failure("Telling the workflow of progress")
-
-        self._services.harness._lifecycle.start_task(deliver)
-
-    async def submit(self, given: Input) -> Transition:
-        await self._deliver(given)
-        return Transition(given, self.catch_up(), self.state, ())
-
-
-class _NoJobs(Jobs):
-    def start(self, kind: str, what: str, body: Body, context: ToolContext) -> ToolDone:
-        raise ToolError("Nothing ran: this session moves between workers, so it has no background. Run it directly.")
-
 
 @define
 class _Mirror:
     lock: trio.Lock = field(factory=trio.Lock)
-    attached: tuple[Agent, _StandIn] | None = None
+    attached: tuple[Agent, FollowingDriver] | None = None
     users: int = 0
     used_at: float = 0.0
 
@@ -128,7 +74,9 @@ class Mirrors:
         return await trio.to_thread.run_sync(read_page, self._path(session_id), offset)
 
     async def append(self, session: Session, offset: int, lines: bytes) -> bool:
-        is_new = await trio.to_thread.run_sync(append_at, self._path(session.id), offset, lines)
+        path = self._path(session.id)
+        async with shared_lock(path.parent):
+            is_new = await trio.to_thread.run_sync(append_at, path, offset, lines)
         events = [event for record in records_in(lines, offset) for event in record.events]
         spending = [
             each for each in events if isinstance(each, Answered | AttemptFailed | UsageReported) and each.usage
@@ -138,7 +86,7 @@ class Mirrors:
         return is_new
 
     async def perform(self, session: Session, job: Job, running: Running) -> str:
-        async with self._using(session) as (agent, driver):
+        async with shared_lock(self._path(session.id).parent), self._using(session) as (agent, driver):
             with trio.move_on_after(_STORAGE_LAG_S):
                 while driver.state.seq < job.seq:
                     await trio.sleep(0.1)
@@ -191,7 +139,7 @@ class Mirrors:
             log_failure("Booking usage")
 
     @asynccontextmanager
-    async def _using(self, session: Session) -> AsyncIterator[tuple[Agent, _StandIn]]:
+    async def _using(self, session: Session) -> AsyncIterator[tuple[Agent, FollowingDriver]]:
         mirror = self._mirrors.setdefault((session.id, session.opening), _Mirror())
         mirror.users += 1
         try:
@@ -204,22 +152,23 @@ class Mirrors:
             mirror.users -= 1
             mirror.used_at = trio.current_time()
 
-    async def _attach(self, session: Session) -> tuple[Agent, _StandIn]:
+    async def _attach(self, session: Session) -> tuple[Agent, FollowingDriver]:
         tail = Tail(self._path(session.id))
         opened = self._opened(session, await trio.to_thread.run_sync(tail.read))
-        agent = await self._lifecycle.attach(opened, session.settings, partial(_StandIn, tail, self._deliver, opened))
-        agent._services.jobs = _NoJobs(agent._services)
+        make_driver = partial(FollowingDriver, tail, self._deliver, opened)
+        agent = await self._lifecycle.attach(opened, session.settings, make_driver)
+        agent._services.jobs = NoJobs(agent._services)
 
         def tell(update: Update) -> None:
             if isinstance(update, Frame) and update.kind == "notice":
                 self._note(f"{session.id}: {update.text}")
 
         agent.subscribe(tell)
-        assert isinstance(agent._driver, _StandIn)
+        assert isinstance(agent._driver, FollowingDriver)
         return agent, agent._driver
 
     def _opened(self, session: Session, records: Iterable[Record] = ()) -> Opened:
-        info, journal = SessionInfo(id=session.id, cwd=session.cwd), _Elsewhere(self._path(session.id).parent)
+        info, journal = SessionInfo(id=session.id, cwd=session.cwd), UnwrittenJournal(self._path(session.id).parent)
         return Opened(info=info, journal=journal, cwd=workspace_at(session.cwd), records=list(records))
 
     def _path(self, session_id: str) -> Path:

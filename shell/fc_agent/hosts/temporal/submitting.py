@@ -11,7 +11,7 @@ from attrs import frozen
 from fc_agent.cli.printing import STDOUT, Printer, json_line, text_line
 from fc_agent.cli.stdin import read_prompt
 from fc_agent.errors import AgentError
-from fc_agent.hosts.temporal.client import Remote, connect
+from fc_agent.hosts.temporal.client import Remote, connect, is_unserved
 from fc_agent.hosts.temporal.journal import Tail
 from fc_agent.hosts.temporal.messages import Session
 from fc_agent.runtime.lifecycle import workspace_at
@@ -67,10 +67,15 @@ async def _control(asked: Submission, homes: Homes) -> None:
 async def _send(asked: Submission, message: Send, homes: Homes, printer: Printer) -> int:
     store = FileStore(homes.sessions)
     session_id = store.complete_id(asked.resume) if asked.resume else new_session_id()
-    remote = Remote(await connect(asked.address, asked.namespace, homes), session_id)
+    client = await connect(asked.address, asked.namespace, homes)
+    remote = Remote(client, session_id)
     is_running = bool(asked.resume) and await remote.is_running()
     if is_running and (asked.settings or asked.cwd):
         printer.note("fc-agent: warning: the session is running, so it keeps its settings and its workspace.")
+    if not is_running and await is_unserved(client, asked.queue):
+        printer.note(
+            f"fc-agent: warning: no worker serves the queue {asked.queue}. The task waits for: fc-agent worker"
+        )
     session = Session(
         session_id,
         await asyncio.to_thread(trio.run, _prepare, store, session_id, asked, is_running),
