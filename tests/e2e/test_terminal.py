@@ -3,9 +3,11 @@
 import fcntl
 import os
 import select
+import shutil
 import stat
 import struct
 import subprocess
+import tempfile
 import termios
 import threading
 import time
@@ -13,8 +15,15 @@ from contextlib import contextmanager
 
 import pyte
 import pytest
+from rich.text import Text
 
+from fc_agent.cli.terminal.blocks import finished_call
 from fc_agent.cli.terminal.paragraphs import Paragraphs
+from fc_agent.cli.terminal.rendering import ansi_lines
+from fc_agent.cli.terminal.screen import Prose
+from fc_core.events import ToolFinished
+from fc_core.messages import ToolCall
+from support.command import FC_AGENT, wait_until
 from support.provider import Provider, call, http_error, say, stall
 
 ENTER, ESC, UP, DOWN, CTRL_C, CTRL_D = "\r", "\x1b", "\x1b[A", "\x1b[B", "\x03", "\x04"
@@ -197,6 +206,55 @@ def test_approving_refusing_and_rewinding(cli):
         assert "write it" not in said(provider.requests[3])
 
 
+def test_lasting_approvals_an_overwrite_and_compacting(cli):
+    cli.write("a.txt", "kept\nlost\n")
+    write, run = call("write", file_path="a.txt", content="kept\nnew\n"), call("bash", command="touch b")
+    script = [call("read", file_path="a.txt"), write, run, write, run, "word " * 6_000, "Short.", stall("Summary")]
+    with Provider([*script, run, write]) as provider, terminal(cli, provider, "go on") as term:
+        term.see("write a.txt (replaces the file)\n@@ -1,2 +1,2 @@\n kept\n-lost\n+new")
+        term.answer("s")
+        term.see("$ touch b")
+        term.answer("p")
+        term.see_idle("word word")
+        term.type("more" + ENTER)
+        term.see_idle("Short.")
+        term.type("/compact the dates" + ENTER)
+        term.wait(lambda: len(provider.requests) == len(script))
+        assert "the dates" in provider.requests[-1].messages[-1]["text"]
+        term.type(ESC)
+        term.see_idle("Cancelled.")
+        term.type("/cle" + ENTER)
+        term.see_idle("New session")
+        term.type("again" + ENTER)
+        term.see("Answer:")
+        assert term.text.partition("New session")[2].count("needs approval: it changes a file") == 1
+        assert "● bash touch b" in term.text.partition("New session")[2]
+        term.type(ESC)
+        term.see_idle("New session")
+        term.leave()
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux, which wraps its rows anew when it narrows")
+def test_a_window_that_narrows_keeps_the_output_and_one_editor(cli):
+    def tmux(*arguments):
+        argv = ["tmux", "-u", "-f", os.devnull, "-S", f"{folder}/socket", *arguments]
+        return subprocess.run(argv, env=cli.env, cwd=cli.workspace, check=True, stdout=subprocess.PIPE).stdout.decode()
+
+    def rows():
+        return tmux("capture-pane", "-p", "-S", "-").rstrip().split("\n")
+
+    cli.env["FC_AGENT_DISABLE_MEMORY"] = "1"
+    with Provider(["Filler.\n\n" * 20 + "The end."]) as provider, tempfile.TemporaryDirectory() as folder:
+        tmux("new-session", "-d", "-x", "160", "-y", "24", FC_AGENT, *options(provider), "go on")
+        try:
+            wait_until(lambda: "The end." in rows() and "@file" in rows()[-1])
+            tmux("resize-window", "-x", "40")
+            wait_until(lambda: rows()[-2] == "─" * 40 and rows()[-1].startswith("test · build"))
+            assert rows()[-6:-1] == ["The end.", "", "─" * 40, "›", "─" * 40]
+        finally:
+            tmux("kill-server")
+
+
 def test_questions_the_outside_editor_history_search_and_sigterm(cli):
     question = call("question", question="Which colour?", options=["Red", "Blue"])
     editor = cli.write("editor.sh", 'echo "from outside" > "$1"')
@@ -209,6 +267,7 @@ def test_questions_the_outside_editor_history_search_and_sigterm(cli):
         term.wait(lambda: "→ Blue" in term.text and len(provider.requests) == 2)
         term.answer("teal")
         term.see_idle("Noted.")
+        assert "● question" not in term.text
         assert "Blue" in provider.requests[1].messages[-1]["text"]
         assert "teal" in provider.requests[2].messages[-1]["text"]
         term.type(CTRL_R + "outs")
@@ -232,7 +291,8 @@ def test_no_color_gives_plain_lines_and_still_asks(cli):
 
 
 def test_a_pipe_gives_a_turn_for_each_line_and_takes_slash_commands(cli):
-    lines = "!touch x\n/mode plan\n/model other\n/hlep\n/help\n/usage\n/memory\n/mcp\n/compact\n/fork\nb\n/clear\nc"
+    lines = "!touch x\n/mode plan\n/model other\n/hlep\n/help\n/usage\n/memory\n/mcp\n/compact\n"
+    lines += "/fork\nb\n/rewind\n/clear\nc"
     with Provider(["First.", "Second.", "Third."]) as provider:
         finished = cli(*options(provider), stdin=lines, env={"FC_AGENT_DISABLE_MEMORY": "1"})
     assert finished.returncode == 0
@@ -241,7 +301,20 @@ def test_a_pipe_gives_a_turn_for_each_line_and_takes_slash_commands(cli):
     assert ["!touch x" in said(request) for request in provider.requests] == [True, True, False]
     for shown in ("The mode is plan.", "Did you mean /help?", "Alt+Enter", "from the cache", "Forked from", "Third."):
         assert shown in finished.stdout
+    assert "No file was changed.\n\nBack at the end of turn 1" in finished.stdout
     assert "\x1b" not in finished.stdout
+
+
+def test_a_commands_output_is_shown_without_its_colours_and_redrawn_lines():
+    output = "\x1b[32mok\x1b[0m\r\n10%\r100%\n\x1b]0;title\x07\n[Exit code 0]"
+    shown = finished_call(
+        ToolCall("1", "bash", {"command": "make"}), ToolFinished("1", "bash", output), was_previewed=False
+    )
+    assert shown.plain == "● bash make\n  ok\n  100%\n  \\x1b]0;title\\x07"
+
+
+def test_prose_is_not_padded_to_the_windows_width():
+    assert [Text.from_ansi(line).plain for line in ansi_lines(Prose("> A quote"), 160)] == ["", "▌ A quote"]
 
 
 @pytest.mark.parametrize("words", [["docter"], ["sesions", "list"], ["run", "a task"], ["xyzzy"]])

@@ -1,5 +1,8 @@
 """How each thing looks. Outside text becomes a `Text` only through `styled`, so it is neither markup nor escapes."""
 
+import difflib
+import re
+
 from rich.text import Text
 
 from fc_agent.cli.activity import call_summary
@@ -12,6 +15,7 @@ _OUTPUT_LINES, _DIFF_LINES = 4, 30
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _TODO_LOOKS = {"completed": ("[x]", "dim"), "in_progress": ("[>]", "bold"), "pending": ("[ ]", "")}
 _COUNTED = ("read", "glob", "grep", "output", "skill", "webfetch")
+_COLOUR_OR_MOVE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def styled(text: str, style: str = "") -> Text:
@@ -30,9 +34,19 @@ def failure(text: str) -> Text:
     return styled(f"✗ {text}", "red")
 
 
-def preview(call: ToolCall) -> Text:
-    """Whole, for approval."""
+def output_lines(output: str) -> list[str]:
+    """A program's output without its colours, and with only the last state of a progress bar."""
+    lines = _COLOUR_OR_MOVE.sub("", output).split("\n")
+    kept = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines).strip("\n")
+    return kept.split("\n") if kept else []
+
+
+def preview(call: ToolCall, replaced: str | None) -> Text:
+    """Whole, for approval. `replaced` is the text that a `write` would overwrite."""
     title, *rest = call_preview(call).split("\n")
+    if replaced is not None:
+        old, new = (text.removesuffix("\n").split("\n") for text in (replaced, call.arguments["content"]))
+        title, rest = f"{title} (replaces the file)", list(difflib.unified_diff(old, new, lineterm=""))[2:]
     body = _diff(rest) if call.name in ("edit", "write") else [styled(line, "bold") for line in rest]
     return Text("\n", no_wrap=True).join([styled(f"\n{title}", "bold"), *body])
 
@@ -41,7 +55,7 @@ def finished_call(call: ToolCall, result: ToolFinished, *, was_previewed: bool) 
     name, _, subject = call_summary(call.name, call.arguments).partition(" ")
     mark = styled("✗ ", "red") if result.is_error else styled("● ", "green")
     title = Text.assemble(mark, styled(name, "bold"), styled(f" {subject}"))
-    lines = result.output.strip("\n").splitlines()
+    lines = output_lines(result.output.removesuffix("[Exit code 0]"))
     if result.is_error:
         body = _excerpt(lines, "red", from_end=call.name == "bash")
     elif call.name in ("edit", "write"):
@@ -53,7 +67,8 @@ def finished_call(call: ToolCall, result: ToolFinished, *, was_previewed: bool) 
         return title + styled(f" ({len(lines):,} lines)", "dim")
     else:
         body = _excerpt(lines, "dim", from_end=call.name == "bash")
-    return Text("\n", no_wrap=True).join([title, *(Text("  ") + line for line in body)])
+    is_prose = result.is_error and call.name != "bash"
+    return Text("\n", no_wrap=not is_prose).join([title, *(Text("  ") + line for line in body)])
 
 
 def todos_in(call: ToolCall) -> list[tuple[str, str]]:

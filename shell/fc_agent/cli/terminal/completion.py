@@ -11,8 +11,8 @@ from prompt_toolkit.document import Document
 
 from fc_agent.cli.printing import inert
 from fc_agent.cli.terminal.screen import View
-from fc_agent.cli.terminal.slash import MODES
 from fc_agent.workspace.walk import walk
+from fc_core.config import MODES
 
 _MAX_FILES, _OFFERED, _FRESH_S = 50_000, 50, 5.0
 

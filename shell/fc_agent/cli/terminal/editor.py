@@ -82,6 +82,8 @@ class Editor:
             draft.delete_before_cursor()
             draft.insert_text("\n")
         elif text := clean_text(draft.text).strip():
+            if len(offered := [name for name in self._view.commands if f"/{name}".startswith(text)]) == 1:
+                text = draft.text = f"/{offered[0]}"
             draft.reset(append_to_history=True)
             self._act(Action(kind, text))
 

@@ -1,6 +1,7 @@
 """A screen that keeps the terminal's own scrollback. prompt_toolkit needs asyncio, so it has a thread to itself."""
 
 import asyncio
+import os
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -9,7 +10,9 @@ from functools import partial
 
 import trio
 from prompt_toolkit.application import Application
+from prompt_toolkit.data_structures import Point
 from prompt_toolkit.history import History
+from prompt_toolkit.layout.screen import Screen as Raster
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 from fc_agent.cli.terminal.editor import Editor
@@ -31,6 +34,10 @@ class _Output(Vt100_Output):
             with suppress(OSError):  # The terminal has gone, and the input will end too.
                 super().flush()
 
+    def erase_down(self) -> None:
+        """From the second column: tmux takes an erase from the top corner as a clear, and keeps it as scrollback."""
+        self.write_raw("\x1b[K\x1b[C\x1b[J\r")
+
 
 class InlineScreen:
     has_person, shows_typing = True, False
@@ -43,6 +50,7 @@ class InlineScreen:
         self._panel = Panel(self.view, self._editor)
         self._output = _Output(sys.stdout, Vt100_Output.from_pty(sys.stdout).get_size, enable_cpr=False)
         self._is_stopping = False
+        self._drawn_size, self._cursor = self._output.get_size(), Point(0, 0)
         self._app: Application[None] = Application(
             self._panel.layout,
             STYLE,
@@ -50,6 +58,7 @@ class InlineScreen:
             output=self._output,
             erase_when_done=True,
             min_redraw_interval=0.03,
+            terminal_size_polling_interval=None,  # Its answer to a resize leaves pieces of the panel behind.
             before_render=self._before_render,
             after_render=self._after_render,
         )
@@ -113,7 +122,7 @@ class InlineScreen:
         was_moving = True
         while not self._is_stopping:
             is_moving = bool(self.view.busy_since or self._editor.question or self._editor.is_about_to_leave)
-            if is_moving or was_moving:
+            if is_moving or was_moving or self._output.get_size() != self._drawn_size:
                 self._app.invalidate()
             was_moving = is_moving
             await asyncio.sleep(_TICK_S)
@@ -129,13 +138,19 @@ class InlineScreen:
         while self._errands:
             self._errands.popleft()()
         self._panel.focus()
-        if self._blocks:
+        before, self._drawn_size = self._drawn_size, self._output.get_size()
+        if self._blocks or self._drawn_size != before:
             self._output.is_held = True
             self._output.write_raw(_BEGIN_FRAME)
+            drawn = app.renderer.last_rendered_screen
+            if drawn and self._drawn_size.columns < before.columns and _rewraps():
+                self._output.cursor_up(_rows_gained(drawn, self._cursor, self._drawn_size.columns))
             app.renderer.erase()
             self._print_waiting()
 
     def _after_render(self, app: Application[None]) -> None:
+        if drawn := app.renderer.last_rendered_screen:
+            self._cursor = drawn.get_cursor_position(app.layout.current_window)
         if self._output.is_held:
             self._output.is_held = False
             self._output.write_raw(_END_FRAME)
@@ -145,3 +160,15 @@ class InlineScreen:
         width = self._output.get_size().columns
         while self._blocks:
             self._output.write_raw("".join(f"{line}\r\n" for line in ansi_lines(self._blocks.popleft(), width)))
+
+
+def _rewraps() -> bool:
+    """Whether a window that narrows wraps its long rows. xterm cuts them, unless a multiplexer runs inside it."""
+    return "XTERM_VERSION" not in os.environ or "TMUX" in os.environ or "STY" in os.environ
+
+
+def _rows_gained(drawn: Raster, cursor: Point, width: int) -> int:
+    """How much further the panel's top is from the cursor, once the terminal has wrapped it to `width`."""
+    rows = (drawn.data_buffer[y] for y in range(cursor.y))
+    ends = (max((x for x, cell in row.items() if cell.char != " "), default=0) for row in rows)
+    return sum(end // width for end in (*ends, cursor.x))

@@ -22,6 +22,7 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
 from fc_agent.cli.printing import one_line
+from fc_agent.cli.terminal.blocks import output_lines
 from fc_agent.cli.terminal.editor import Editor
 from fc_agent.cli.terminal.rendering import ansi_lines
 from fc_agent.cli.terminal.screen import Prose, View
@@ -100,7 +101,7 @@ class Panel:
         calls = view.calls
         for summary, output in calls[:_CALLS]:
             rows.append(("bold", one_line(f"○ {summary}", width)))
-            lines = output.splitlines()[-(_OUTPUT_LINES if len(calls) == 1 else 1) :]
+            lines = output_lines(output)[-(_OUTPUT_LINES if len(calls) == 1 else 1) :]
             rows += [("class:faint", f"  {one_line(line, width - 2)}") for line in lines]
         doing = f"Retrying in {math.ceil(view.retry_at - now)} s" if view.retry_at > now else view.todo or "Working"
         spinner = _SPINNER[int(now * 10) % len(_SPINNER)]

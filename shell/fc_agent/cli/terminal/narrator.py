@@ -3,6 +3,7 @@
 import time
 
 from fc_agent.cli.activity import call_summary
+from fc_agent.cli.phrases import early_end
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.paragraphs import Paragraphs
 from fc_agent.cli.terminal.screen import Prose, Screen
@@ -134,15 +135,17 @@ class Narrator:
     def _call_finished(self, result: e.ToolFinished) -> None:
         call = self._calls.pop(result.id, ToolCall(result.id, result.name))
         self._output.pop(result.id, None)
+        if call.name == "question" and not result.is_error:  # It is on the screen already, with its answer.
+            self._after_call = False
+            return
         if not self._after_call or call.id in self.previewed:
             self._screen.show(blocks.styled(""))
         self._after_call = True
         self._screen.show(blocks.finished_call(call, result, was_previewed=call.id in self.previewed))
         self.previewed.discard(call.id)
         if call.name == "todowrite" and not result.is_error:
-            todos = blocks.todos_in(call)
-            left = sorted((todo for todo in todos if todo[0] != "completed"), key=lambda todo: todo[0] == "pending")
-            self._view.todo = f"[{len(todos) - len(left)}/{len(todos)}] {left[0][1]}" if left else ""
+            is_open = any(status != "completed" for status, _ in blocks.todos_in(call))
+            self._view.todo = call_summary(call.name, call.arguments).partition(" ")[2] if is_open else ""
 
     def _turn_ended(self, ended: e.TurnEnded) -> None:
         self._echo()
@@ -153,10 +156,8 @@ class Narrator:
             self._screen.show(blocks.failure(f"{ended.error.kind} error: {ended.error.message}"))
         elif ended.stop_reason == "aborted":
             self._screen.show(blocks.notice("Cancelled."))
-        elif ended.stop_reason == "unverified":
-            self._screen.show(blocks.notice(f"The work is unverified. {ended.detail}"))
         elif ended.stop_reason != "completed":
-            self._screen.show(blocks.notice(f"The turn ended early ({ended.stop_reason}). {ended.detail}"))
+            self._screen.show(blocks.notice(early_end(ended.stop_reason, ended.detail)))
 
 
 def dollars(usd: float | None) -> str:

@@ -1,5 +1,6 @@
 """Turns blocks into lines of ANSI text. The 16 standard colours follow the user's own theme."""
 
+import re
 from io import StringIO
 from typing import ClassVar
 
@@ -17,6 +18,8 @@ from fc_agent.cli.terminal.screen import Block
 # rich would drop `List<int>` as HTML, and an entity could spell a control character.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("entity")
 _THEME = Theme({"markdown.code": "cyan"})
+_PADDING = re.compile(r"(?<! ) ++(?=(?: |\x1b\[[0-9;]*m)*$)")
+"""rich fills lines with spaces, which would wrap into blank rows when the window narrows."""
 
 
 class _Code(CodeBlock):
@@ -56,8 +59,9 @@ def ansi_lines(block: Block, width: int) -> list[str]:
         console.print(styled(block.source.strip(), "dim italic"))
     else:
         console.print(_Markdown(block.source))
-    lines = [line.rstrip(" ") for line in file.getvalue().removesuffix("\n").split("\n")]
+    lines = file.getvalue().removesuffix("\n").split("\n")
     if isinstance(block, Text):
-        return lines
+        return [line.rstrip(" ") for line in lines]
+    lines = [_PADDING.sub("", line) for line in lines]
     filled = [number for number, line in enumerate(lines) if Text.from_ansi(line).plain.strip()]
     return ["", *lines[filled[0] : filled[-1] + 1]] if filled else []

@@ -36,7 +36,7 @@ async def run_for_context(command: str, agent: Agent, environ: Mapping[str, str]
         if total > len(output):
             output = f"[{total - len(output):,} earlier characters are left out]\n{output}"
         if output.strip():
-            screen.show(blocks.styled(output.rstrip()))
+            screen.show(blocks.styled("\n".join(blocks.output_lines(output))))
     report = f"The user ran this command themselves (exit code {ended.code}):\n$ {command}\n{output}"
     await agent.inject(UserMessage(report, source="shell"))
     screen.show(blocks.styled(f"Exit code {ended.code}. The model will see this with your next message.", "dim"))

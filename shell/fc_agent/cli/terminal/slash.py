@@ -5,10 +5,11 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import trio
 
+from fc_agent.cli.phrases import ABOUT_MODES
 from fc_agent.cli.printing import one_line
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.narrator import dollars
@@ -16,19 +17,25 @@ from fc_agent.errors import AgentError
 from fc_agent.providers.presets import named_provider
 from fc_agent.storage.files import FileStore
 from fc_agent.storage.summaries import Summary, summaries
-from fc_core.config import Mode
+from fc_core.config import MODES
 
 if TYPE_CHECKING:
     from fc_agent.cli.terminal.controller import Controller
     from fc_agent.extensions.commands import Command
     from fc_agent.storage.rewind import Rewound
 
-MODES: tuple[str, ...] = get_args(Mode)
 _SESSIONS_OFFERED = 30
+_REWINDS = {
+    "The conversation and the files": (True, True),
+    "Only the conversation": (True, False),
+    "Only the files": (False, True),
+}
 _KEYS = {
     "Enter": "Send. While it works: steer its next step",
     "Alt+Enter": "Queue a message for after this turn",
     "Ctrl-J": "New line; so does \\ then Enter",
+    "Ctrl-G": "Write the message in $EDITOR",
+    "Ctrl-R": "Search the history",
     "Up": "Edit the last queued message, or go back in history",
     "Esc": "Cancel, and take back what is queued",
     "Ctrl-D": "Leave; so does Ctrl-C twice",
@@ -91,7 +98,8 @@ async def _model(controller: "Controller", name: str) -> None:
 async def _mode(controller: "Controller", mode: str) -> None:
     if not mode:
         title = f"The mode is {controller.agent.state.config.mode}. Change it to:"
-        if (index := await controller.questions.pick(title, MODES)) is None:
+        labels = [f"{each}: {ABOUT_MODES[each]}" for each in MODES]
+        if (index := await controller.questions.pick(title, labels)) is None:
             return
         mode = MODES[index]
     if mode not in MODES:
@@ -153,21 +161,23 @@ async def _rewind(controller: "Controller", turn: str) -> None:
     harness, source = controller.harness, controller.agent.session_id
     plan = await harness.rewind(source, turn=_turn(turn), dry_run=True)
     point = f"the end of turn {plan.turn}" if plan.turn else "the start"
-    _say(controller, f"Going back to {point} would give:\n{_files(plan)}")
-    ways = ("The conversation and the files", "Only the conversation", "Only the files")
-    if (way := await controller.questions.pick("Rewind what?", ways)) is None:
-        return
+    conversation, files = True, False
+    if plan.files:  # Otherwise there is nothing to choose, and nothing to lose: this session stays stored.
+        _say(controller, f"Going back to {point} would give:\n{_files(plan)}")
+        if (index := await controller.questions.pick("Rewind what?", list(_REWINDS))) is None:
+            return
+        conversation, files = list(_REWINDS.values())[index]
     done = await harness.rewind(
-        source, turn=plan.turn, conversation=way != 2, files=way != 1, settings=controller.settings
+        source, turn=plan.turn, conversation=conversation, files=files, settings=controller.settings
     )
-    _say(controller, _files(done))
+    _say(controller, _files(done) or "No file was changed.")
     if done.session_id:
         await controller.switch_to(harness.agents[done.session_id], f"Back at {point}")
 
 
 def _files(rewound: "Rewound") -> str:
     lines = [f"  {each.outcome:<9}{each.path}{each.reason and f' ({each.reason})'}" for each in rewound.files]
-    return "\n".join(lines) or "  no file changes"
+    return "\n".join(lines)
 
 
 def _turn(given: str) -> int | None:

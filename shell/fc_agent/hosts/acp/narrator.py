@@ -8,6 +8,7 @@ import trio
 from acp import schema as s
 from attrs import define, evolve
 
+from fc_agent.cli.phrases import early_end
 from fc_agent.hosts.acp.calls import block, described, proposed_diff, shown
 from fc_agent.runtime.updates import Frame, Update
 from fc_core import events as e
@@ -148,8 +149,3 @@ class Narrator:
             todos = finished.call.arguments.get("todos", ())
             entries = [s.PlanEntry(content=each["content"], status=each["status"], priority="medium") for each in todos]
             self._send(s.AgentPlanUpdate(session_update="plan", entries=entries))
-
-
-def early_end(stop_reason: str, why: str) -> str:
-    what = "The work is unverified." if stop_reason == "unverified" else f"The turn ended early ({stop_reason})."
-    return f"{what} {why}".strip()

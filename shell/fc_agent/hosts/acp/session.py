@@ -11,8 +11,9 @@ from acp.exceptions import RequestError
 from attrs import evolve
 
 from fc_agent import Agent, Plugin, Setup, ToolContext, TurnResult
+from fc_agent.cli.phrases import ABOUT_MODES, early_end
 from fc_agent.hosts.acp.calls import changed_path, described, diff, proposed_diff, shown, text_at
-from fc_agent.hosts.acp.narrator import Narrator, early_end
+from fc_agent.hosts.acp.narrator import Narrator
 from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, Peer
 from fc_agent.workspace.images import UnusableImage
 from fc_core.config import MODES
@@ -21,13 +22,6 @@ from fc_core.messages import ToolCall, UserMessage
 from fc_core.outcomes import ToolDone
 from fc_core.policies import Approval
 
-_ABOUT_MODES = {
-    "build": "Asks before edits and commands",
-    "auto": "Edits the workspace and runs sandboxed commands without asking",
-    "plan": "Changes nothing, and proposes a plan",
-    "explore": "Changes nothing, and answers questions",
-    "danger": "Edits anywhere and runs commands without a sandbox",
-}
 _OPTIONS = [
     s.PermissionOption(option_id="once", name="Allow once", kind="allow_once"),
     s.PermissionOption(option_id="session", name="Always allow in this session", kind="allow_always"),
@@ -71,7 +65,7 @@ class Session:
 
     @property
     def modes(self) -> s.SessionModeState:
-        offered = [s.SessionMode(id=mode, name=mode.title(), description=_ABOUT_MODES[mode]) for mode in MODES]
+        offered = [s.SessionMode(id=mode, name=mode.title(), description=ABOUT_MODES[mode]) for mode in MODES]
         return s.SessionModeState(current_mode_id=self._agent.state.config.mode, available_modes=offered)
 
     async def set_mode(self, mode: str) -> None:
