@@ -11,6 +11,7 @@ from pathlib import Path
 
 from attrs import evolve
 
+from fc_agent.storage.files import make_private_directory
 from fc_core.jsonvalue import clean_text, digest
 from fc_core.outcomes import ToolDone
 
@@ -67,9 +68,7 @@ class OutputStore:
 
     def _prepare(self, call_id: str) -> Path:
         self._directory = self._directory or Path(tempfile.mkdtemp(prefix="fc-agent-outputs-"))
-        for folder in reversed([self._directory, *self._directory.parents]):
-            if not folder.is_dir():
-                folder.mkdir(0o700, exist_ok=True)
+        make_private_directory(self._directory)
         return self._directory / _file_name(call_id)
 
 

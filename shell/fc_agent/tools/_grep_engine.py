@@ -11,13 +11,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import trio
 from attrs import field, frozen
 
 from fc_agent.tools.base import ToolError
+from fc_agent.workspace.processes import program_path, run_process
 
 _ARGUMENT_BYTES = 100_000
 _START_WORKER = "import sys; sys.path[:] = sys.argv[1:]; from fc_agent.tools._grep_worker import main; main()"
@@ -47,9 +47,7 @@ class FileResult:
 
 async def candidates(regex: re.Pattern[str], files: list[str], env: Mapping[str, str]) -> list[str]:
     """Those of `files` (absolute paths) that may match."""
-    # A relative entry of PATH would find a program that came with the project.
-    folders = [each for each in env.get("PATH", os.environ.get("PATH", "")).split(os.pathsep) if os.path.isabs(each)]
-    rg = shutil.which("rg", path=os.pathsep.join(folders))
+    rg = shutil.which("rg", path=program_path({**os.environ, **env}))
     if rg is None or len(files) < 2 or _READ_DIFFERENTLY.search(regex.pattern):
         return files
     command = [rg, "--no-config", "--files-with-matches", "--null", "--text", "--encoding=none"]
@@ -83,31 +81,26 @@ def _batches(files: list[str]) -> Iterator[list[str]]:
 
 
 async def match_lines(
-    regex: re.Pattern[str], files: list[str], *, context: int, room: int, lifetime_s: int, into: list[FileResult]
+    regex: re.Pattern[str], files: list[str], env: Mapping[str, str], *, context: int, room: int, into: list[FileResult]
 ) -> None:
     """Results go `into` the list as they come, so that they outlive a cancellation."""
-    request = {"pattern": regex.pattern, "flags": regex.flags, "files": files}
-    request |= {"context": context, "room": room, "lifetime_s": lifetime_s}
+    request = {"pattern": regex.pattern, "flags": regex.flags, "files": files, "context": context, "room": room}
     # Isolated, and without the current folder, so that no module of the user's project can stand in for one of ours.
     imports = [str(Path(__file__).parents[2]), *filter(os.path.isabs, sys.path)]
-    command = [sys.executable, "-I", "-S", "-c", _START_WORKER, *imports]
-    process = await trio.lowlevel.open_process(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    unfinished = b""
+
+    def take(chunk: bytes) -> None:
+        nonlocal unfinished
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        into.extend(FileResult(**json.loads(line)) for line in lines)
+
+    ended = await run_process(
+        [sys.executable, "-I", "-S", "-c", _START_WORKER, *imports],
+        cwd=Path("/"),
+        env=env,
+        on_output=take,
+        on_stderr=lambda warning: None,
+        stdin=json.dumps(request).encode(),
     )
-    assert process.stdin is not None and process.stdout is not None
-    try:
-        with suppress(trio.BrokenResourceError):  # The exit status tells of that below.
-            await process.stdin.send_all(json.dumps(request).encode())
-        await process.stdin.aclose()
-        unfinished = b""
-        async for chunk in process.stdout:
-            *lines, unfinished = (unfinished + chunk).split(b"\n")
-            into += [FileResult(**json.loads(line)) for line in lines]
-        if await process.wait():
-            raise ToolError(f"The search ended early (status {process.returncode}). Narrow `path` or `glob`.")
-    finally:
-        process.kill()
-        with trio.CancelScope(shield=True):
-            await process.stdin.aclose()
-            await process.stdout.aclose()
-            await process.wait()
+    if ended.code:
+        raise ToolError(f"The search ended early (status {ended.code}). Narrow `path` or `glob`.")

@@ -6,7 +6,6 @@ middle of a regex that backtracks. It reads one JSON request, and writes a JSON 
 
 import json
 import re
-import signal
 import sys
 from collections.abc import Iterator
 
@@ -18,7 +17,6 @@ _HEAD_BYTES = 65_536
 
 def main() -> None:
     request = json.load(sys.stdin)
-    signal.alarm(request["lifetime_s"])  # Ends this process even if its parent was killed.
     regex = re.compile(request["pattern"], request["flags"])
     room = request["room"]
     for file in request["files"]:

@@ -1,7 +1,6 @@
 """The `bash` tool."""
 
 import codecs
-import os
 import shutil
 import signal
 from collections.abc import Callable
@@ -13,7 +12,7 @@ import trio
 
 from fc_agent.providers.keys import KeyFilter
 from fc_agent.tools.base import Tool, ToolContext, ToolError
-from fc_agent.workspace.processes import Exit, StartError, run_process
+from fc_agent.workspace.processes import Exit, StartError, program_path, run_process
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ToolDone
@@ -97,9 +96,7 @@ def _invocation(command: str, context: ToolContext) -> tuple[list[str], bytes | 
         raise ToolError(r"Nothing ran: a command cannot hold a NUL character. To produce one, use printf '\0'.")
     if not command.strip():
         raise ToolError("Nothing ran: the command is empty.")
-    # A relative entry of PATH would let the project supply the shell.
-    folders = [folder for folder in (*os.get_exec_path(context.env), "/bin", "/usr/bin") if os.path.isabs(folder)]
-    shell = shutil.which("bash", path=os.pathsep.join(folders)) or "/bin/sh"
+    shell = shutil.which("bash", path=program_path(context.env, "/bin", "/usr/bin")) or "/bin/sh"
     script = command.encode()
     if len(script) > _MAX_ARGUMENT_BYTES:
         return [shell, "-c", _RUN_STDIN], script

@@ -120,10 +120,7 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     with trio.move_on_after(_TIME_LIMIT_S) as limit:
         files, results = await trio.to_thread.run_sync(_searchable, arguments, context, abandon_on_cancel=True)
         if likely := await candidates(regex, files, context.env):
-            lifetime_s = int(_TIME_LIMIT_S) + 5
-            await match_lines(
-                regex, likely, context=around, room=context.max_chars, lifetime_s=lifetime_s, into=results
-            )
+            await match_lines(regex, likely, context.env, context=around, room=context.max_chars, into=results)
     found = [result for result in results if result.count]
     notes = _skip_notes(results, mention_binary=not found)
     if limit.cancelled_caught:

@@ -57,6 +57,11 @@ def command_environment(environ: Mapping[str, str], secrets: Iterable[str] = ())
     } | _UNATTENDED
 
 
+def program_path(env: Mapping[str, str], *more: str) -> str:
+    """The PATH on which to find a program of our own choice. A relative entry would let the project supply it."""
+    return os.pathsep.join(filter(os.path.isabs, [*os.get_exec_path(env), *more]))
+
+
 class StartError(Exception):
     """The program never ran. The message says why."""
 
