@@ -13,8 +13,9 @@ from pathlib import Path, PurePosixPath
 import trio
 from attrs import frozen
 
+from fc_agent.workspace._inventory import Inventory
 from fc_agent.workspace._listing import is_ignored
-from fc_agent.workspace._snapshot import Snapshot, Stamp, ancestors, stamps_of
+from fc_agent.workspace._stamps import Stamp, ancestors, stamps_of
 from fc_core.outcomes import FileTouch
 
 _CLOCK_LAG_NS = 12_000_000
@@ -25,7 +26,7 @@ _CLOCK_LAG_NS = 12_000_000
 class Mark:
     """The workspace as a command found it."""
 
-    _snapshot: Snapshot
+    _inventory: Inventory
     _since_ns: int
     _is_reused: bool
 
@@ -35,7 +36,7 @@ class MutationTracker:
 
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
-        self._latest = Snapshot(workspace)
+        self._latest = Inventory(workspace)
         self._written: set[str] = set()
         """What `write` and `edit` have met since the last command."""
         self._verdicts: dict[str, tuple[dict[str, Stamp], bool]] = {}
@@ -70,7 +71,7 @@ class MutationTracker:
     def _mark(self, written: set[str]) -> Mark:
         if not self._can_reuse(written):
             started = time.time_ns()
-            self._latest, _ = self._latest.rescanned()
+            self._latest = self._latest.renewed()
             self._latest.read_ahead()
             return Mark(self._latest, started - _CLOCK_LAG_NS, False)
         self._latest.refresh(written)
@@ -80,7 +81,7 @@ class MutationTracker:
 
     def _can_reuse(self, written: set[str]) -> bool:
         """Nobody but our own file tools has added, removed or replaced a file."""
-        if not self._latest.is_large:
+        if not self._latest.is_large or self._latest.needs_new_index:
             return False
         folders = self._latest.folders
         ours = {next(folder for folder in ancestors(path) if folder in folders) for path in written}
@@ -88,19 +89,19 @@ class MutationTracker:
         return all(now.get(folder) == stamp or folder in ours for folder, stamp in folders.items())
 
     def _changes(self, mark: Mark) -> tuple[FileTouch, ...]:
-        new, suspects = mark._snapshot.rescanned()
+        new, suspects = mark._inventory.rescanned()
         touches = sorted(_touches(mark, new, suspects), key=lambda touch: touch.path)
         self._latest = new
         return tuple(touches)
 
 
-def _touches(mark: Mark, new: Snapshot, suspects: set[str]) -> Iterator[FileTouch]:
-    old = mark._snapshot
+def _touches(mark: Mark, new: Inventory, suspects: set[str]) -> Iterator[FileTouch]:
+    old = mark._inventory
     for path in suspects:
         if path not in new.stamps:
             # A file that is still there has only become ignored.
             stamp = stamps_of(new.root, [path]).get(path)
-            if stamp is None or stat.S_ISDIR(stamp[3]):
+            if stamp is None or stamp.kind == stat.S_IFDIR:
                 yield FileTouch(path, old.token(path), "")
         elif _is_since(mark, new, path):
             content = new.read(path)
@@ -110,15 +111,15 @@ def _touches(mark: Mark, new: Snapshot, suspects: set[str]) -> Iterator[FileTouc
             new.read(path)
 
 
-def _is_since(mark: Mark, new: Snapshot, path: str) -> bool:
+def _is_since(mark: Mark, new: Inventory, path: str) -> bool:
     """Whether the command, and not someone before it, gave the file its present stamp."""
-    old = mark._snapshot
-    if new.stamps[path][0] > mark._since_ns or (path in old.stamps and not mark._is_reused):
+    old = mark._inventory
+    if new.stamps[path].ctime_ns > mark._since_ns or (path in old.stamps and not mark._is_reused):
         return True
     # Moving a folder into place leaves the ctimes of its files as they were.
     return any(
         (stamp := new.folders.get(folder))
-        and stamp[0] > mark._since_ns
-        and (folder not in old.folders or old.folders[folder][2] != stamp[2])
+        and stamp.ctime_ns > mark._since_ns
+        and (folder not in old.folders or old.folders[folder].inode != stamp.inode)
         for folder in ancestors(path)
     )
