@@ -1,4 +1,6 @@
 import gzip
+import os
+import socket
 import ssl
 import threading
 from contextlib import contextmanager, suppress
@@ -24,6 +26,14 @@ HERE, BY_NAME = "WebFetch(domain:127.0.0.1)", "WebFetch(domain:localhost)"
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+    def do_CONNECT(self):
+        """As a proxy that is also every site behind it."""
+        self.server.seen.append(("tunnel", self.path))
+        self.send_response(200)
+        self.end_headers()
+        with self.server.tunnel_tls.wrap_socket(self.connection, server_side=True) as inner:
+            Handler(inner, self.client_address, self.server)
 
     def do_GET(self):
         self.server.seen.append((self.headers["host"].partition(":")[0], self.path))
@@ -52,6 +62,12 @@ def serving(tls=None):
             yield server
         finally:
             server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_of_the_machines(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture
@@ -155,6 +171,34 @@ async def test_tls_checks_the_name_though_the_judged_address_is_dialled(tmp_path
         assert await fetched(tmp_path, f"https://localhost:{site.port}/", allow=[BY_NAME]) == "hello"
         assert dialled[-1] == "127.0.0.1" and "localhost" not in dialled
         assert "certificate" in await fetched(tmp_path, f"https://127.0.0.1:{site.port}/")
+
+
+async def test_a_proxy_reaches_a_name_that_only_it_can_look_up(tmp_path, site, monkeypatch):
+    async def look_up(host, *rest, real=trio.socket.getaddrinfo, **more):
+        if host != "127.0.0.1":
+            raise socket.gaierror("Name or service not known")
+        return await real(host, *rest, **more)
+
+    authority, site.tunnel_tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("docs.test").configure_cert(site.tunnel_tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("HTTPS_PROXY", site.url)
+    monkeypatch.setattr(trio.socket, "getaddrinfo", look_up)
+    assert await fetched(tmp_path, "https://docs.test/", "danger") == "hello"
+    monkeypatch.setenv("NO_PROXY", ".test")
+    assert "not known" in await fetched(tmp_path, "https://docs.test/", "danger")
+    assert site.seen == [("tunnel", "docs.test:443"), ("docs.test", "/")]
+
+
+async def test_a_proxy_is_no_way_round_the_rule_for_private_addresses(tmp_path, site, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", site.url)
+    url = f"http://localhost:{site.port}/"
+    site.pages[url] = 200, {}, b"by proxy"
+    assert "not a public address" in await fetched(tmp_path, url, "danger") and site.seen == []
+    assert await fetched(tmp_path, url, allow=[BY_NAME]) == "by proxy"
+    monkeypatch.setenv("HTTP_PROXY", "ftp://nonsense")
+    assert "HTTP_PROXY is not a proxy's URL" in await fetched(tmp_path, url, allow=[BY_NAME])
 
 
 def test_addresses_are_classified():

@@ -1,13 +1,13 @@
-"""Gets a URL hop by hop, connecting only to addresses that have been judged."""
+"""Gets a URL hop by hop, judging each host and its addresses before it connects."""
 
 import socket
 import zlib
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import httpx
 import trio
 
-from fc_agent.providers.network import _root_cause
+from fc_agent.providers.network import _proxy_for, _root_cause
 from fc_agent.runtime.reloading import reload_rules
 from fc_agent.tools._addresses import host_of, is_public, parse_url
 from fc_agent.tools._pages import as_text, refuse_binary
@@ -34,7 +34,7 @@ async def fetch(given: str, context: ToolContext) -> str:
     with trio.move_on_after(_TIMEOUT_S) as clock:
         try:
             url, response, body = await _follow(first, context)
-        except (httpx.HTTPError, OSError, UnicodeError, zlib.error) as error:
+        except (httpx.HTTPError, OSError, UnicodeError, ImportError, zlib.error) as error:  # SOCKS is an extra.
             raise ToolError(f"Cannot fetch {first}: {str(_root_cause(error)) or type(error).__name__}") from None
     if clock.cancelled_caught:
         raise ToolError(f"{first} did not arrive within {_TIMEOUT_S:g} s.")
@@ -43,9 +43,9 @@ async def fetch(given: str, context: ToolContext) -> str:
     )
     if not response.is_success:
         raise ToolError(f"{url} answered {response.status_code} {response.reason_phrase}.\n{text[:_ERROR_CHARS]}")
-    notes = [f"[Redirected to {url}]\n"] * (url != first)
-    notes += [f"[Only the first {_MAX_BYTES:,} bytes were read.]\n"] * (len(body) > _MAX_BYTES)
-    return "".join(notes) + (text or "[The response holds no text.]")
+    moved = f"[Redirected to {url}]\n" if url != first else ""
+    cut = f"[Only the first {_MAX_BYTES:,} bytes were read.]\n" if len(body) > _MAX_BYTES else ""
+    return moved + cut + (text or "[The response holds no text.]")
 
 
 async def _follow(url: httpx.URL, context: ToolContext) -> tuple[httpx.URL, httpx.Response, bytes]:
@@ -60,7 +60,7 @@ async def _follow(url: httpx.URL, context: ToolContext) -> tuple[httpx.URL, http
             raise ToolError(f"This leads to {url}, which was not fetched. {reason}")
         if decision == "ask" and host != permitted:
             raise ToolError(f"This redirects to {url}, on a host that needs permission. To ask, fetch that URL.")
-        response, body = await _get(url, await _judged_addresses(host, judge))
+        response, body = await _get(url, judge)
         if not response.has_redirect_location:
             return url, response, body
         url = parse_url(response.headers["location"], url)
@@ -79,19 +79,26 @@ async def _judged_addresses(host: str, judge: Judge) -> list[str]:
     return addresses
 
 
-async def _get(url: httpx.URL, addresses: list[str]) -> tuple[httpx.Response, bytes]:
-    """By address, so that no second look-up can give another. A bare transport has no proxy, cookies or redirects."""
+async def _get(url: httpx.URL, judge: Judge) -> tuple[httpx.Response, bytes]:
+    """A bare transport has no cookies or redirects."""
+    host, proxy = host_of(url), _proxy_for(str(url))
+    if proxy is None:  # By address, so that no second look-up can give another.
+        targets = await _judged_addresses(host, judge)
+    else:  # By name, which is what proxies filter on. Often only the proxy can look it up.
+        with suppress(socket.gaierror):
+            await _judged_addresses(host, judge)
+        targets = [host]
     verify = await trio.to_thread.run_sync(httpx.create_ssl_context) if url.scheme == "https" else False
     headers = _HEADERS | {"host": url.netloc.decode("ascii")}
-    extensions = {"sni_hostname": host_of(url).rstrip("."), "timeout": {"connect": _CONNECT_S}}
-    async with httpx.AsyncHTTPTransport(verify=verify) as transport:
+    extensions = {"timeout": {"connect": _CONNECT_S}, "sni_hostname": None if proxy else host.rstrip(".")}
+    async with httpx.AsyncHTTPTransport(verify=verify, proxy=proxy) as transport:
         while True:
-            address, *addresses = addresses
-            request = httpx.Request("GET", url.copy_with(host=address), headers=headers, extensions=extensions)
+            target, *targets = targets
+            request = httpx.Request("GET", url.copy_with(host=target), headers=headers, extensions=extensions)
             try:
                 response = await transport.handle_async_request(request)
             except (httpx.ConnectError, httpx.ConnectTimeout):
-                if not addresses:
+                if not targets:
                     raise
             else:
                 async with aclosing(response):
