@@ -5,6 +5,7 @@ import pytest
 import trio
 from attrs import evolve
 
+from fc_agent.runtime.jobs import notes_on_lost_jobs
 from fc_core.events import UsageReported
 from fc_core.messages import UserMessage
 from fc_core.testing import call
@@ -66,6 +67,22 @@ async def test_ten_at_most_and_all_end_with_the_agent(tmp_path):
             os.kill(int((tmp_path / "project" / str(number)).read_text()), 0)
 
 
+async def test_only_jobs_that_the_model_takes_to_be_running_count_as_lost_and_only_once(tmp_path):
+    def lost():
+        return notes_on_lost_jobs(agent.seen)
+
+    over = [start("true"), job("output", wait=True), start("sleep 100"), job("kill")]
+    model = Model(*over, start("sleep 100"), job("output"))
+    async with agent_for(tmp_path, model, DANGER) as agent:
+        await agent.run("Go.")
+        (note,) = lost()
+        assert note.message.text.startswith(f"Job {list(agent._services.jobs.all)[-1]} is gone") and not note.wake
+        queued = await agent.inject(note.message)
+        assert lost() == []
+        await agent.remove(queued)
+        assert lost() == [note]
+
+
 def family(parent, child):
     async def model(request, attempt):
         is_child = "You are a subagent" in said_by_user(request.messages)[-1]
@@ -102,3 +119,4 @@ async def test_a_subagent_spends_its_parents_budget_and_ends_with_it(tmp_path):
             result = await agent.run("Go.")
             await next(iter(agent._services.jobs.all.values())).ended.wait()
     assert result.stop_reason == "budget" and result.usage.input >= 1005
+    assert ["over its budget" in item.message.text for item in agent.state.inbox] == [True]

@@ -1,6 +1,7 @@
 """Commands and subagents that go on after the call that started them, and end with their agent."""
 
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
 import trio
@@ -9,7 +10,7 @@ from attrs import evolve
 from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.updates import Update
 from fc_agent.tools.base import ToolContext, ToolError
-from fc_core.events import ToolFinished, TurnEnded
+from fc_core.events import Discarded, Event, Inserted, ToolFinished, TurnEnded
 from fc_core.inputs import Send
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import UserMessage
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 _MAX_RUNNING = 10
 _ROOM_FOR_STATUS = 300
+# What the model is told is all that a journal holds of a job, so these must go on matching old sessions.
+_STARTED = re.compile(r"Started job (j[\d-]+)\. You")
+_ENDED = re.compile(r"\[?Job (j[\d-]+) (?:\(|has ended|is gone)")
 
 Body: TypeAlias = Callable[["Job"], Awaitable[ToolDone]]
 """Writes to the job as it goes, and returns how it ended, in a line. When cancelled, it returns too."""
@@ -108,14 +112,43 @@ class Jobs:
         if not job.scope.cancel_called:
             paths = [touch.path for touch in result.files]
             changed = f" Changed files ({len(paths)}): {', '.join(paths[:10])}." if paths else ""
-            text = f"Job {job.id} ({job.title}) {job.status}.{changed} Read its output with the job tool."
-            self._services.agent._driver.post(Send(UserMessage(text, source="job"), "next_step", wake=False))
+            self._tell(job, f"{job.status}.{changed}")
+
+    def _tell(self, job: Job, news: str) -> None:
+        self._services.agent._driver.post(
+            _note(f"Job {job.id} ({job.title}) {news} Read its output with the job tool.")
+        )
 
     def _observe(self, update: Update) -> None:
         if isinstance(update, TurnEnded) and update.stop_reason == "budget":
             for job in self.all.values():
-                if job.kind == "agent" and job.result is None:
+                if job.kind == "agent" and job.result is None and not job.scope.cancel_called:
                     job.scope.cancel()
+                    self._tell(job, "was killed, because the turn went over its budget.")
+
+
+def notes_on_lost_jobs(events: Iterable[Event]) -> list[Send]:
+    """For a session that is opened again: a note for each job that, as far as the model knows, is still running."""
+    unfinished: list[str] = []
+    notes: dict[str, str] = {}
+    for event in events:
+        match event:
+            case ToolFinished(name="bash" | "agent") if found := _STARTED.match(event.output):
+                unfinished.append(found[1])
+            case ToolFinished(name="job") if found := _ENDED.match(event.output):
+                unfinished = [each for each in unfinished if each != found[1]]
+            case Inserted(item) if item.message.source == "job" and (found := _ENDED.match(item.message.text)):
+                notes[item.id] = found[1]
+            case Discarded(ids):
+                notes = {item_id: job_id for item_id, job_id in notes.items() if item_id not in ids}
+            case _:
+                pass
+    gone = "is gone, with its unread output: no job carries over a resume or a fork. Start it again if you need it."
+    return [_note(f"Job {job_id} {gone}") for job_id in unfinished if job_id not in notes.values()]
+
+
+def _note(text: str) -> Send:
+    return Send(UserMessage(text, source="job"), "next_step", wake=False)
 
 
 def noting_changes(services: "Services", body: Body) -> Body:
