@@ -5,6 +5,7 @@ import pytest
 import trio
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from fc_agent import SettingsError, tool
 from fc_core import events as e
@@ -39,6 +40,15 @@ async def test_only_what_a_program_prints_or_returns_enters_the_history(tmp_path
     assert result.files_changed == ("a.txt", "b.txt")
     assert [(each.name, each.parent) for each in seen(agent, e.ToolCalled)][1:3] == [("write", "outer")] * 2
     assert [spec.name for spec in model.requests[0].header.tools] == ["run_code"]
+
+
+async def test_an_image_that_a_program_reads_follows_its_result(tmp_path):
+    model = program("read('a.png')")
+    async with agent_for(tmp_path, model, CODE | {"vision": True}) as agent:
+        Image.new("RGB", (4, 4)).save(agent.cwd / "a.png")
+        await agent.run("Go.")
+    assert "4x4" in model.results[0]
+    assert [image.media_type for image in model.requests[-1].messages[-1].images] == ["image/png"]
 
 
 @pytest.mark.parametrize("mode", ["build", "plan"])
