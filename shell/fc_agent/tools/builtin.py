@@ -1,5 +1,7 @@
 """The tools that every agent has, unless the `tools` setting names fewer."""
 
+from collections.abc import Iterable
+
 from fc_agent.tools.agent import AGENT
 from fc_agent.tools.bash import BASH
 from fc_agent.tools.edit import EDIT
@@ -13,3 +15,18 @@ from fc_agent.tools.webfetch import WEBFETCH
 from fc_agent.tools.write import WRITE
 
 BUILT_IN_TOOLS = (AGENT, BASH, EDIT, GLOB, GREP, JOB, OUTPUT, READ, TODOWRITE, WEBFETCH, WRITE)
+
+_CONDITIONS = {
+    "question": "a person can be asked: in the terminal, or by a host that passes `ask`",
+    "run_code": 'the setting tool_presentation is "code" or "both"',
+    "skill": "a skill is installed",
+    "memory": "the setting memory.enabled is true and there is a store",
+}
+
+
+def why_not_offered(name: str, offered: Iterable[str]) -> str:
+    others = f"The tools are: {', '.join(sorted(offered))}."
+    if name in _CONDITIONS:
+        return f"The tool {name!r} is offered only when {_CONDITIONS[name]}. {others}"
+    hint = " Check that its MCP server is configured, trusted and able to start." if name.startswith("mcp__") else ""
+    return f"There is no tool {name!r}.{hint} {others}"
