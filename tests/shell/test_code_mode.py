@@ -136,3 +136,17 @@ def test_every_nested_call_is_answered_once_and_never_enters_the_transcript(move
     assert [each.call_id for each in host.state.transcript.messages if isinstance(each, ToolResult)] == ["outer"]
     assert flaw_in(host.state.transcript.messages) is None
     assert host.reloaded() == host.state
+
+
+@pytest.mark.parametrize(("name", "words"), [("run_code", "tool_presentation"), ("question", "a person can be asked")])
+async def test_naming_a_tool_that_cannot_work_gives_the_reason(tmp_path, name, words):
+    with pytest.raises(SettingsError, match=words):
+        async with agent_for(tmp_path, Model(), {"tools": [name]}):
+            pass
+
+
+async def test_run_code_may_be_named_in_code_mode(tmp_path):
+    model = program("1 + 1")
+    async with agent_for(tmp_path, model, CODE | {"tools": ["run_code", "read"]}) as agent:
+        await agent.run("Go.")
+    assert model.results == ["2"]

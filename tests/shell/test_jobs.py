@@ -5,12 +5,13 @@ import pytest
 import trio
 from attrs import evolve
 
+from fc_agent import FileStore
 from fc_agent.runtime.jobs import notes_on_lost_jobs
 from fc_core.events import UsageReported
 from fc_core.messages import UserMessage
 from fc_core.testing import call
 from fc_core.usage import Usage
-from support.embedding import Gate, Model, agent_for, said_by_user, seen
+from support.embedding import Gate, Model, agent_for, harness_for, said_by_user, seen
 
 pytestmark = pytest.mark.anyio
 
@@ -81,6 +82,20 @@ async def test_only_jobs_that_the_model_takes_to_be_running_count_as_lost_and_on
         assert lost() == []
         await agent.remove(queued)
         assert lost() == [note]
+
+
+async def test_a_resumed_model_is_told_once_of_the_jobs_that_it_takes_to_be_running(tmp_path):
+    over = [start("true"), job("output", wait=True), start("sleep 100"), job("kill")]
+    model = Model(*over, start("sleep 100"), job("output"))
+    async with harness_for(tmp_path, model, DANGER, store=FileStore(tmp_path / "sessions")) as harness:
+        (tmp_path / "project").mkdir()
+        async with await harness.create(tmp_path / "project", session_id="s") as agent:
+            await agent.run("Go.")
+        for _ in range(2):
+            async with await harness.resume("s") as agent:
+                await agent.run("And?")
+    last_job = re.findall(r"Started job (\w+)", str(model.results))[-1]
+    assert re.findall(r"Job (\w+) is gone", str(model.requests[-1].messages)) == [last_job]
 
 
 def family(parent, child):

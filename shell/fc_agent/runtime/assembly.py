@@ -24,7 +24,7 @@ from fc_agent.settings.schema import Options
 from fc_agent.settings.standing import Standing
 from fc_agent.settings.trust import Trust
 from fc_agent.tools.base import Tool
-from fc_agent.tools.builtin import BUILT_IN_TOOLS
+from fc_agent.tools.builtin import BUILT_IN_TOOLS, why_not_offered
 from fc_agent.workspace.instructions import load_instructions
 from fc_core.config import READ_ONLY_MODES, CallOptions, Change, Config, Mode, ToolSpec
 from fc_core.jsonvalue import clean_text
@@ -118,7 +118,7 @@ async def assemble(setup: Setup, standing: Standing, earlier: Config, around: Su
     providers = {name: each for plugin in setup.plugins for name, each in plugin.providers.items()} | setup.providers
     probed = options if options.provider in providers else await probe(options, around.environ, around.connections)
     route = resolve_route(probed, around.environ, providers)
-    tools = _offered_tools(setup, options.tools)
+    tools = _offered_tools(setup, options)
     tools, offered, inner = _presented(tools, options)
     instructions, warnings = load_instructions(setup.cwd, around.homes.config)
     fallbacks, unusable = fallback_routes(settings, route, around.environ, providers)
@@ -191,12 +191,13 @@ def _spec_in(mode: Mode, tool: Tool) -> ToolSpec:
     return evolve(tool.spec, read_only=True) if tool._delegates and mode in READ_ONLY_MODES else tool.spec
 
 
-def _offered_tools(setup: Setup, wanted: tuple[str, ...] | None) -> dict[str, Tool]:
+def _offered_tools(setup: Setup, options: Options) -> dict[str, Tool]:
     """A host's tool replaces the built-in of its name."""
     from_plugins = [tool for plugin in setup.plugins for tool in plugin.tools]
     tools = {tool.spec.name: tool for tool in (*BUILT_IN_TOOLS, *from_plugins, *setup.tools)}
-    if wanted is None:
+    if options.tools is None:
         return tools
+    wanted = [name for name in options.tools if name != "run_code" or options.tool_presentation == "native"]
     if unknown := [name for name in wanted if name not in tools]:
-        raise SettingsError(f"There is no tool {unknown[0]!r}. The tools are: {', '.join(sorted(tools))}.")
+        raise SettingsError(why_not_offered(unknown[0], tools))
     return {name: tools[name] for name in wanted}

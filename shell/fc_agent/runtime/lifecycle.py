@@ -184,7 +184,11 @@ class Lifecycle:
 
         await agent._driver.submit(first_input(opened, state, services))
         if state.seq:
+            from fc_agent.runtime.jobs import notes_on_lost_jobs
+
             await agent.when_idle()
+            for note in notes_on_lost_jobs(event for record in opened.records for event in record.events):
+                await agent._driver.submit(note)
         return agent
 
     async def _announce(self, agent: Agent) -> None:
