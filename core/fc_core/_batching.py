@@ -32,7 +32,7 @@ def with_unique_ids(message: AssistantMessage, state: State) -> AssistantMessage
             used.add(call_id)
             part = part if call_id == part.id else evolve(part, id=call_id)
         parts.append(part)
-    return evolve(message, parts=tuple(parts))
+    return AssistantMessage(tuple(parts), message.origin)
 
 
 def result_of(call: ToolCall, reply: Reply) -> e.ToolFinished:
@@ -69,7 +69,7 @@ def schedule(draft: Draft) -> v.End | None:
     """Commit and start all that can be, now. Returns a policy's wish to end the turn."""
     while True:
         before = len(draft.events)
-        for group in (_nested, _top_level):
+        for group in (_nested, _top_level) if draft.state.turn.nested else (_top_level,):
             if end := _commit_next(draft, group(draft.state)) or _start_next(draft, group(draft.state)):
                 return end
         if len(draft.events) == before:

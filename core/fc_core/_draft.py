@@ -65,16 +65,17 @@ class Draft:
                 asked, reply = self.resumed
                 deciding = deciding[names.index(asked.policy) :]
             self.resumed = None
+        at = checkpoint(self.state, self.now, call_id, asked.request if asked else None, reply)
         for index, policy in deciding:
             self.decider = policy.name
-            at = checkpoint(self.state, self.now, call_id, asked.request if asked else None, reply)
             try:
                 verdict = self._hear(policy, self.state.own[index], at, asked.round if asked else 0)
             except Exception as error:
                 return v.End("error", error=policy_failure(policy.name, error))
             if not isinstance(verdict, v.Pass):
                 return verdict
-            asked, reply = None, None
+            if asked or at.state is not self.state:
+                at, asked = checkpoint(self.state, self.now, call_id), None
         return v.Pass()
 
     def _hear(self, policy: Policy[Any], own: Any, at: Checkpoint, rounds: int) -> v.Final | v.Pass | None:

@@ -1,6 +1,7 @@
 """What a session runs with: where requests go, what they offer, and how that changes."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from attrs import evolve, field, fields, frozen, validators
@@ -131,7 +132,11 @@ class Config:
     workspace: str = ""
 
     def tool(self, name: str) -> ToolSpec | None:
-        return next((tool for tool in self.tools + self.inner_tools if tool.name == name), None)
+        return self._tools_by_name.get(name)
+
+    @cached_property
+    def _tools_by_name(self) -> Mapping[str, ToolSpec]:
+        return {tool.name: tool for tool in self.inner_tools + self.tools}
 
     def is_read_only(self, call: ToolCall) -> bool:
         tool = self.tool(call.name)

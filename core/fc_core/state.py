@@ -45,7 +45,7 @@ class Stage(IntEnum):
     COMMITTED = 5
 
 
-@frozen
+@frozen(slots=False)
 class Slot:
     """One call of the current step."""
 
@@ -69,7 +69,7 @@ class Pending:
     reported: Usage = NO_USAGE
 
 
-@frozen
+@frozen(slots=False)
 class Turn:
     """The running turn, or the last one while idle."""
 
@@ -111,7 +111,10 @@ class Turn:
         return self.slots if self.nested is None else (self.nested, *self.slots)
 
     def slot(self, call_id: str) -> Slot:
-        return next(slot for slot in self.all_slots if slot.call.id == call_id)
+        for slot in self.all_slots:
+            if slot.call.id == call_id:
+                return slot
+        raise KeyError(call_id)
 
 
 @frozen
@@ -122,7 +125,7 @@ class Task:
     cancelled: bool = False
 
 
-@frozen
+@frozen(slots=False)
 class State:
     roster: "Roster"
     own: tuple[Any, ...]

@@ -8,7 +8,7 @@ import orjson
 from attrs import field, frozen
 from returns.pipeline import is_successful
 
-from fc_core.config import ModelRequest, Route
+from fc_core.config import Header, ModelRequest, Route
 from fc_core.messages import Message
 from fc_core.wire._dialect import Cursor, Envelope, load
 from fc_core.wire._fitting import fit_header, fit_message
@@ -38,9 +38,8 @@ class Codec:
             history = _History(route)
         history.become(request.messages)
         self._history = history
-        quirks = _quirks(route)
-        envelope = history.dialect.envelope(fit_header(request.header, quirks), quirks, request.cache_key)
-        accept = "text/event-stream" if quirks.stream else "application/json"
+        envelope = history.envelope_for(request.header, request.cache_key)
+        accept = "text/event-stream" if history.quirks.stream else "application/json"
         extra = {name.lower(): value for name, value in history.quirks.headers.items()}
         headers = {"content-type": "application/json", "accept": accept, **envelope.headers, **extra}
         return HttpRequest(envelope.path, headers, history.inside(envelope))
@@ -56,6 +55,13 @@ class _History:
         self._messages: tuple[Message, ...] = ()
         self._cursors = [Cursor()]
         self._buffer = bytearray()
+        self._last: tuple[Header, str, Envelope] | None = None
+
+    def envelope_for(self, header: Header, cache_key: str) -> Envelope:
+        if self._last is None or self._last[0] is not header or self._last[1] != cache_key:
+            quirks = _quirks(header.route)
+            self._last = header, cache_key, self.dialect.envelope(fit_header(header, quirks), quirks, cache_key)
+        return self._last[2]
 
     def become(self, messages: tuple[Message, ...]) -> None:
         # By identity, in C. Equality would not do: arguments that differ in key order, or as 1 and true, are equal.

@@ -90,7 +90,7 @@ class Decoder:
         value = loads(event.data)
         if isinstance(value, dict):
             self._saw_event = True
-            error = value if event.name == b"error" else reader.error_in(value)
+            error = value if event.name == b"error" else reader.error_in(value) if b"error" in event.data else None
             reader.read_event(value)  # An error, too, may carry usage.
             if error is not None:
                 reader.failure = classify(self._status, self._headers, error, event.data)

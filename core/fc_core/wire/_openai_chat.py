@@ -30,6 +30,7 @@ from fc_core.wire._reader import Call, Prose, Reader
 
 _LEGAL_ID = "[A-Za-z0-9_.:-]{1,40}"
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+_PLAIN_FIELDS = frozenset({"role", "content"})
 _THINKING_PARTS = "content"
 _STOPS: dict[str, Finish] = {
     "length": "length",
@@ -153,18 +154,19 @@ class _Reader(Reader):
         self._refused = False
 
     def read_event(self, event: JsonObject) -> None:
-        for choice in as_objects(event.get("choices"))[:1]:
+        if choice := _choice_in(event):
             self._read_delta(as_object(choice.get("delta") or choice.get("message")))
-            self._read_stop(choice)
-        if counts := as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage")):
-            self._read_usage(counts)
+            if choice.get("finish_reason"):
+                self._read_stop(choice)
+        if counts := event.get("usage") or ("x_groq" in event and as_object(event["x_groq"]).get("usage")):
+            self._read_usage(as_object(counts))
 
     def read_whole(self, body: JsonObject) -> None:
         self.read_event(body)
 
     def error_in(self, event: JsonObject) -> JsonObject | None:
-        failed_choices = (choice for choice in as_objects(event.get("choices")) if choice.get("error"))
-        return super().error_in(event) or next(failed_choices, None)
+        choice = _choice_in(event)
+        return super().error_in(event) or (choice if choice.get("error") else None)
 
     def seal(self) -> None:
         details = [_joined(fragments) for fragments in self._details]
@@ -172,6 +174,9 @@ class _Reader(Reader):
         self._thought.bound = any(as_text(detail.get("format")).startswith("anthropic") for detail in details)
 
     def _read_delta(self, delta: JsonObject) -> None:
+        if delta.keys() <= _PLAIN_FIELDS and isinstance(text := delta.get("content"), str):
+            self.add_prose(self._text, text)  # Most events are no more than this.
+            return
         field = next((name for name in _REASONING_FIELDS if as_text(delta.get(name))), "")
         if field:
             self._think(field, delta[field])
@@ -248,6 +253,12 @@ class _Reader(Reader):
             output += reasoning
         read = as_count(inputs.get("cached_tokens"), as_count(counts.get("prompt_cache_hit_tokens"), old.cache_read))
         self.usage = Usage(prompt, output, read, as_count(inputs.get("cache_write_tokens"), old.cache_write), reasoning)
+
+
+def _choice_in(event: JsonObject) -> JsonObject:
+    """One is asked for, so only the first counts."""
+    choices = event.get("choices")
+    return choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
 
 
 def _is_another(call: Call, id_: str, name: str) -> bool:

@@ -89,7 +89,7 @@ class Reader(ABC):
         """Called once the answer is known to be complete, before its parts are taken."""
 
     def error_in(self, event: JsonObject) -> JsonObject | None:
-        """The error body that `event` is or holds."""
+        """The error body that `event` is or holds. Only asked of an event with the word "error" in it."""
         return event if event.get("error") or "error" in (event.get("type"), event.get("object")) else None
 
     def begin(self, draft: _D) -> _D:

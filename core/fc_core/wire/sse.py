@@ -1,11 +1,13 @@
 """Server-sent events, framed on bytes: text would also split at U+2028, which JSON strings may hold."""
 
+import re
 from typing import NamedTuple
 
 MAX_EVENT_BYTES = 32 * 2**20
 
 _BOM = b"\xef\xbb\xbf"
 _IGNORED_FIELDS = (b"", b"id", b"retry")
+_ONE_EVENT = re.compile(rb"(?:event: (\S+)\r?\n)?data: ([^\r\n]*)\r?\n\r?\n")
 
 
 class Event(NamedTuple):
@@ -30,6 +32,9 @@ class Framer:
     def feed(self, chunk: bytes) -> list[Event]:
         if not chunk or self.overflowed:
             return []
+        is_between_events = not (self._line or self._data or self._name or self._after_cr or self.stray)
+        if is_between_events and len(chunk) <= self._limit and (whole := _ONE_EVENT.fullmatch(chunk)):
+            return [Event(whole[1] or b"", whole[2])]  # Nearly every chunk of a real stream is just that.
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
