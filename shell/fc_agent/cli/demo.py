@@ -40,7 +40,7 @@ def demo_command(output: str) -> int:
         around = Surroundings(
             environ={"PATH": _path_with_python(Path(scratch, "bin"))},
             homes=Homes.find({"FC_AGENT_HOME": scratch}),
-            connections=Connections(lambda _: httpx.AsyncClient(transport=model)),
+            connections=Connections(lambda _: model),
         )
         settings = {"provider": "openai-chat", "model": "scripted", "base_url": "http://127.0.0.1/v1", "mode": "danger"}
         settings["verify.command"] = _CHECK

@@ -130,8 +130,6 @@ class _Turn:
         numbers = count(agent.state.seq + 1)
 
         def show(update: Update) -> None:
-            if isinstance(update, Frame) and update.kind != "notice":
-                return
             if self._output == "jsonl" and not isinstance(update, Live):
                 view = event_view(next(numbers), update)
                 if isinstance(update, Answered):
@@ -140,7 +138,7 @@ class _Turn:
             if (self._output == "text" or isinstance(update, Frame)) and (line := activity_line(update)):
                 self._printer.note(line)
 
-        agent.subscribe(show)
+        agent._watch(show)
         if self._witness is not None:
             self._witness.watch(agent)
         ready()

@@ -1,4 +1,4 @@
-"""HTTP clients, shared by all of a harness's agents so that connections stay alive."""
+"""HTTP transports, shared by all of a harness's agents so that connections stay alive."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,25 +13,31 @@ _MAX_IN_FLIGHT = 256
 
 
 class Connections:
-    def __init__(self, wrap: "Callable[[httpx.AsyncClient], httpx.AsyncClient] | None" = None) -> None:
-        """`wrap` may put a client of its own in front of the network, or in its place."""
+    def __init__(self, wrap: "Callable[[httpx.AsyncBaseTransport], httpx.AsyncBaseTransport] | None" = None) -> None:
+        """`wrap` may put a transport of its own in front of the network, or in its place."""
         self._wrap = wrap
-        self._clients: dict[str, httpx.AsyncClient] = {}
+        self._transports: dict[str, httpx.AsyncBaseTransport] = {}
         self._slots: dict[str, trio.Semaphore] = defaultdict(lambda: trio.Semaphore(_MAX_IN_FLIGHT))
 
     def slot_for(self, url: str) -> trio.Semaphore:
         """Hold this for the length of a request to the base URL. Those who wait are served in order."""
         return self._slots[url]
 
-    def client_for(self, url: str) -> "httpx.AsyncClient":
-        """`url` is a base URL. Each has a client of its own, since each may have another proxy."""
-        if url not in self._clients:
-            from fc_agent.providers.network import new_client
+    def transport_for(self, url: str) -> "httpx.AsyncBaseTransport":
+        """`url` is a base URL. Each has a transport of its own, since each may have another proxy."""
+        if url not in self._transports:
+            from fc_agent.providers.network import new_transport
 
-            client = new_client(url)
-            self._clients[url] = self._wrap(client) if self._wrap else client
-        return self._clients[url]
+            transport = new_transport(url)
+            self._transports[url] = self._wrap(transport) if self._wrap else transport
+        return self._transports[url]
+
+    def client_for(self, url: str) -> "httpx.AsyncClient":
+        """For an occasional request. Do not close it: the transport is shared."""
+        import httpx
+
+        return httpx.AsyncClient(transport=self.transport_for(url), timeout=None)
 
     async def aclose(self) -> None:
-        for client in self._clients.values():
-            await client.aclose()
+        for transport in self._transports.values():
+            await transport.aclose()

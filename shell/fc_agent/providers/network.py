@@ -29,20 +29,21 @@ class _MisconfiguredError(OSError):
 
 
 def new_client(url: str) -> httpx.AsyncClient:
+    return httpx.AsyncClient(transport=new_transport(url), timeout=None)
+
+
+def new_transport(url: str) -> httpx.AsyncBaseTransport:
     """A bad proxy or certificate setting fails on first use, so it cannot stop a demo or replay, which use neither."""
-    transport: httpx.AsyncBaseTransport
     try:
         # Loading the certificate store takes 30 ms, which a client that only speaks plain HTTP need not spend.
         verify = _certificates() if urlsplit(url).scheme == "https" else False
-        transport = _Pool(
+        return _Pool(
             partial(_Resending, verify=verify, proxy=_proxy_for(url), limits=_LIMITS, socket_options=_KEEP_ALIVE)
         )
     except _MisconfiguredError as error:
-        transport = _Refusing(str(error))
+        return _Refusing(str(error))
     except ImportError:
-        transport = _Refusing("A SOCKS proxy needs one more package. Install httpx[socks], or use an HTTP proxy.")
-    # Compression makes servers hold a stream back until a block is full.
-    return httpx.AsyncClient(transport=transport, timeout=None, headers={"accept-encoding": "identity"})
+        return _Refusing("A SOCKS proxy needs one more package. Install httpx[socks], or use an HTTP proxy.")
 
 
 def _certificates() -> ssl.SSLContext:

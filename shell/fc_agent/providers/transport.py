@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
 from functools import lru_cache
 
 import httpx
@@ -18,6 +19,8 @@ from fc_core.outcomes import Answer, Failed, Timing
 from fc_core.wire import Codec, Decoder, HttpRequest, auth_headers
 
 _parsed = lru_cache(maxsize=32)(httpx.URL)
+# Compression makes servers hold a stream back until a block is full.
+_HEADERS = {"user-agent": "fc-agent", "accept-encoding": "identity"}
 _QUOTABLE = re.compile(r"""[^"'\\\n]{24,}""")
 _LATER = "Try again later with --continue, or name another model in recovery.fallbacks."
 _ADVICE = {
@@ -58,18 +61,20 @@ class HttpProvider:
     async def _exchange(
         self, route: Route, encoded: HttpRequest, key: str, attempt: Attempt, options: Options
     ) -> Answer | Failed:
-        client = self._connections.client_for(route.base_url)
-        headers = {**encoded.headers, **auth_headers(route, key)}
+        headers = {**_HEADERS, **encoded.headers, **auth_headers(route, key)}
+        request = httpx.Request("POST", _parsed(route.base_url + encoded.path), headers=headers, content=encoded.body)
         sent = trio.current_time()
         waited_for = f"No response came within {options.header_timeout_s:g} s (header_timeout_s)."
         with trio.move_on_after(options.header_timeout_s) as silence:
-            url = _parsed(route.base_url + encoded.path)
-            async with client.stream("POST", url, headers=headers, content=encoded.body) as response:
-                first_byte = trio.current_time()
-                waited_for = f"The response fell silent for {options.stall_timeout_s:g} s (stall_timeout_s)."
-                response.stream = _Watched(response.stream, silence, options.stall_timeout_s)
-                decoder = Decoder(route, response.status_code, dict(response.headers))
-                async for chunk in response.aiter_bytes():
+            # A client would add only cookies, redirects and logging, for a tenth of a step's time.
+            response = await self._connections.transport_for(route.base_url).handle_async_request(request)
+            first_byte = trio.current_time()
+            waited_for = f"The response fell silent for {options.stall_timeout_s:g} s (stall_timeout_s)."
+            async with aclosing(response):
+                response.stream = raw = _Watched(response.stream, silence, options.stall_timeout_s)
+                told = dict(response.headers.items())
+                decoder = Decoder(route, response.status_code, told)
+                async for chunk in response.aiter_bytes() if "content-encoding" in told else raw:
                     for delta in decoder.feed(chunk):
                         attempt.stream(delta.text, delta.kind)
                     attempt.usage = decoder.usage
@@ -89,17 +94,21 @@ class _Watched(httpx.AsyncByteStream):
         self._stream, self._silence, self._patience_s = stream, silence, patience_s
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        self._silence.deadline = trio.current_time() + self._patience_s
+        now = trio.lowlevel.current_clock().current_time
+        serves_until = self._put_off(now())
         async for chunk in self._stream:
-            # Moving a deadline is costly, so it is set a little late and serves a whole burst of chunks.
-            if (due := trio.current_time() + self._patience_s) > self._silence.deadline:
-                self._silence.deadline = due + self._patience_s / 100
+            if now() > serves_until:
+                serves_until = self._put_off(now())
             yield chunk
+
+    def _put_off(self, now: float) -> float:
+        """Moving a deadline is costly, so it is set a little late and serves a whole burst of chunks."""
+        serves_until = now + self._patience_s / 100
+        self._silence.deadline = serves_until + self._patience_s
+        return serves_until
 
     async def aclose(self) -> None:
         await self._stream.aclose()
-        # httpx's stream and response refer to each other, which would keep each request's body until a full collection.
-        self._stream = httpx.ByteStream(b"")
 
 
 def _without_echo(message: str, body: bytes) -> str:

@@ -39,9 +39,11 @@ class Running:
 
 @define
 class _Ticket:
-    given: Input
+    given: Input | None
+    """None asks for a flush."""
     done: trio.Event | None = None
-    result: Transition | Exception | None = None
+    result: Transition | None = None
+    error: Exception | None = None
 
 
 class Driver:
@@ -61,7 +63,6 @@ class Driver:
         self._cancels_waiting = 0
         self._running: dict[int, Running] = {}
         self._unwritten: deque[Record] = deque()
-        self._writing = trio.StrictFIFOLock()
         self._quiet = trio.Event()
         self._was_idle = True
 
@@ -71,18 +72,13 @@ class Driver:
 
     def post(self, given: Input) -> None:
         """Queue an input. Once a cancel is queued, no further effect starts until the machine has seen it."""
-        self._enqueue(_Ticket(given))
+        self._enqueue(_Ticket(evolve(given, at=_now())))
 
     async def submit(self, given: Input) -> Transition:
         """Queue an input and wait until it is journalled."""
-        done = trio.Event()
-        self._enqueue(ticket := _Ticket(given, done))
-        # Shielded, or a cancelled caller could not tell whether its input was taken.
-        with trio.CancelScope(shield=True):
-            await done.wait()
-        if not isinstance(ticket.result, Transition):
-            raise ticket.result or SessionError("The agent is closed.")
-        return ticket.result
+        transition = await self._wait_for(evolve(given, at=_now()))
+        assert transition is not None
+        return transition
 
     async def when_idle(self) -> None:
         await trio.lowlevel.checkpoint()
@@ -91,13 +87,8 @@ class Driver:
             await self._quiet.wait()
 
     async def flush(self) -> None:
-        await self.submit(Progress(0, NO_USAGE))  # Nothing has id 0: this only waits its turn in the queue.
-        try:
-            async with self._writing:
-                await self._catch_up()
-                await self._journal.sync()
-        except Exception as error:
-            raise StorageError(_storage_message(error)) from error
+        """Wait until all that is queued is durable."""
+        await self._wait_for(None)
 
     def stop(self) -> None:
         self._send.close()
@@ -108,9 +99,12 @@ class Driver:
             async with trio.open_nursery() as effects:
                 async for ticket in self._receive:
                     try:
-                        ticket.result = await self._take(ticket.given, effects)
+                        if ticket.given is None:
+                            await self._flush()
+                        else:
+                            ticket.result = await self._take(ticket.given, effects)
                     except Exception as error:
-                        ticket.result = error
+                        ticket.error = error
                         self._answer_instead(ticket.given, error)
                     self._backlog -= 1
                     if ticket.done is not None:
@@ -118,16 +112,26 @@ class Driver:
                     self._note_idleness()
                 effects.cancel_scope.cancel()
 
-    def _enqueue(self, ticket: _Ticket) -> None:
-        ticket.given = evolve(ticket.given, at=round(time.time(), 3))
+    async def _wait_for(self, given: Input | None) -> Transition | None:
+        done = trio.Event()
+        if not self._enqueue(ticket := _Ticket(given, done)):
+            raise SessionError("The agent is closed.")
+        # Shielded, or a cancelled caller could not tell whether its input was taken.
+        with trio.CancelScope(shield=True):
+            await done.wait()
+        if ticket.error is not None:
+            raise ticket.error
+        return ticket.result
+
+    def _enqueue(self, ticket: _Ticket) -> bool:
+        """False once the driver has stopped."""
         try:
             self._send.send_nowait(ticket)
         except trio.ClosedResourceError:
-            if ticket.done is not None:
-                ticket.done.set()
-            return
+            return False
         self._backlog += 1
         self._cancels_waiting += isinstance(ticket.given, Cancel)
+        return True
 
     async def _take(self, given: Input, effects: trio.Nursery) -> Transition:
         self._cancels_waiting -= isinstance(given, Cancel)
@@ -145,16 +149,12 @@ class Driver:
             self._start(effect, effects, is_durable)
         return transition
 
-    def _answer_instead(self, given: Input, error: Exception) -> None:
+    def _answer_instead(self, given: Input | None, error: Exception) -> None:
         """A plugin's reply can be one that the machine cannot digest. Its effect is still owed an outcome."""
         if isinstance(given, Outcome) and not isinstance(given.reply, Failed):
             self.post(Outcome(given.id, Failed("internal", f"Unusable reply: {type(error).__name__}: {error}")))
 
     async def _persist(self, transition: Transition) -> bool:
-        try:
-            self._writing.acquire_nowait()  # Saves a trip through the scheduler on every record.
-        except trio.WouldBlock:
-            await self._writing.acquire()
         try:
             await self._catch_up()
             await self._journal.append(transition.record, sync=transition.needs_sync)
@@ -168,9 +168,14 @@ class Driver:
             if not isinstance(transition.input, Cancel):
                 self.post(Cancel("host", keep_inbox=True, error=self.storage_failure))
             return False
-        finally:
-            self._writing.release()
         return True
+
+    async def _flush(self) -> None:
+        try:
+            await self._catch_up()
+            await self._journal.sync()
+        except Exception as error:
+            raise StorageError(_storage_message(error)) from error
 
     async def _catch_up(self) -> None:
         while self._unwritten:
@@ -212,7 +217,7 @@ class Driver:
 
     def _report(self, running: Running, reply: Reply) -> None:
         if self._running.pop(running.id, None):
-            self.post(Outcome(running.id, reply, running.usage))
+            self._enqueue(_Ticket(Outcome(running.id, reply, running.usage, at=_now())))
 
     def _note_idleness(self) -> None:
         if self.is_idle:
@@ -220,6 +225,10 @@ class Driver:
             if not self._was_idle:
                 self._was_idle = True
                 self._observers.publish(Status("idle"))
+
+
+def _now() -> float:
+    return round(time.time(), 3)
 
 
 def describe_exception(error: BaseException) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import trio
 from attrs import evolve, frozen
 
-from fc_agent.providers.base import Attempt, DeltaKind
+from fc_agent.providers.base import Attempt
 from fc_agent.runtime.checking import run_check
 from fc_agent.runtime.driver import Running, Work
 from fc_agent.runtime.hooks import run_hooks
@@ -19,7 +19,6 @@ from fc_agent.runtime.plugins import LISTENABLE
 from fc_agent.runtime.reloading import reload_rules
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.subagents import run_for_policy
-from fc_agent.runtime.updates import Frame
 from fc_core.config import ModelRequest
 from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
 from fc_core.jsonvalue import clean_text
@@ -56,11 +55,7 @@ async def handle(services: Services, work: Work, running: Running) -> Reply:
 
 
 async def call_provider(services: Services, request: ModelRequest, running: Running, visible: bool) -> Answer | Failed:
-    def show(kind: DeltaKind, text: str) -> None:
-        if visible:
-            services.observers.publish(Frame(kind, text))
-
-    attempt, route = Attempt(show), request.header.route
+    attempt, route = Attempt(services.observers.show if visible else lambda kind, text: None), request.header.route
     running.if_aborted = attempt.interrupted
     try:
         if (custom := services.assembly.providers.get(route.provider)) is None:

@@ -37,14 +37,16 @@ async def run_call(services: Services, dispatch: Dispatch, running: Running) -> 
         if trio.current_effective_deadline() == -math.inf:
             return Aborted(started=False)
     done = await _execute(services, tool, call, context)
-    done = evolve(done, output=without_keys(done.output, services.keys))
-    # Shielded: what an aborted call changed is part of its result too.
-    with trio.CancelScope(shield=True):
-        if mark is not None:
-            done = evolve(done, files=(*done.files, *await services.mutations.after(mark)))
-        elif not dispatch.read_only:
-            tracked = [evolve(each, tracked=await services.mutations.is_tracked(each.path)) for each in done.files]
-            done = evolve(done, files=tuple(tracked))
+    if (output := without_keys(done.output, services.keys)) != done.output:
+        done = evolve(done, output=output)
+    if not dispatch.read_only:
+        # Shielded: what an aborted call changed is part of its result too.
+        with trio.CancelScope(shield=True):
+            if mark is not None:
+                files = [*done.files, *await services.mutations.after(mark)]
+            else:
+                files = [evolve(each, tracked=await services.mutations.is_tracked(each.path)) for each in done.files]
+            done = evolve(done, files=tuple(files))
     return services.outputs.fit(call.id, done, context.max_chars)
 
 

@@ -7,6 +7,7 @@ from typing import Literal, Self, TypeAlias
 import trio
 from attrs import frozen
 
+from fc_agent.providers.base import DeltaKind
 from fc_core.events import Event
 from fc_core.usage import Usage
 
@@ -50,7 +51,7 @@ class Observers:
         self._is_publishing = False
 
     def subscribe(self, callback: Callable[[Update], None], *, frames: bool = True) -> Callable[[], None]:
-        """Frames far outnumber all else, so an observer with no use for them should do without."""
+        """Frames far outnumber all else, so an observer may do without them. It still gets notices."""
         self._callbacks += (callback,)
         self._of_frames += (callback,) if frames else ()
 
@@ -63,7 +64,7 @@ class Observers:
     def publish(self, update: Update) -> None:
         was_publishing, self._is_publishing = self._is_publishing, True
         try:
-            for callback in self._of_frames if type(update) is Frame else self._callbacks:
+            for callback in self._of_frames if type(update) is Frame and update.kind != "notice" else self._callbacks:
                 try:
                     callback(update)
                 except Exception:
@@ -72,6 +73,11 @@ class Observers:
             self._is_publishing = was_publishing
         while self._next and not was_publishing:
             self.publish(self._next.popleft())
+
+    def show(self, kind: DeltaKind, text: str) -> None:
+        """Publish a piece of the model's answer."""
+        if self._of_frames:
+            self.publish(Frame(kind, text))
 
     def publish_next(self, update: Update) -> None:
         """For an observer's own news, which the others should hear after the update that caused it."""

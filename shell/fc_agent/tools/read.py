@@ -2,10 +2,11 @@
 
 import codecs
 import os
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import blake2b
-from itertools import chain
+from itertools import accumulate, chain
 from typing import BinaryIO
 
 import trio
@@ -41,18 +42,23 @@ class _Page:
     def add(self, lines: list[str]) -> None:
         start = max(0, self._first - 1 - self._total)
         self._total += len(lines)
-        for line in () if self.is_full else lines[start:]:
-            if len(line) > _LINE_CHARS:
-                line = line[:_LINE_CHARS] + _CUT
-            if self._numbered:
-                line = f"{self._first + len(self._shown)}\t{line}"
-            if not self._shown and len(line) > self._room:  # A page always makes progress.
-                line = line[: max(0, self._room - len(_CUT))] + _CUT
-            elif len(self._shown) == self._limit or len(line) > self._room:
-                self.is_full = True
-                return
-            self._shown.append(line)
-            self._room -= len(line) + 1
+        if self.is_full or not (waiting := lines[start:]):
+            return
+        rows = self._rows(waiting[: self._limit - len(self._shown)])
+        if not self._shown and len(rows[0]) > self._room:  # A page always makes progress.
+            rows[0], fitting = rows[0][: max(0, self._room - len(_CUT))] + _CUT, 1
+        else:
+            fitting = bisect_right(list(accumulate([len(row) + 1 for row in rows])), self._room + 1)
+        self._shown += rows[:fitting]
+        self._room -= sum(map(len, rows[:fitting])) + fitting
+        self.is_full = fitting < len(waiting)
+
+    def _rows(self, lines: list[str]) -> list[str]:
+        if max(map(len, lines), default=0) > _LINE_CHARS:
+            lines = [line[:_LINE_CHARS] + _CUT if len(line) > _LINE_CHARS else line for line in lines]
+        if not self._numbered:
+            return lines
+        return [f"{number}\t{line}" for number, line in enumerate(lines, self._first + len(self._shown))]
 
     def render(self, name: str, *, saw_all: bool = True) -> str:
         if not self._total:

@@ -27,8 +27,7 @@ def resolve(workspace: Path, given: str) -> Path:
 
 def label(workspace: Path, path: Path) -> str:
     """A resolved path in the form of `FileTouch.path`: relative inside the workspace, else absolute."""
-    inside = path.is_relative_to(workspace)
-    return clean_text((path.relative_to(workspace) if inside else path).as_posix())
+    return "." if path == workspace else clean_text(str(path).removeprefix(f"{str(workspace).rstrip('/')}/"))
 
 
 def _loops(path: str) -> bool:

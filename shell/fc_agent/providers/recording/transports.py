@@ -46,8 +46,8 @@ class Recorder:
         self._drafts: list[_Draft] = []
         self._recent: deque[tuple[int, str]] = deque(maxlen=_BASES)
 
-    def wrap(self, client: httpx.AsyncClient) -> httpx.AsyncClient:
-        return httpx.AsyncClient(transport=_Tap(client, self._begin), timeout=None)
+    def wrap(self, network: httpx.AsyncBaseTransport) -> httpx.AsyncBaseTransport:
+        return _Tap(network, self._begin)
 
     def exchanges(self) -> Iterator[Exchange]:
         mask = self._mask
@@ -83,13 +83,13 @@ def _shared_start(one: str, other: str) -> int:
 
 
 class _Tap(httpx.AsyncBaseTransport):
-    def __init__(self, client: httpx.AsyncClient, begin: Callable[[httpx.Request], _Draft]) -> None:
-        self._client, self._begin = client, begin
+    def __init__(self, network: httpx.AsyncBaseTransport, begin: Callable[[httpx.Request], _Draft]) -> None:
+        self._network, self._begin = network, begin
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         draft = self._begin(request)
         try:
-            response = await self._client.send(request, stream=True)
+            response = await self._network.handle_async_request(request)
         except (httpx.RequestError, OSError) as error:
             draft.end("failed", str(error) or type(error).__name__)
             raise
@@ -100,7 +100,7 @@ class _Tap(httpx.AsyncBaseTransport):
         return httpx.Response(response.status_code, headers=headers, stream=_Tapped(response, draft))
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        await self._network.aclose()
 
 
 class _Tapped(httpx.AsyncByteStream):
@@ -137,8 +137,8 @@ class Player(httpx.AsyncBaseTransport):
     def unused(self) -> int:
         return len(self._unused)
 
-    def wrap(self, _: httpx.AsyncClient) -> httpx.AsyncClient:
-        return httpx.AsyncClient(transport=self, timeout=None)
+    def wrap(self, _: httpx.AsyncBaseTransport) -> httpx.AsyncBaseTransport:
+        return self
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         line, headers = _heading(request, self._mask)
