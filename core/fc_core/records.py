@@ -16,6 +16,8 @@ from fc_core.inputs import Input
 from fc_core.serde import from_json, to_json
 
 _WORTH_A_REFERENCE = 48
+_NESTING = (dict, list, tuple)
+_SIZABLE = (str, *_NESTING)
 
 
 @frozen
@@ -65,34 +67,35 @@ def decode_record(line: bytes) -> Result[Record, str]:
 
 def _index(value: Any, prefix: str, places: dict[bytes, str]) -> None:
     for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-        if not isinstance(child, str | dict | list) or "." in str(key):
+        if not isinstance(child, _SIZABLE) or len(spelling := orjson.dumps(child)) < _WORTH_A_REFERENCE:
             continue
-        if len(spelling := orjson.dumps(child)) >= _WORTH_A_REFERENCE:
+        if "." not in str(key):
             places.setdefault(spelling, f"{prefix}{key}")
             if not isinstance(child, str):
                 _index(child, f"{prefix}{key}.", places)
 
 
 def _with_references(value: Any, places: dict[bytes, str]) -> Any:
-    if not isinstance(value, str | dict | list | tuple):
+    if not isinstance(value, _SIZABLE):
         return value
     spelling = orjson.dumps(value)
-    if len(spelling) < _WORTH_A_REFERENCE and b'"$' not in spelling:
-        return value
     if spelling in places:
         return {"$ref": places[spelling]}
+    if isinstance(value, str) or (len(spelling) < _WORTH_A_REFERENCE and b'"$' not in spelling):
+        return value
     if isinstance(value, dict):
         return {f"${key}" if key[:1] == "$" else key: _with_references(item, places) for key, item in value.items()}
-    return value if isinstance(value, str) else [_with_references(item, places) for item in value]
+    return [_with_references(item, places) for item in value]
 
 
 def _resolved(value: Any, given: Any) -> Any:
     if isinstance(value, list):
-        return [_resolved(item, given) for item in value]
-    if not isinstance(value, dict):
-        return value
+        return [_resolved(item, given) if isinstance(item, _NESTING) else item for item in value]
     if "$ref" not in value:
-        return {key.removeprefix("$"): _resolved(item, given) for key, item in value.items()}
+        return {
+            key.removeprefix("$"): _resolved(item, given) if isinstance(item, _NESTING) else item
+            for key, item in value.items()
+        }
     for key in cast(str, value["$ref"]).split("."):
         given = given[int(key)] if isinstance(given, list) else given[key]
     return given
