@@ -27,7 +27,10 @@ class Access(Reply):
     command: str | None = None
     hosts: tuple[str, ...] = ()
     read_as: tuple[str, ...] = ()
-    """The absolute paths as the call gave them, where a link leads elsewhere. Like `written_as`."""
+    """The absolute paths as the call gave them, where a link leads elsewhere. Like `written_as`.
+
+    Also the files that a command such as `cp` names. Only restrictions look at these two, never an allow rule.
+    """
     written_as: tuple[str, ...] = ()
     parts: tuple[str, ...] | None = None
     """The commands in `command` that are not plainly read-only, as written. None if the host did not parse it."""

@@ -1,6 +1,7 @@
 """Requests to bytes, encoding each message once."""
 
 from collections.abc import Mapping
+from io import BytesIO
 from itertools import compress, count
 from operator import is_not
 
@@ -37,12 +38,13 @@ class Codec:
         if history is None or history.route != route:
             history = _History(route)
         history.become(request.messages)
-        self._history = history
         envelope = history.envelope_for(request.header, request.cache_key)
+        body = history.inside(envelope)
+        self._history = history
         accept = "text/event-stream" if history.quirks.stream else "application/json"
         extra = {name.lower(): value for name, value in history.quirks.headers.items()}
         headers = {"content-type": "application/json", "accept": accept, **envelope.headers, **extra}
-        return HttpRequest(envelope.path, headers, history.inside(envelope))
+        return HttpRequest(envelope.path, headers, body)
 
 
 class _History:
@@ -56,6 +58,11 @@ class _History:
         self._cursors = [Cursor()]
         self._buffer = bytearray()
         self._last: tuple[Header, str, Envelope] | None = None
+        # BytesIO hands out its bytes without a copy, and copies them before a write only if someone still holds them.
+        self._body = BytesIO()
+        self._opening = b""
+        self._reusable = 0
+        """The last body begins with `_opening` and this much of the buffer."""
 
     def envelope_for(self, header: Header, cache_key: str) -> Envelope:
         if self._last is None or self._last[0] is not header or self._last[1] != cache_key:
@@ -69,6 +76,7 @@ class _History:
         kept = next(changes, min(len(self._messages), len(messages)))
         del self._cursors[kept + 1 :]
         del self._buffer[self._cursors[-1].size :]
+        self._reusable = min(self._reusable, len(self._buffer))
         for message in messages[kept:]:
             fitted = fit_message(message, self.route)
             data, cursor = self.dialect.append(self._cursors[-1], fitted, self.route, self.quirks)
@@ -77,15 +85,21 @@ class _History:
         self._messages = messages
 
     def inside(self, envelope: Envelope) -> bytes:
-        """The whole body, made with one copy of the buffer."""
-        cursor = self._cursors[-1]
+        """The whole body: the last one, rewritten from where they differ."""
+        cursor, body, view = self._cursors[-1], self._body, memoryview(self._buffer)
         before, after = self.dialect.close(envelope.head, cursor)
-        view, start = memoryview(self._buffer), 0
-        pieces: list[bytes | memoryview] = [envelope.head, before]
+        opening, unmarked = envelope.head + before, min(cursor.breakpoints, default=len(view))
+        start = min(self._reusable, unmarked) if opening == self._opening else 0
+        self._opening, self._reusable = opening, unmarked
+        body.seek(0)
+        body.write(opening)
+        body.seek(len(opening) + start)
         for offset in cursor.breakpoints:
-            pieces += (view[start:offset], envelope.marker)
+            body.writelines((view[start:offset], envelope.marker))
             start = offset
-        return b"".join((*pieces, view[start:], after, envelope.tail))
+        body.writelines((view[start:], after, envelope.tail))
+        body.truncate()
+        return body.getvalue()
 
 
 def auth_headers(route: Route, key: str) -> dict[str, str]:

@@ -87,7 +87,7 @@ class Decoder:
         if self._events > _MAX_EVENTS:
             reader.overrun(f"The response passed the limit of {_MAX_EVENTS:,} events.")
             return
-        value = loads(event.data)
+        value = None if event.data == b"[DONE]" else loads(event.data)
         if isinstance(value, dict):
             self._saw_event = True
             error = value if event.name == b"error" else reader.error_in(value) if b"error" in event.data else None

@@ -73,13 +73,16 @@ def test_every_request_is_accepted_and_extends_the_last(head, growing):
 
 @given(st.lists(HEADERS, min_size=1, max_size=2), histories(), st.data())
 def test_a_warm_codec_equals_a_fresh_one(heads, growing, data):
-    codec = Codec()
+    codec, held = Codec(), []
     for _ in range(6):
         messages = data.draw(st.sampled_from(growing))
         at = data.draw(st.integers(0, len(messages)))
         edited = (*messages[:at], *data.draw(st.lists(USERS, max_size=1)), *messages[at + 1 :])
         request = ModelRequest(data.draw(st.sampled_from(heads)), edited)
         assert codec.encode(request) == Codec().encode(request)
+        if data.draw(st.booleans()):
+            held.append((codec.encode(request), Codec().encode(request)))
+    assert all(warm == fresh for warm, fresh in held)
 
 
 @each_dialect
