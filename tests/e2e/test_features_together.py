@@ -7,8 +7,8 @@ from support.command import wait_until
 from support.provider import Provider, call
 
 
-def on(command):
-    return [{"hooks": [{"type": "command", "command": command}]}]
+def on(command, **more):
+    return [{"hooks": [{"type": "command", "command": command, **more}]}]
 
 
 def interrupt_a_hook(cli, provider):
@@ -32,10 +32,19 @@ def test_a_slow_stop_hook_is_told_of_an_abort_but_cannot_hold_it_up(cli):
 
 
 def test_an_interrupt_ends_a_slow_session_end_hook_and_keeps_the_answer(cli):
-    cli.settings(hooks={"SessionEnd": on("touch started; sleep 20; touch finished")})
+    cli.settings(hooks={"SessionEnd": on("touch started; sleep 20; touch finished", timeout=60)})
     with Provider(["Done."]) as provider:
         finished = interrupt_a_hook(cli, provider)
     assert finished.result["text"] == "Done."
+    assert not (cli.workspace / "finished").exists()
+
+
+def test_an_interrupt_ends_a_slow_session_end_hook_in_the_terminal_too(cli):
+    cli.settings(hooks={"SessionEnd": on("touch started; sleep 20; touch finished", timeout=60)})
+    with Provider(["Done."]) as provider, cli.start(*cli.run_arguments(provider)[1:-2], "Go.") as process:
+        wait_until((cli.workspace / "started").exists)
+        process.send_signal(signal.SIGINT)
+        assert "Done." in cli.finish(process).stdout
     assert not (cli.workspace / "finished").exists()
 
 

@@ -46,9 +46,8 @@ def test_a_public_signature_names_only_public_classes():
     modules = [f"fc_core.{name}" for name in re.findall(r"`(\w+)`", fc_core.__doc__)]
     functions = [each for each in public if inspect.isfunction(each)]
     for kind in filter(inspect.isclass, public):
-        if kind is not fc_agent.FileStore:  # It is public as a Store.
-            members = (getattr(each, "fget", each) for name, each in vars(kind).items() if not name.startswith("_"))
-            functions += filter(inspect.isfunction, members)
+        members = (getattr(each, "fget", each) for name, each in vars(kind).items() if not name.startswith("_"))
+        functions += filter(inspect.isfunction, members)
     named = {kind for each in functions for kind in classes_in(list(each.__annotations__.values()))}
     assert {fc_agent.Rewound, fc_agent.UpdateStream} <= named
     assert [kind for kind in named if kind not in public and kind.__module__ not in modules] == []

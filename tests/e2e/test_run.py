@@ -146,6 +146,7 @@ def test_a_link_out_of_the_workspace_counts_as_outside(cli, tmp_path):
 
 
 def test_a_terminal_is_asked_for_approval(cli):
+    cli.write("b", "precious\n")
     writes = [call("write", file_path=name, content="new\n") for name in "ab"]
     ours, theirs = pty.openpty()
     with Provider([say("", *writes), "Done."]) as provider:
@@ -159,7 +160,8 @@ def test_a_terminal_is_asked_for_approval(cli):
     os.close(ours)
     os.close(theirs)
     assert b"+new" in screen
-    assert [path.name for path in cli.workspace.iterdir()] == ["a"]
+    assert b"-precious" in screen
+    assert {path.name: path.read_text() for path in cli.workspace.iterdir()} == {"a": "new\n", "b": "precious\n"}
     assert "call it c" in provider.requests[1].results[1]
     assert done.returncode == 0
 

@@ -3,6 +3,7 @@
 from fc_agent.cli.printing import one_line
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.updates import Frame, Update
+from fc_agent.words import cost_phrase, counted
 from fc_core.events import Answered, ToolCalled, ToolFinished
 from fc_core.jsonvalue import JsonObject
 
@@ -56,17 +57,8 @@ def closing_lines(result: TurnResult) -> list[str]:
     if result.steps and result.usage:
         usage, changed = result.usage, len(result.files_changed)
         lines.append(
-            f"[{_count(result.steps, 'step')}, {_count(changed, 'file')} changed, "
-            f"{usage.input:,} tokens in ({usage.cache_read:,} cached), {usage.output:,} out, {_cost(result.cost_usd)}]"
+            f"[{counted(result.steps, 'step')}, {counted(changed, 'file')} changed, "
+            f"{usage.input:,} tokens in ({usage.cache_read:,} cached), {usage.output:,} out, "
+            f"{cost_phrase(result.cost_usd)}]"
         )
     return lines
-
-
-def _cost(usd: float | None) -> str:
-    if usd is None:
-        return "cost unknown"
-    return "under $0.0001" if 0 < usd < 0.0001 else f"${usd:,.{2 if usd >= 1 else 4}f}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

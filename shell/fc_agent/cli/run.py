@@ -27,8 +27,9 @@ from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.updates import Frame, Live, Update
 from fc_agent.settings.homes import Homes
 from fc_core.events import Answered
-from fc_core.messages import Image, UserMessage
+from fc_core.messages import Image, ToolCall, UserMessage
 from fc_core.outcomes import Failed
+from fc_core.policies import Approval
 
 
 class Witness(Protocol):
@@ -50,7 +51,7 @@ def run_command(
     record: str | None = None,
     images: Sequence[str] = (),
 ) -> int:
-    prompt = UserMessage(read_prompt(given_prompt), tuple(map(_image_at, images)))
+    prompt = UserMessage(read_prompt(given_prompt), tuple(map(image_at, images)))
     around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
     if record is not None:
         from fc_agent.cli.recording import record_turn
@@ -59,7 +60,7 @@ def run_command(
     return run_turn(prompt, settings, choice, output, around)
 
 
-def _image_at(path: str) -> Image:
+def image_at(path: str) -> Image:
     from fc_agent.workspace.images import UnusableImage, load_image
 
     try:
@@ -100,13 +101,13 @@ class _Turn:
         self, prompt: UserMessage, settings: dict[str, Any], choice: SessionChoice, around: Surroundings
     ) -> TurnResult:
         source = terminal()
-        approve = None if source is None else partial(ask_approval, source, self._printer)
+        approve = None if source is None else partial(self._approve, source)
         ask = None if source is None else partial(ask_choice, source, self._printer)
         common = Setup(session_id="", cwd=Path(), approve=approve, ask=ask)
         if self._witness is not None:
             common.approve, common.ask = self._witness.approver(approve), self._witness.asker(ask)
         result = None
-        with trio.open_signal_receiver(*_stop_signals()) as signals:
+        with trio.open_signal_receiver(*stop_signals()) as signals:
             async with harness_in(around, common, choice.store(around)) as harness:
                 starting = trio.CancelScope()
                 harness._lifecycle.start_task(self._abort_on, signals, starting)
@@ -119,6 +120,10 @@ class _Turn:
                     failure = Failed("storage", str(error))
                     result = TurnResult(session_id=self._session_id, stop_reason="error", error=failure)
         return result or TurnResult(session_id=self._session_id, stop_reason="aborted")
+
+    async def _approve(self, source: int, call: ToolCall, reason: str) -> Approval:
+        assert self._agent is not None
+        return await ask_approval(source, self._printer, Path(self._agent.state.config.workspace), call, reason)
 
     @property
     def _session_id(self) -> str:
@@ -154,7 +159,7 @@ class _Turn:
                 self._agent.cancel()
 
 
-def _stop_signals() -> list[signal.Signals]:
+def stop_signals() -> list[signal.Signals]:
     """Under nohup a hang-up stays ignored."""
     hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
     return [signal.SIGINT, signal.SIGTERM, *hang_up]

@@ -6,14 +6,14 @@ from hashlib import sha256
 from pathlib import Path
 
 from fc_agent.settings.homes import Homes
-from fc_agent.workspace.instructions import _project_folders
+from fc_agent.workspace.instructions import project_folders
 
 _PARENTS = (".fc-agent", ".agents", ".claude")
 
 
 def folders_of(kind: str, workspace: Path, homes: Homes, home: Path | str | None) -> dict[Path, Path | None]:
     """The folders named `kind`, the one that wins first. With each, the project that its links must not leave."""
-    downwards = _project_folders(Path(os.path.realpath(workspace)))
+    downwards = project_folders(Path(os.path.realpath(workspace)))
     home = Path(os.path.realpath(home)) if home else None
     places: list[tuple[Path, Path | None]] = [
         (folder / parent / kind, downwards[0]) for folder in downwards[::-1] if folder != home for parent in _PARENTS

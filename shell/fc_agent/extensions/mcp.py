@@ -9,6 +9,7 @@ import trio
 from fc_agent.errors import missing_extra
 from fc_agent.extensions._mcp_config import Server, configured_servers
 from fc_agent.runtime.plugins import Plugin
+from fc_agent.words import counted
 
 if TYPE_CHECKING:
     from fc_agent.extensions._mcp_tools import ServerTools
@@ -41,7 +42,7 @@ def describe(agent: "Agent") -> str:
     for plugin in agent._services.setup.plugins:
         if isinstance(plugin, _Servers):
             for each in plugin.started:
-                count = f"{len(each.tools)} tool{'s' * (len(each.tools) != 1)}"
+                count = counted(len(each.tools), "tool")
                 state = each.connection.trouble or f"is connected, with {count}"
                 lines.append(f"{each.server.name} ({'http' if each.server.url else 'stdio'}) {state}")
                 lines += [f"  {tool.spec.name}{' (read-only)' * tool.spec.read_only}" for tool in each.tools]

@@ -11,7 +11,7 @@ from fc_agent.extensions._folders import memory_files, memory_folder
 from fc_agent.extensions.loading import Site
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.driver import Running
-from fc_agent.runtime.handlers import _call_model
+from fc_agent.runtime.handlers import call_model
 from fc_agent.runtime.plugins import Announcement, Plugin
 from fc_agent.runtime.updates import Update, log_failure
 from fc_agent.tools.base import Tool, ToolContext, ToolError
@@ -195,7 +195,7 @@ class _Memory(Plugin):
             related = await trio.to_thread.run_sync(self.store.search, talk, _MAX_LISTED, policy.hops)
         running = Running(0)
         try:
-            reply = await _call_model(agent._services, extraction_call(talk, related, policy.max_extracted), running)
+            reply = await call_model(agent._services, extraction_call(talk, related, policy.max_extracted), running)
         finally:
             await agent._driver.submit(Progress(None, running.usage, Memory.name))
         if not isinstance(reply, Answer):

@@ -38,7 +38,7 @@ def new_transport(url: str) -> httpx.AsyncBaseTransport:
         # Loading the certificate store takes 30 ms, which a client that only speaks plain HTTP need not spend.
         verify = _certificates() if urlsplit(url).scheme == "https" else False
         return _Pool(
-            partial(_Resending, verify=verify, proxy=_proxy_for(url), limits=_LIMITS, socket_options=_KEEP_ALIVE)
+            partial(_Resending, verify=verify, proxy=proxy_for(url), limits=_LIMITS, socket_options=_KEEP_ALIVE)
         )
     except _MisconfiguredError as error:
         return _Refusing(str(error))
@@ -66,7 +66,7 @@ def _proxy_setting(url: str) -> tuple[str, str] | None:
     return f"{scheme.upper()}_PROXY", proxies[scheme].strip()
 
 
-def _proxy_for(url: str) -> httpx.Proxy | None:
+def proxy_for(url: str) -> httpx.Proxy | None:
     if (setting := _proxy_setting(url)) is None:
         return None
     variable, value = setting
@@ -154,7 +154,7 @@ def connection_failure(error: Exception, url: str) -> Failed:
     """One of `NETWORK_ERRORS`, with what to do about it."""
     if isinstance(error, _MisconfiguredError):
         return Failed("transport", str(error), should_retry=False)
-    cause = _root_cause(error)
+    cause = root_cause(error)
     said = str(cause).rstrip(".") or type(cause).__name__
     if isinstance(cause, ssl.SSLCertVerificationError):
         advice = "Check the base URL. For a private CA, set SSL_CERT_FILE to its certificate."
@@ -178,7 +178,7 @@ def reaching_advice(url: str) -> str:
     return f"Check that a server is running at {url}, or give another with --base-url."
 
 
-def _root_cause(error: BaseException) -> BaseException:
+def root_cause(error: BaseException) -> BaseException:
     """httpcore re-raises `from None`, but keeps the cause as its error's argument."""
     while True:
         below = error.exceptions if isinstance(error, BaseExceptionGroup) else (error.__cause__, *error.args)

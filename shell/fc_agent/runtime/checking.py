@@ -13,7 +13,7 @@ import trio
 from fc_agent.providers.keys import KeyFilter
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.services import Services
-from fc_agent.workspace.processes import Exit, StartError, run_process
+from fc_agent.workspace.processes import Exit, StartError, program_path, run_process
 from fc_agent.workspace.textfile import decode_text
 from fc_core.jsonvalue import parse_json
 from fc_core.policies.verify import Checked, RunCheck
@@ -79,7 +79,7 @@ def _locking_manager(workspace: Path) -> str | None:
 
 def _program(name: str, services: Services) -> str | None:
     # A relative entry of PATH would let the project supply it.
-    return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path(services.command_env))))
+    return shutil.which(name, path=program_path(services.command_env))
 
 
 async def _run(services: Services, request: RunCheck, command: str, argv: list[str], confined: bool) -> Checked:

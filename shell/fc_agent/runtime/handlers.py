@@ -94,7 +94,7 @@ async def _call_listener(services: Services, request: CallListener, running: Run
     return storable(Heard(said if isinstance(said, tuple) else () if said is None else (said,)))
 
 
-async def _call_model(services: Services, request: CallModel, running: Running) -> Reply:
+async def call_model(services: Services, request: CallModel, running: Running) -> Reply:
     with trio.move_on_after(request.timeout_s or math.inf):
         return await call_provider(services, request.request(services.agent.state), running, visible=False)
     return Failed("timeout", f"No answer came within {request.timeout_s:g} s.")
@@ -109,7 +109,7 @@ _BUILT_IN: dict[type, Callable[[Services, Any, Running], Awaitable[Reply]]] = {
     Inspect: inspect_call,
     Approve: approve_call,
     CallListener: _call_listener,
-    CallModel: _call_model,
+    CallModel: call_model,
     RunSubagent: run_for_policy,
     AskUser: _ask_user,
     RunCheck: run_check,

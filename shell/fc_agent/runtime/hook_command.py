@@ -1,13 +1,12 @@
 """Runs one hook's command: unsandboxed, without provider keys, bounded in time and output."""
 
-import os
 import shutil
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
 from fc_agent.runtime.hook_output import understand
-from fc_agent.workspace.processes import StartError, run_process
+from fc_agent.workspace.processes import StartError, program_path, run_process
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.policies.hooks import HooksSaid
 
@@ -59,7 +58,7 @@ def _argv(hook: JsonObject, env: Mapping[str, str]) -> list[str]:
         words = (hook["command"], *hook["args"])
         return [word.replace("${CLAUDE_PROJECT_DIR}", env["CLAUDE_PROJECT_DIR"]) for word in words]
     # A relative entry of PATH would let the project supply the shell.
-    shell = shutil.which("bash", path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path(env)))) or "/bin/sh"
+    shell = shutil.which("bash", path=program_path(env)) or "/bin/sh"
     return [shell, "-c", "--", hook["command"]]
 
 

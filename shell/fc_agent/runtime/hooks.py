@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import evolve
@@ -91,7 +91,7 @@ async def _condition(services: "Services", request: RunHooks, hook: JsonObject) 
     if not request.call_id or not rule.names((call := state.turn.slot(request.call_id).call).name):
         return False, False
     try:
-        access = await inspect_call(services, Inspect(call.id), cast("Running", None))
+        access = await inspect_call(services, Inspect(call.id))
     except (KeyError, TypeError, AttributeError):  # Hooks come before the arguments are validated.
         return True, False
     if not isinstance(access, Access) or rule.is_idle:

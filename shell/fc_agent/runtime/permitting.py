@@ -25,7 +25,7 @@ from fc_core.state import State
 _TOLD_OF_NO_SANDBOX: WeakSet[object] = WeakSet()
 
 
-async def inspect_call(services: Services, request: Inspect, running: Running) -> Reply:
+async def inspect_call(services: Services, request: Inspect, running: Running | None = None) -> Reply:
     await reload_rules(services)
     call, workspace = services.agent.state.turn.slot(request.call_id).call, services.setup.cwd
     try:

@@ -17,7 +17,7 @@ from fc_agent.settings.layers import Layer, Settings, environment_layers, flatte
 from fc_agent.settings.remembered import remembered_file, remembered_layer
 from fc_agent.settings.schema import ALIASES
 from fc_agent.settings.trust import Trust, scripts_named_in
-from fc_agent.workspace.instructions import _project_folders
+from fc_agent.workspace.instructions import project_folders
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.policies import default_policies
 from fc_core.policy import Policy
@@ -70,7 +70,7 @@ def load_standing(
     homes: Homes, environ: Mapping[str, str], workspace: Path, given: JsonObject, policies: Sequence[Policy[Any]]
 ) -> Standing:
     """`given` are the run's own settings, of which only `trust` matters here."""
-    folders = _project_folders(workspace)
+    folders = project_folders(workspace)
     user_file = homes.config / "settings.json"
     paths = [path for each in folders if (path := each / ".fc-agent" / "settings.json") != user_file]
     stamps = {str(path): stamp_of(str(path)) for path in (user_file, *paths, remembered_file(homes, workspace))}

@@ -13,7 +13,7 @@ import trio
 
 from fc_agent.errors import NoSuchSession, SessionError, StorageError
 from fc_agent.settings.homes import Homes
-from fc_agent.storage.base import SessionInfo, check_session_id
+from fc_agent.storage.base import Journal, SessionInfo, check_session_id
 from fc_agent.storage.journal_format import Contents, header_line, parse_header, parse_journal, record_line
 from fc_core.records import Record
 
@@ -54,6 +54,7 @@ class FileJournal:
         self._size += len(line)
 
     async def sync(self) -> None:
+        self._cut_tail()
         # A thread keeps other agents moving. With no other agent, the hop to it would only cost time.
         if FileJournal._open_count > 1:
             await trio.to_thread.run_sync(_fsync, self._file)
@@ -79,7 +80,7 @@ class FileStore:
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
         self.root = Homes.find(os.environ).sessions if root is None else Path(root).absolute()
 
-    async def create(self, info: SessionInfo) -> FileJournal:
+    async def create(self, info: SessionInfo) -> Journal:
         directory = self.root / check_session_id(info.id)
         with _explained(directory), ExitStack() as undo:
             make_private_directory(directory)
@@ -89,13 +90,13 @@ class FileStore:
                 raise SessionError(f"The session {info.id} exists already. Resume it, or choose another id.")
             undo.callback(shutil.rmtree, directory, ignore_errors=True)
             _write_private(directory / JOURNAL, header := header_line(info))
-            _sync_directory(directory)
-            _sync_directory(self.root)
+            sync_directory(directory)
+            sync_directory(self.root)
             journal = FileJournal(directory, lock, len(header))
             undo.pop_all()
         return journal
 
-    async def open(self, session_id: str) -> tuple[FileJournal, SessionInfo, Sequence[Record]]:
+    async def open(self, session_id: str) -> tuple[Journal, SessionInfo, Sequence[Record]]:
         directory = self._directory(session_id)
         with _explained(directory), ExitStack() as undo:
             lock = self._take_lock(directory)
@@ -107,7 +108,7 @@ class FileStore:
                 _write_private(directory / f"torn-at-{contents.intact_bytes}", torn)
             if not (directory / JOURNAL).exists() or not data.startswith(intact):
                 _write_private(directory / JOURNAL, intact)
-                _sync_directory(directory)
+                sync_directory(directory)
             (directory / ARCHIVE).unlink(missing_ok=True)
             journal = FileJournal(directory, lock, len(intact))
             undo.pop_all()
@@ -132,7 +133,7 @@ class FileStore:
             _write_private(directory / ARCHIVE, zstandard.ZstdCompressor(level=9, write_checksum=True).compress(data))
             # Archiving must not make an old session the latest.
             os.utime(directory / ARCHIVE, ns=(written.st_atime_ns, written.st_mtime_ns))
-            _sync_directory(directory)
+            sync_directory(directory)
             (directory / JOURNAL).unlink(missing_ok=True)
 
     def _journals(self) -> list[Path]:
@@ -247,7 +248,7 @@ def open_journal(path: Path) -> BinaryIO:
     raise SessionError(f"{path} is damaged and cannot be unpacked. Restore it from a backup.")
 
 
-def _sync_directory(path: Path) -> None:
+def sync_directory(path: Path) -> None:
     """A new file survives a power cut only once its name does."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 import httpx
 import trio
 
-from fc_agent.providers.network import _proxy_for, _root_cause
+from fc_agent.providers.network import proxy_for, root_cause
 from fc_agent.runtime.reloading import reload_rules
 from fc_agent.tools._addresses import host_of, is_public, parse_url
 from fc_agent.tools._pages import as_text, refuse_binary
@@ -35,7 +35,7 @@ async def fetch(given: str, context: ToolContext) -> str:
         try:
             url, response, body = await _follow(first, context)
         except (httpx.HTTPError, OSError, UnicodeError, ImportError, zlib.error) as error:  # SOCKS is an extra.
-            raise ToolError(f"Cannot fetch {first}: {str(_root_cause(error)) or type(error).__name__}") from None
+            raise ToolError(f"Cannot fetch {first}: {str(root_cause(error)) or type(error).__name__}") from None
     if clock.cancelled_caught:
         raise ToolError(f"{first} did not arrive within {_TIMEOUT_S:g} s.")
     text = await trio.to_thread.run_sync(
@@ -81,7 +81,7 @@ async def _judged_addresses(host: str, judge: Judge) -> list[str]:
 
 async def _get(url: httpx.URL, judge: Judge) -> tuple[httpx.Response, bytes]:
     """A bare transport has no cookies or redirects."""
-    host, proxy = host_of(url), _proxy_for(str(url))
+    host, proxy = host_of(url), proxy_for(str(url))
     if proxy is None:  # By address, so that no second look-up can give another.
         targets = await _judged_addresses(host, judge)
     else:  # By name, which is what proxies filter on. Often only the proxy can look it up.

@@ -125,10 +125,6 @@ def writes_file(arguments: JsonObject, workspace: Path) -> Access:
     return Access(writes=_resolved(arguments, workspace))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _resolved(arguments: JsonObject, workspace: Path) -> tuple[str, ...]:
     try:
         return (str(resolve(workspace, arguments["file_path"])),)

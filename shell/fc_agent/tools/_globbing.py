@@ -144,7 +144,3 @@ def _files(workspace: Path, root: Path, glob: Glob) -> Iterator[str]:
 
 def shown(workspace: Path, file: str) -> str:
     return one_line(file.removeprefix(os.path.join(workspace, "")))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,9 +4,10 @@ from functools import partial
 from itertools import islice
 
 from fc_agent.tools._document import Document, Splice
-from fc_agent.tools._files import PATH_SCHEMA, Target, counted, run_on_file, writes_file
+from fc_agent.tools._files import PATH_SCHEMA, Target, run_on_file, writes_file
 from fc_agent.tools._matching import exact_matches, nearest_row, tolerant_matches
 from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_agent.words import counted
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject, digest
 from fc_core.outcomes import ToolDone

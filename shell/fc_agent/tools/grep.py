@@ -9,9 +9,10 @@ from pathlib import Path
 
 import trio
 
-from fc_agent.tools._globbing import Glob, counted, expand_braces, plan, reads, select, shown
+from fc_agent.tools._globbing import Glob, expand_braces, plan, reads, select, shown
 from fc_agent.tools._grep_engine import FileResult, candidates, match_lines
 from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_agent.words import counted
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ToolDone

@@ -11,8 +11,9 @@ from typing import BinaryIO
 
 import trio
 
-from fc_agent.tools._files import MAX_CHANGE_BYTES, PATH_SCHEMA, Target, counted, reads_file, run_on_file
+from fc_agent.tools._files import MAX_CHANGE_BYTES, PATH_SCHEMA, Target, reads_file, run_on_file
 from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_agent.words import counted
 from fc_agent.workspace.images import MAX_FILE_BYTES, UnusableImage, fit, looks_like_image
 from fc_agent.workspace.textfile import Encoding, detect_encoding, usual_line_end
 from fc_core.config import ToolSpec

@@ -3,8 +3,9 @@
 from functools import partial
 
 from fc_agent.tools._document import Document
-from fc_agent.tools._files import PATH_SCHEMA, Target, counted, run_on_file, writes_file
+from fc_agent.tools._files import PATH_SCHEMA, Target, run_on_file, writes_file
 from fc_agent.tools.base import Tool, ToolContext
+from fc_agent.words import counted
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject, digest
 from fc_core.outcomes import ToolDone

@@ -3,6 +3,7 @@
 import orjson
 
 from fc_agent.tracing.spans import Span, times
+from fc_agent.words import counted
 from fc_core.usage import Usage
 
 _FLAGS = {"ok": "", "warning": "warning", "error": "failed", "aborted": "aborted", "no_outcome": "NO OUTCOME"}
@@ -28,10 +29,6 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def tokens(usage: Usage) -> str:

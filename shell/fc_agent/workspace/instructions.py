@@ -35,7 +35,7 @@ def load_instructions(workspace: Path, user_dir: Path) -> tuple[str, list[str]]:
 
 def _files(workspace: Path, user_dir: Path, warnings: list[str]) -> Iterator[tuple[Path, str]]:
     """The first usable file of each folder, unless it is empty or a link to one that came before."""
-    folders = _project_folders(workspace)
+    folders = project_folders(workspace)
     seen: set[Path] = set()
     for folder, project in [(user_dir, None), *((folder, folders[0]) for folder in folders)]:
         for path in filter(os.path.lexists, (folder / name for name in _NAMES)):
@@ -52,7 +52,7 @@ def _files(workspace: Path, user_dir: Path, warnings: list[str]) -> Iterator[tup
             break
 
 
-def _project_folders(workspace: Path) -> list[Path]:
+def project_folders(workspace: Path) -> list[Path]:
     """From the git root down to the workspace."""
     root = repository_root(workspace) or workspace
     return [each for each in (*reversed(workspace.parents), workspace) if each.is_relative_to(root)]

@@ -1,13 +1,14 @@
 """How each thing looks. Outside text becomes a `Text` only through `styled`, so it is neither markup nor escapes."""
 
-import difflib
 import re
+from pathlib import Path
 
 from rich.text import Text
 
 from fc_agent.cli.activity import call_summary
 from fc_agent.cli.approval import call_preview
 from fc_agent.cli.printing import inert, one_line
+from fc_agent.words import counted
 from fc_core.events import ToolFinished
 from fc_core.messages import ToolCall
 
@@ -41,12 +42,9 @@ def output_lines(output: str) -> list[str]:
     return kept.split("\n") if kept else []
 
 
-def preview(call: ToolCall, replaced: str | None) -> Text:
-    """Whole, for approval. `replaced` is the text that a `write` would overwrite."""
-    title, *rest = call_preview(call).split("\n")
-    if replaced is not None:
-        old, new = (text.removesuffix("\n").split("\n") for text in (replaced, call.arguments["content"]))
-        title, rest = f"{title} (replaces the file)", list(difflib.unified_diff(old, new, lineterm=""))[2:]
+def preview(call: ToolCall, workspace: Path) -> Text:
+    """Whole, for approval."""
+    title, *rest = call_preview(call, workspace).split("\n")
     body = _diff(rest) if call.name in ("edit", "write") else [styled(line, "bold") for line in rest]
     return Text("\n", no_wrap=True).join([styled(f"\n{title}", "bold"), *body])
 
@@ -93,4 +91,4 @@ def _excerpt(lines: list[str], style: str, *, from_end: bool) -> list[Text]:
 
 
 def _more(count: int) -> list[Text]:
-    return [styled(f"… {count:,} more line{'s' * (count > 1)}", "dim")] if count > 0 else []
+    return [styled(f"… {counted(count, 'more line')}", "dim")] if count > 0 else []

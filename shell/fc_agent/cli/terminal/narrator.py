@@ -9,6 +9,7 @@ from fc_agent.cli.terminal.paragraphs import Paragraphs
 from fc_agent.cli.terminal.screen import Prose, Screen
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.updates import Frame, Totals, Update
+from fc_agent.words import cost_phrase
 from fc_core import events as e
 from fc_core.messages import AssistantMessage, ToolCall, UserMessage
 from fc_core.policies.compaction import Compacted
@@ -52,7 +53,7 @@ class Narrator:
         route, usage, cost = self._agent.state.route, self.totals.usage, self.totals.cost_usd
         shown = [f"context {self.context_tokens / route.window:.0%}"] if route and self.context_tokens else []
         if usage.input:
-            shown += [f"cache {usage.cache_read / usage.input:.0%}", dollars(cost)]
+            shown += [f"cache {usage.cache_read / usage.input:.0%}", cost_phrase(cost)]
         return tuple(shown)
 
     def observe(self, update: Update) -> None:
@@ -158,7 +159,3 @@ class Narrator:
             self._screen.show(blocks.notice("Cancelled."))
         elif ended.stop_reason != "completed":
             self._screen.show(blocks.notice(early_end(ended.stop_reason, ended.detail)))
-
-
-def dollars(usd: float | None) -> str:
-    return "cost unknown" if usd is None else f"${usd:,.{2 if usd >= 1 else 4}f}"

@@ -1,16 +1,12 @@
 """Puts approvals and choices to the person, one at a time."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Literal
 
 import trio
 
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.screen import Question, Screen
-from fc_agent.workspace.textfile import decode_text, is_binary
 from fc_core.messages import ToolCall
 from fc_core.policies import Approval
 
@@ -21,7 +17,6 @@ _ANSWERS: dict[str, Literal["once", "session", "project", "no"]] = {
     **dict.fromkeys(("p", "project"), "project"),
     **dict.fromkeys(("n", "no"), "no"),
 }
-_MAX_REPLACED_BYTES = 200_000
 
 
 class Questions:
@@ -31,7 +26,7 @@ class Questions:
 
     async def approve(self, call: ToolCall, reason: str) -> Approval:
         async with self._one_at_a_time:
-            self._screen.show(blocks.preview(call, _replaced_by(call, self._screen.view.workspace)))
+            self._screen.show(blocks.preview(call, self._screen.view.workspace))
             self._screen.show(blocks.styled(f"This needs approval: {reason}.", "yellow"))
             answer = await self._screen.ask(Question("Allow it?", _APPROVALS, "a letter, or what to do instead"))
         if answer is None:
@@ -63,17 +58,6 @@ class Questions:
 
     def _confirm(self, answer: str) -> None:
         self._screen.show(blocks.styled(f"  → {answer}", "cyan"))
-
-
-def _replaced_by(call: ToolCall, workspace: Path) -> str | None:
-    """The text that a `write` would overwrite, if there is any and it is small enough to compare."""
-    given = call.arguments.get("file_path")
-    if call.name == "write" and isinstance(given, str) and isinstance(call.arguments.get("content"), str):
-        with suppress(OSError, ValueError):
-            path = workspace / os.path.expanduser(given)
-            if path.is_file() and path.stat().st_size <= _MAX_REPLACED_BYTES:
-                return None if is_binary(data := path.read_bytes()) else decode_text(data)
-    return None
 
 
 def _numbered(labels: Sequence[str]) -> dict[str, str]:

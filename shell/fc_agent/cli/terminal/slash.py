@@ -12,11 +12,11 @@ import trio
 from fc_agent.cli.phrases import ABOUT_MODES
 from fc_agent.cli.printing import one_line
 from fc_agent.cli.terminal import blocks
-from fc_agent.cli.terminal.narrator import dollars
 from fc_agent.errors import AgentError
 from fc_agent.providers.presets import named_provider
 from fc_agent.storage.files import FileStore
 from fc_agent.storage.summaries import Summary, summaries
+from fc_agent.words import cost_phrase, counted
 from fc_core.config import MODES
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def _sessions_here(store: FileStore, controller: "Controller") -> list[Summary]:
 
 
 def _label(summary: Summary) -> str:
-    turns = f"{summary.turns} turn{'s' * (summary.turns != 1)}"
+    turns = counted(summary.turns, "turn")
     return f"{datetime.fromtimestamp(summary.updated):%b %d %H:%M}  {turns:<9} {one_line(summary.first_prompt, 48)}"
 
 
@@ -196,7 +196,7 @@ async def _usage(controller: "Controller", arguments: str) -> None:
     usage = narrator.totals.usage
     _say(
         controller,
-        f"Since this session was opened: {dollars(narrator.totals.cost_usd)}\n"
+        f"Since this session was opened: {cost_phrase(narrator.totals.cost_usd)}\n"
         f"  input    {usage.input:,} ({usage.cache_read:,} from the cache, {usage.cache_write:,} written to it)\n"
         f"  output   {usage.output:,} ({usage.reasoning:,} reasoning)",
     )

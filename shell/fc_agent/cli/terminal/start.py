@@ -11,7 +11,7 @@ import trio
 from fc_agent.cli import ready
 from fc_agent.cli.choosing import SessionChoice
 from fc_agent.cli.printing import STDOUT, Printer
-from fc_agent.cli.run import _image_at, _stop_signals
+from fc_agent.cli.run import image_at, stop_signals
 from fc_agent.cli.stdin import read_prompt
 from fc_agent.cli.terminal.controller import Controller, is_blank
 from fc_agent.cli.terminal.plain import PlainScreen
@@ -20,6 +20,7 @@ from fc_agent.cli.terminal.screen import Action, Screen
 from fc_agent.cli.views import exit_code
 from fc_agent.runtime.assembly import Setup, Surroundings
 from fc_agent.runtime.harness import harness_in
+from fc_agent.runtime.hooks import hurry_session_end
 from fc_agent.runtime.results import TurnResult
 from fc_agent.settings.homes import Homes
 from fc_core.jsonvalue import clean_text
@@ -29,7 +30,7 @@ from fc_core.policies import Approval
 
 def terminal_command(prompt: str, settings: dict[str, Any], choice: SessionChoice, images: Sequence[str]) -> int:
     around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
-    pictures = tuple(map(_image_at, images))
+    pictures = tuple(map(image_at, images))
     stdin_is_context = bool(prompt) and not os.isatty(0)
     prompt = clean_text(read_prompt(prompt) if stdin_is_context else prompt).strip()
     with Printer() as printer:
@@ -77,7 +78,7 @@ class _Visit:
             if choice == SessionChoice(cwd=choice.cwd):
                 controller.created.add(controller.agent.session_id)
             ready()
-            with trio.open_signal_receiver(*_stop_signals()) as signals:
+            with trio.open_signal_receiver(*stop_signals()) as signals:
                 await self._converse(prompt, signals)
                 if not self._signal:
                     await self._leave(signals)
@@ -108,13 +109,15 @@ class _Visit:
                 self._controller.act(Action("cancel"))
             else:
                 self._signal = number
+                hurry_session_end(self._controller.agent._services)
                 self._controller.leaving.set()
 
     async def _leave(self, signals: AsyncIterator[int]) -> None:
-        """Saving memories may take a while, and a signal cuts it short."""
+        """Saving memories and the SessionEnd hooks may take a while, and a signal cuts it short."""
 
         async def hurry() -> None:
             await anext(signals)
+            hurry_session_end(self._controller.agent._services)
             nursery.cancel_scope.cancel()
 
         async with trio.open_nursery() as nursery:

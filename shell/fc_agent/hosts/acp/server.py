@@ -19,6 +19,7 @@ from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, NOT_FOUND, Method, Pe
 from fc_agent.hosts.acp.session import Session
 from fc_agent.runtime.assembly import Setup, Surroundings
 from fc_agent.runtime.harness import Harness, harness_in
+from fc_agent.runtime.hooks import hurry_session_end
 from fc_agent.settings.homes import Homes
 from fc_agent.storage.base import Store, new_session_id
 from fc_agent.storage.files import FileStore
@@ -47,9 +48,11 @@ async def _serve(peer: Peer, source: int, settings: dict[str, Any]) -> int:
     around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
     store, listening, code = FileStore(around.homes.sessions), trio.CancelScope(), 0
 
-    async def stop_on(signals: AsyncIterator[int]) -> None:
+    async def stop_on(signals: AsyncIterator[int], harness: Harness) -> None:
         nonlocal code
         code = 128 + await anext(signals)
+        for agent in harness.agents.values():
+            hurry_session_end(agent._services)
         listening.cancel()
 
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
@@ -60,7 +63,7 @@ async def _serve(peer: Peer, source: int, settings: dict[str, Any]) -> int:
         ):
             server = _Server(peer, harness, store)
             async with trio.open_nursery() as watchers:
-                watchers.start_soon(stop_on, signals)
+                watchers.start_soon(stop_on, signals, harness)
                 with listening:
                     await peer.listen(source, server.methods, requests)
                 watchers.cancel_scope.cancel()

@@ -12,7 +12,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
 from fc_agent.errors import StorageError
-from fc_agent.storage.files import _sync_directory, make_private_directory
+from fc_agent.storage.files import make_private_directory, sync_directory
 
 MAX_INLINE_BYTES = 4096
 _ENCODING = b"fc-agent/claim-check"
@@ -46,7 +46,7 @@ class ClaimCheck(PayloadCodec):
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(file.name, self._folder / name)
-            _sync_directory(self._folder)
+            sync_directory(self._folder)
         return Payload(metadata={"encoding": _ENCODING}, data=name.encode())
 
     def _claim(self, check: Payload) -> Payload:

@@ -61,7 +61,7 @@ class Mirrors:
                 "Give every worker and client the same FC_AGENT_HOME."
             ) from None
         try:
-            journal._cut_tail()
+            await journal.sync()
         finally:
             await journal.close()
         async with self._using(session) as (agent, _):
