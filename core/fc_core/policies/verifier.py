@@ -81,7 +81,7 @@ class Reviews:
             case "fail":
                 return evolve(own, report=judged.report, problem=f"The verifier found a fault. {gist}".strip())
             case "unavailable":
-                return evolve(own, problem=self.problem or f"The verifier did not finish. {gist}")
+                return own  # Only FAIL blocks, and an earlier one still stands.
 
 
 @frozen(kw_only=True)

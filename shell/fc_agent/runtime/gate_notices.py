@@ -18,7 +18,7 @@ _FINDINGS: dict[Finding, str] = {
     "fail": "The verifier's verdict: FAIL.",
     "partial": "The verifier's verdict: PARTIAL. It could not confirm the work.",
     "garbled": "The verifier gave no clear verdict, which counts as PARTIAL. It has not confirmed the work.",
-    "unavailable": "The verifier did not finish.",
+    "unavailable": "The verifier did not finish, so it has not confirmed the work.",
 }
 
 
