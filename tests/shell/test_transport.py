@@ -23,6 +23,7 @@ from fc_agent.settings.schema import Options
 from fc_core.config import CallOptions, Header, ModelRequest
 from fc_core.messages import UserMessage
 from fc_core.outcomes import Answer
+from fc_core.wire import DIALECTS
 from support.provider import Provider, call, http_error, say, stall
 from support.provider_replies import render
 
@@ -38,8 +39,8 @@ def no_network_settings(monkeypatch):
             monkeypatch.delenv(name)
 
 
-def ask(url, times=1, **settings):
-    options = Options(provider="openai-chat", model="m", base_url=url, **settings)
+def ask(url, times=1, dialect="openai-chat", **settings):
+    options = Options(provider=dialect, model="m", base_url=url, **settings)
     environ, connections = {"OPENAI_API_KEY": KEY}, Connections()
     request = ModelRequest(Header(resolve_route(options, environ, ()), CallOptions(), "", ()), (UserMessage(PROMPT),))
 
@@ -221,6 +222,31 @@ def test_silence_is_a_stall():
         failure = ask(provider.url, stall_timeout_s=0.1)
     assert failure.kind == "timeout"
     assert "stall_timeout_s" in failure.message
+
+
+@pytest.mark.parametrize("hangs_up", [True, False])
+@pytest.mark.parametrize(
+    ("dialect", "status", "body", "kind"),
+    [
+        *((each, 200, b"".join(render(say("Hi."), each)), "") for each in DIALECTS if each != "gemini"),
+        ("openai-chat", 200, b'data: {"error":{"type":"insufficient_quota"}}\n\n', "quota"),
+        ("openai-chat", 401, b'{"err', "auth"),
+        ("openai-chat", 200, STREAM.removesuffix(b"data: [DONE]\n\n"), "lost"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_a_known_outcome_outlives_its_connection(hangs_up, dialect, status, body, kind):
+    class Unfinished(Model):
+        def answer(self):
+            self.close_connection = hangs_up
+            self.wfile.write(b"HTTP/1.1 %d X\r\ncontent-length: 99999\r\n\r\n%b" % (status, body))
+
+    with serving(Unfinished) as server:
+        outcome = ask(server.url, dialect=dialect, stall_timeout_s=60 if hangs_up else 0.1)
+    if kind:
+        assert outcome.kind == (kind if kind != "lost" else "transport" if hangs_up else "timeout")
+    else:
+        assert outcome.message.text == "Hi."
 
 
 def test_an_error_repeats_neither_key_nor_request():

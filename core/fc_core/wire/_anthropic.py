@@ -19,7 +19,7 @@ from fc_core.messages import (
     ToolResult,
     UserMessage,
 )
-from fc_core.outcomes import Failed, Finish
+from fc_core.outcomes import Failed
 from fc_core.usage import Usage
 from fc_core.wire._dialect import (
     NO_REPLY,
@@ -41,7 +41,6 @@ from fc_core.wire._reader import Call, Draft, Prose, Reader
 _LEGAL_ID = "[A-Za-z0-9_-]{1,64}"
 _REDACTED = "redacted:"
 _MIN_BUDGET = 1024
-_STOPS: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
 
 
 def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
@@ -169,6 +168,7 @@ class _Reader(Reader):
         self._open: dict[int, Draft | None] = {}
         self._given_inputs: list[tuple[Call, Any]] = []
         self._uncached = 0
+        self._message_id = ""
 
     def read_event(self, event: JsonObject) -> None:
         index = as_count(event.get("index"))
@@ -178,10 +178,12 @@ class _Reader(Reader):
             case "content_block_start":
                 self._start(index, as_object(event.get("content_block")))
             case "message_start":
-                self.read_whole(as_object(event.get("message")))
+                self._start_message(as_object(event.get("message")))
             case "message_delta":
                 self._read_usage(as_object(event.get("usage")))
                 self._read_stop(as_object(event.get("delta")))
+            case "message_stop":
+                self.ended = True
             case _:
                 pass
 
@@ -195,6 +197,13 @@ class _Reader(Reader):
         for call, given in self._given_inputs:
             if not call.pieces:
                 call.pieces.append(spell(given))
+
+    def _start_message(self, message: JsonObject) -> None:
+        id_ = as_text(message.get("id"))
+        if self.drafts and id_ != self._message_id:  # A gateway tried again. Joined, the two would run a call twice.
+            self.failure = Failed("transport", "The stream began a second answer inside the first.")
+        self._message_id = id_
+        self.read_whole(message)
 
     def _start(self, index: int, block: JsonObject) -> None:
         match block.get("type"):
@@ -233,10 +242,8 @@ class _Reader(Reader):
         reason = as_text(fields.get("stop_reason"))
         if reason == "pause_turn":  # Nothing of ours has run, so the same request can simply go again.
             self.failure = Failed("server", "The provider paused this answer (pause_turn).", should_retry=True)
-        elif reason == "schema_enforcement_failed":
-            self.failure = Failed("server", f"The provider gave up on this answer ({reason}).")
-        elif reason:
-            self.stop = _STOPS.get(reason, "stop")
+        else:
+            self.stop_for(reason)
 
     def _read_usage(self, counts: JsonObject) -> None:
         old = self.usage

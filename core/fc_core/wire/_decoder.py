@@ -44,6 +44,11 @@ class Decoder:
         """A limit is reached. Stop reading, since the body may never end, and call `finish`."""
         return self._reader.overran or self._framer.overflowed or len(self._error_body or b"") >= _MAX_ERROR_BYTES
 
+    @property
+    def is_settled(self) -> bool:
+        """The outcome is known, so `finish` gives it even if the connection breaks or falls silent now."""
+        return self._error_body is not None or self._reader.failure is not None or self._reader.ended
+
     def feed(self, chunk: bytes) -> list[Delta]:
         self._bytes += len(chunk)
         if self._error_body is not None:
@@ -94,6 +99,8 @@ class Decoder:
             reader.read_event(value)  # An error, too, may carry usage.
             if error is not None:
                 reader.failure = classify(self._status, self._headers, error, event.data)
+        elif event.data == b"[DONE]":
+            reader.ended = True
         elif event.name == b"error":
             reader.failure = self._failure(event.data)
         elif event.data.lstrip().startswith(b"{"):
@@ -107,6 +114,8 @@ class Decoder:
             return
         if self._framer.overflowed:
             reader.overrun(f"One event of the response passed the limit of {MAX_EVENT_BYTES >> 20} MB.")
+        elif self._framer.stray.startswith(b"error:"):  # Older llama.cpp has this field in place of `data`.
+            reader.failure = self._failure(bytes(self._framer.stray).removeprefix(b"error:"))
         elif stray := bytes(self._framer.stray):
             value = loads(stray)
             # Gemini's stream is one array when a proxy drops `alt=sse`.

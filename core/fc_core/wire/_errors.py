@@ -30,18 +30,27 @@ class _Rule:
 
 
 _OVERFLOW = (
-    "prompt (is )?too long|context_length_exceeded|exceeds? (the )?context (window|limit)|exceed_context_size"
-    "|exceeds the maximum number of tokens|maximum (context|prompt) length|reduce the length of the messages"
-    "|too large for model|exceeds the available context size|context size has been exceeded"
+    "(prompt|input) (is )?too long|prompt exceeds max|context[ _]?(length|window)[ _]?exceed|exceed_context_size"
+    "|exceeds? (the )?context (window|limit)|exceeds the maximum number of tokens|maximum (context|prompt) length"
+    "|reduce the length of the (messages|input)|too large for model|exceeded model token limit"
+    "|max_prompt_tokens_exceeded"
+    # llama.cpp, Ollama, vLLM, SGLang, LM Studio and TGI
+    "|exceeds the available context size|context size has been exceeded|greater than max_model_len"
+    r"|(longer|greater) than the (model's |maximum )?(context|model) length|tokens\) exceeds the maximum allowed length"
+    r"|context length of only|`inputs` (tokens \+ `max_new_tokens` must be|must have less than)"
 )
 _QUOTA = (
     "insufficient_quota|billing_error|billing_hard_limit|you have reached your specified|credit balance is too low"
-    "|enforced_spend_limit_reached"
+    "|enforced_spend_limit_reached|usage_limit_reached|exceeded_current_quota|insufficient balance|key limit exceeded"
 )
+_ECHOES = ("failed_generation", "detail", "choices", "message")
+"""Fields that may hold the model's or the user's text, which must not be taken for a cause."""
 
 # The first match wins.
 _RULES = (
     _Rule("auth", (401,)),
+    # The model wrote a bad call, and may do better next time. Its text is quoted, and may hold any of the words below.
+    _Rule("server", (400, 500), "tool_use_failed|output_parse_failed|error parsing tool call"),
     _Rule("context_overflow", words=_OVERFLOW),
     _Rule("quota", words=_QUOTA),
     # Bigger than a whole minute's allowance: waiting never helps, and shrinking does.
@@ -58,17 +67,16 @@ _RULES = (
     _Rule("rate_limit", (429,)),
     _Rule("overloaded", (503, 529)),
     _Rule("overloaded", (500, 502), "overloaded"),
+    _Rule("invalid_request", (403,), "input was flagged"),
     _Rule("auth", (403, 407)),
     _Rule("not_found", (301, 302, 303, 307, 308, 404, 405, 410)),
     _Rule("timeout", (408,)),
-    # The model wrote a bad call, and may do better next time.
-    _Rule("server", (400,), "tool_use_failed"),
-    # llama.cpp reports mistakes in its set-up as 500.
-    _Rule("invalid_request", (500,), "--jinja|image input is not supported"),
+    # llama.cpp and Ollama report mistakes in their set-up as 500.
+    _Rule("invalid_request", (500,), "--jinja|image input"),
     # 499 is Gemini's, for work that it cancelled itself.
     _Rule("server", (409, *range(499, 600))),
     _Rule("invalid_request", tuple(range(300, 500))),
-    _Rule("invalid_request", (_IN_STREAM,), "invalid_request|invalid_argument"),
+    _Rule("invalid_request", (_IN_STREAM,), "invalid_request|invalid_argument|invalid_prompt"),
 )
 
 _WINDOWS = (
@@ -79,6 +87,8 @@ _WINDOWS = (
     r"(?:tokens allowed|context size|context length) \((\d{3,9})\b",
     r"model with (\d{3,9}) maximum",
     r"(?:context window|configured limit) of (\d{3,9})\b",
+    r"(?:context length (?:is|of) only|maximum model length of|model token limit:|exceeds the limit of) (\d{3,9})\b",
+    r"(?:max_model_len=|maximum allowed length \(|`max_new_tokens` must be <= )(\d{3,9})\b",
     r"request too large.{0,300}?limit:? (\d{3,9})\b",
 )
 
@@ -94,8 +104,7 @@ def classify(status: int, headers: Mapping[str, str], body: Any, raw: bytes) -> 
     outer = as_object(body[0] if isinstance(body, list) and body else body)
     error = as_object(outer.get("error")) or outer
     said = _message(error) or excerpt(raw)
-    # A failed generation or an echoed request is the model's or the user's text, and must not be taken for a cause.
-    facts = {name: error[name] for name in error if name not in ("failed_generation", "detail", "choices")}
+    facts = {name: error[name] for name in error if name not in _ECHOES}
     text = f"{said} {spell(facts)}"[:_MAX_SEARCHED_CHARS].lower()
     code = _effective_status(status, error)
     kind: ErrorKind = next((rule.kind for rule in _RULES if rule.matches(code, text)), "server")
@@ -141,8 +150,9 @@ def _message(error: JsonObject) -> str:
 def _effective_status(status: int, error: JsonObject) -> int:
     if not 200 <= status < 300:
         return status
-    named = (as_count(error.get(name)) for name in ("code", "status", "status_code"))
-    return next((code for code in named if 400 <= code < 600), _IN_STREAM)
+    named = (error.get(name) for name in ("code", "status", "status_code", "http_status_code"))
+    codes = (as_count(_number(each) if isinstance(each, str) else each) for each in named)
+    return next((code for code in codes if 400 <= code < 600), _IN_STREAM)
 
 
 def _window(text: str) -> int | None:

@@ -3,20 +3,12 @@
 from typing import Literal
 
 from fc_core.jsonvalue import JsonObject
-from fc_core.outcomes import Failed, Finish
+from fc_core.outcomes import Failed
 from fc_core.usage import Usage
-from fc_core.wire._errors import bounded
 from fc_core.wire._json import as_count, as_object, as_objects, as_text, spell
 from fc_core.wire._reader import Call, Prose, Reader
 
 SIGNATURE = "thoughtSignature"
-
-_REFUSALS = (
-    *("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "ESCALATION"),
-    *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "PUP_LIMITED_DISABLED"),
-)
-_STOPS: dict[str, Finish] = {"MAX_TOKENS": "length", "CONTINUATION": "length"}
-_UNUSABLE_STOPS = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
 
 
 class GeminiReader(Reader):
@@ -62,13 +54,15 @@ class GeminiReader(Reader):
 
     def _read_stop(self, candidate: JsonObject) -> None:
         reason = as_text(candidate.get("finishReason"))
+        if reason in ("", "FINISH_REASON_UNSPECIFIED"):
+            return
+        detail = as_text(candidate.get("finishMessage"))
         if reason == "MISSING_THOUGHT_SIGNATURE":
             self.failure = Failed("invalid_request", "A thought signature is missing.", rejected="reasoning")
-        elif reason in _UNUSABLE_STOPS:
-            detail = as_text(candidate.get("finishMessage"))
-            self.failure = Failed("server", bounded(f"The provider gave up on this answer ({reason}). {detail}"))
-        elif reason not in ("", "FINISH_REASON_UNSPECIFIED") and self.stop in (None, "stop"):
-            self.stop = "refusal" if reason in _REFUSALS else _STOPS.get(reason, "stop")
+        elif reason == "OTHER":  # Here an internal error, though a gateway may call any stop that.
+            self.give_up(reason, detail)
+        else:
+            self.stop_for(reason, detail)
 
     def _read_usage(self, counts: JsonObject) -> None:
         def latest(name: str) -> int:

@@ -10,7 +10,6 @@ from typing import Any
 from fc_core.config import Header, Route
 from fc_core.jsonvalue import JsonObject, clean_text, parse_json
 from fc_core.messages import AssistantMessage, Message, Reasoning, SystemMessage, ToolCall, ToolResult, UserMessage
-from fc_core.outcomes import Failed, Finish
 from fc_core.usage import Usage
 from fc_core.wire._dialect import (
     NO_REPLY,
@@ -32,15 +31,6 @@ _LEGAL_ID = "[A-Za-z0-9_.:-]{1,40}"
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _PLAIN_FIELDS = frozenset({"role", "content"})
 _THINKING_PARTS = "content"
-_STOPS: dict[str, Finish] = {
-    "length": "length",
-    "model_length": "length",
-    "max_tokens": "length",
-    "max_output_tokens": "length",
-    "content_filter": "refusal",
-    "refusal": "refusal",
-}
-_UNUSABLE_STOPS = ("error", "abort", "insufficient_system_resource")
 
 
 def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
@@ -162,7 +152,8 @@ class _Reader(Reader):
             self._read_usage(as_object(counts))
 
     def read_whole(self, body: JsonObject) -> None:
-        self.read_event(body)
+        choice = _choice_in(body)  # Perplexity puts an empty delta beside the message.
+        self.read_event({**body, "choices": [{**choice, "delta": None}]} if choice.get("message") else body)
 
     def error_in(self, event: JsonObject) -> JsonObject | None:
         choice = _choice_in(event)
@@ -235,13 +226,11 @@ class _Reader(Reader):
             call.opaque = spell(extra)
 
     def _read_stop(self, choice: JsonObject) -> None:
-        reason = as_text(choice.get("finish_reason"))
-        if reason in _UNUSABLE_STOPS:
-            self.failure = Failed("server", f"The provider gave up on this answer ({reason}).")
-        elif reason and self.stop in (None, "stop"):
-            # OpenRouter reports `tool_calls` for a call that the cap cut off; its upstream's word is the true one.
-            native = as_text(choice.get("native_finish_reason")).lower()
-            self.stop = "refusal" if self._refused else _STOPS.get(reason) or _STOPS.get(native, "stop")
+        if self._refused:
+            self.stop = "refusal"
+        self.stop_for(as_text(choice.get("finish_reason")))
+        # OpenRouter reports `tool_calls` for a call that the cap cut off; its upstream's word is the true one.
+        self.stop_for(as_text(choice.get("native_finish_reason")))
 
     def _read_usage(self, counts: JsonObject) -> None:
         old = self.usage
@@ -251,7 +240,8 @@ class _Reader(Reader):
         reasoning = as_count(as_object(counts.get("completion_tokens_details")).get("reasoning_tokens"), old.reasoning)
         if prompt + output + reasoning == counts.get("total_tokens"):  # xAI counts reasoning apart.
             output += reasoning
-        read = as_count(inputs.get("cached_tokens"), as_count(counts.get("prompt_cache_hit_tokens"), old.cache_read))
+        beside = counts.get("prompt_cache_hit_tokens") or counts.get("num_cached_tokens") or counts.get("cached_tokens")
+        read = as_count(inputs.get("cached_tokens") or beside, old.cache_read)
         self.usage = Usage(prompt, output, read, as_count(inputs.get("cache_write_tokens"), old.cache_write), reasoning)
 
 

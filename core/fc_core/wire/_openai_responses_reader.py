@@ -8,7 +8,6 @@ from collections import Counter
 from attrs import define
 
 from fc_core.jsonvalue import JsonObject
-from fc_core.outcomes import Failed
 from fc_core.usage import Usage
 from fc_core.wire._json import as_count, as_object, as_objects, as_text, spell
 from fc_core.wire._reader import Call, Draft, Prose, Reader
@@ -55,6 +54,7 @@ class ResponsesReader(Reader):
         elif (ending := name.removeprefix("response.")) in (*_ENDINGS, "done"):
             response = as_object(event.get("response"))
             self.read_whole(response if response.get("status") in _ENDINGS else {**response, "status": ending})
+            self.ended = True
 
     def read_whole(self, body: JsonObject) -> None:
         seen: Counter[str] = Counter()
@@ -83,8 +83,7 @@ class ResponsesReader(Reader):
 
     def _start(self, kind: str, event: JsonObject) -> _Item:
         draft = Call() if kind == "function_call" else Prose("text" if kind == "message" else "reasoning")
-        item = _Item(draft)
-        self.drafts.append(draft)
+        item = _Item(self.begin(draft))
         self._items[kind].append(item)
         self._named.update({(kind, name): item for name in _names(event)})
         return item
@@ -143,7 +142,7 @@ class ResponsesReader(Reader):
                 is_filtered = as_object(response.get("incomplete_details")).get("reason") == "content_filter"
                 self.stop = "refusal" if self._refused or is_filtered else "length"
             case "failed" | "cancelled":
-                self.failure = Failed("server", f"The provider gave up on this answer ({status}).")
+                self.give_up(status)
             case _:
                 pass
 

@@ -91,6 +91,10 @@ def _unmet(annotation: Any, value: Any) -> str:
         return "" if fits else f"a list of any of {', '.join(EFFORTS)}"
     if not isinstance(value, Mapping):
         return "a table"
-    if get_args(annotation)[1] is str and not all(isinstance(each, str) for each in value.values()):
-        return "a table of strings"
+    if get_args(annotation)[1] is str and not all(map(_fits_a_header, (*value, *value.values()))):
+        return "a table of strings in printable ASCII"
     return ""
+
+
+def _fits_a_header(text: Any) -> bool:
+    return isinstance(text, str) and text.isascii() and text.isprintable()

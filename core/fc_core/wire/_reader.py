@@ -10,6 +10,7 @@ from fc_core.jsonvalue import JsonObject, clean_text, parse_json
 from fc_core.messages import Part, Reasoning, Text, ToolCall
 from fc_core.outcomes import Failed, Finish
 from fc_core.usage import NO_USAGE
+from fc_core.wire._errors import bounded
 
 MAX_ARGUMENT_CHARS = 32 * 2**20
 MAX_CALLS = 512
@@ -19,6 +20,26 @@ _CUT_BY_CAP = (
     "The output limit cut this call off before its arguments were complete, so it did not run. "
     "Write it in smaller parts, over several calls."
 )
+
+# Gateways pass their upstream's stop reason on in any dialect, so all vendors' words are in one vocabulary.
+_CUT_OFF = {
+    "length",
+    "model_length",
+    "max_tokens",
+    "max_output_tokens",
+    "model_context_window_exceeded",
+    "continuation",
+}
+_REFUSED = {
+    *("refusal", "content_filter", "sensitive", "safety", "recitation", "language", "blocklist", "prohibited_content"),
+    *("spii", "model_armor", "escalation", "image_safety", "image_prohibited_content", "image_recitation"),
+    "pup_limited_disabled",
+}
+_UNUSABLE = {
+    *("error", "network_error", "abort", "insufficient_system_resource", "schema_enforcement_failed"),
+    *("function_call_filter", "malformed_function_call", "malformed_response", "unexpected_tool_call"),
+    "too_many_tool_calls",
+}
 
 
 @frozen
@@ -62,7 +83,7 @@ class Call:
 
 
 Draft: TypeAlias = Prose | Call
-_D = TypeVar("_D", Prose, Call)
+_D = TypeVar("_D", bound=Draft)
 
 
 class Reader(ABC):
@@ -75,6 +96,8 @@ class Reader(ABC):
         self.stop: Finish | None = None
         self.failure: Failed | None = None
         self.overran = False
+        self.ended = False
+        """The stream's last event has come. A stop reason is not that: some servers put one in every event."""
         self._calls_begun = 0
 
     @abstractmethod
@@ -98,6 +121,17 @@ class Reader(ABC):
         if self._calls_begun > MAX_CALLS:
             self.overrun(TOO_MANY_CALLS)
         return draft
+
+    def stop_for(self, reason: str, detail: str = "") -> None:
+        """An unknown reason is an ordinary stop, which never replaces a cut or a refusal."""
+        word = reason.partition(":")[0].lower()  # Gemini's Chat endpoint adds a cause after a colon.
+        if word in _UNUSABLE:
+            self.give_up(reason, detail)
+        elif word and self.stop in (None, "stop"):
+            self.stop = "length" if word in _CUT_OFF else "refusal" if word in _REFUSED else "stop"
+
+    def give_up(self, reason: str, detail: str = "") -> None:
+        self.failure = Failed("server", bounded(f"The provider gave up on this answer ({reason}). {detail}"))
 
     def overrun(self, reason: str) -> None:
         """The response has passed a limit. Asking again would only cost as much again."""

@@ -1,7 +1,7 @@
 """The provider that speaks HTTP: the core's codecs on one side, httpx on the other."""
 
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import aclosing
 from functools import lru_cache
 
@@ -63,27 +63,36 @@ class HttpProvider:
     ) -> Answer | Failed:
         headers = {**_HEADERS, **encoded.headers, **auth_headers(route, key)}
         request = httpx.Request("POST", _parsed(route.base_url + encoded.path), headers=headers, content=encoded.body)
-        sent = trio.current_time()
-        waited_for = f"No response came within {options.header_timeout_s:g} s (header_timeout_s)."
+        sent, decoder = trio.current_time(), None
         with trio.move_on_after(options.header_timeout_s) as silence:
             # A client would add only cookies, redirects and logging, for a tenth of a step's time.
             response = await self._connections.transport_for(route.base_url).handle_async_request(request)
             first_byte = trio.current_time()
-            waited_for = f"The response fell silent for {options.stall_timeout_s:g} s (stall_timeout_s)."
             async with aclosing(response):
                 response.stream = raw = _Watched(response.stream, silence, options.stall_timeout_s)
                 told = dict(response.headers.items())
                 decoder = Decoder(route, response.status_code, told)
-                async for chunk in response.aiter_bytes() if "content-encoding" in told else raw:
-                    for delta in decoder.feed(chunk):
-                        attempt.stream(delta.text, delta.kind)
-                    attempt.usage = decoder.usage
-                    if decoder.is_full:
-                        break
-            outcome, attempt.usage = decoder.finish(), decoder.usage
-            timing = Timing(round((first_byte - sent) * 1000), round((trio.current_time() - sent) * 1000))
-            return evolve(outcome, timing=timing) if isinstance(outcome, Answer) else outcome
-        return Failed("timeout", waited_for)
+                await _read(response.aiter_bytes() if "content-encoding" in told else raw, decoder, attempt)
+        if decoder is None:
+            return Failed("timeout", f"No response came within {options.header_timeout_s:g} s (header_timeout_s).")
+        if silence.cancelled_caught and not decoder.is_settled:
+            return Failed("timeout", f"The response fell silent for {options.stall_timeout_s:g} s (stall_timeout_s).")
+        outcome, attempt.usage = decoder.finish(), decoder.usage
+        timing = Timing(round((first_byte - sent) * 1000), round((trio.current_time() - sent) * 1000))
+        return evolve(outcome, timing=timing) if isinstance(outcome, Answer) else outcome
+
+
+async def _read(body: AsyncIterable[bytes], decoder: Decoder, attempt: Attempt) -> None:
+    try:
+        async for chunk in body:
+            for delta in decoder.feed(chunk):
+                attempt.stream(delta.text, delta.kind)
+            attempt.usage = decoder.usage
+            if decoder.is_full:
+                break
+    except httpx.TransportError:
+        if not decoder.is_settled:  # A server often hangs up rudely after an error, and a proxy after the last event.
+            raise
 
 
 class _Watched(httpx.AsyncByteStream):

@@ -133,6 +133,11 @@ def test_vendors_ways_in_chat():
     assert answer.message.parts == (Reasoning("hm", json.dumps([detail | {"text": "hm", "signature": "s"}]), True),)
     counts = {"prompt_tokens": 5, "completion_tokens": 2, "completion_tokens_details": {"reasoning_tokens": 3}}
     assert decode("openai-chat", [sse({"usage": counts | {"total_tokens": 10}})])[2] == Usage(5, 5, reasoning=3)
+    assert chat(native_finish_reason="MALFORMED_FUNCTION_CALL")[0].kind == "server"
+    for name in ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"):
+        assert decode("openai-chat", [sse({"usage": {"prompt_tokens": 5, name: 4}})])[2] == Usage(5, 0, 4)
+    both = {"message": {"content": "hi"}, "delta": {"content": ""}, "finish_reason": "stop"}
+    assert decode("openai-chat", [json.dumps({"choices": [both]}).encode()])[0].message.text == "hi"
 
 
 def test_a_servers_own_tool_is_not_a_call():
@@ -143,6 +148,40 @@ def test_a_servers_own_tool_is_not_a_call():
         {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
     ]
     assert decode("anthropic", map(sse, events))[0].message.parts == (Reasoning("", "redacted:x", True),)
+
+
+@pytest.mark.parametrize("dialect", [each for each in DIALECTS if each != "openai-responses"])  # It has statuses.
+@pytest.mark.parametrize(
+    ("reason", "expected"),
+    [
+        ("model_context_window_exceeded", "length"),
+        ("MAX_TOKENS", "length"),
+        ("sensitive", "refusal"),
+        ("content_filter: PROHIBITED_CONTENT", "refusal"),
+        ("network_error", "server"),
+        ("function_call_filter: MALFORMED_FUNCTION_CALL", "server"),
+        ("eos", "stop"),
+    ],
+)
+def test_a_gateway_may_pass_on_any_vendors_stop_reason(dialect, reason, expected):
+    result = outcome(dialect, say("half", finish=reason))
+    assert (result.kind if result.type == "failed" else result.finish) == expected
+
+
+def test_two_answers_in_one_stream_are_not_joined():
+    first, second = (sse({"type": "message_start", "message": {"id": id_}}) for id_ in "12")
+    _, *begun = render(no_stop(call("a")), "anthropic")
+    _, *whole = render(say(call("a")), "anthropic")
+    assert decode("anthropic", [first, *begun, second, *whole])[0].kind == "transport"
+    assert len(decode("anthropic", [first, second, *whole[:-2], second, *whole[-2:]])[0].message.calls) == 1
+
+
+@each_dialect
+def test_too_many_calls_end_the_reading(dialect):
+    decoder = Decoder(Route("p", dialect, "m", text_calls=False), 200, {})
+    decoder.feed(b"".join(render(say("", *[call("a")] * 513), dialect)))
+    assert decoder.is_full
+    assert "512 tool calls" in decoder.finish().message
 
 
 def test_a_paused_answer_is_retried():
@@ -188,6 +227,14 @@ DATES = {"retry-after": "Mon, 01 Jan 2024 00:01:30 GMT", "date": "Mon, 01 Jan 20
         (400, "image exceeds 5 MB maximum", {}, "invalid_request", {"rejected": "images"}),
         (400, "bad\x1b[2J field", {}, "invalid_request", {"rejected": None, "message": "bad [2J field"}),
         (500, "tools param requires --jinja flag", {}, "invalid_request", {}),
+        (500, "missing data required for image input", {}, "invalid_request", {"rejected": "images"}),
+        (500, "error parsing tool call: raw='insufficient_quota'", {}, "server", {}),
+        (400, "output_parse_failed", {}, "server", {}),
+        (429, "usage_limit_reached", {}, "quota", {}),
+        (429, "Insufficient balance", {}, "quota", {}),
+        (403, "Key limit exceeded", {}, "quota", {}),
+        (403, "Your input was flagged", {}, "invalid_request", {}),
+        (200, "invalid_prompt", {}, "invalid_request", {}),
         (408, "late", {}, "timeout", {}),
         (409, "busy", {}, "server", {}),
         (200, "oops", {}, "server", {}),
@@ -196,6 +243,43 @@ DATES = {"retry-after": "Mon, 01 Jan 2024 00:01:30 GMT", "date": "Mon, 01 Jan 20
 def test_errors(status, message, headers, kind, more):
     failed = decode("openai-chat", [json.dumps({"error": {"message": message}}).encode()], status, headers)[0]
     assert asdict(failed).items() >= {"kind": kind, "status": status, **more}.items()
+
+
+@pytest.mark.parametrize(
+    ("message", "window"),
+    [
+        ("the prompt is longer than the context length currently available", None),
+        ("However, the model's context length is only 4096 tokens. Reduce the length of the input prompt.", 4096),
+        ("The decoder prompt (length 5000) is longer than the maximum model length of 4096.", 4096),
+        ("max_tokens=25000 cannot be greater than max_model_len=4096.", 4096),
+        ("The input (5000 tokens) is longer than the model's context length (4096 tokens).", 4096),
+        ("Input length (5000 tokens) exceeds the maximum allowed length (4096 tokens).", 4096),
+        ("the model is loaded with context length of only 4096 tokens", 4096),
+        ("`inputs` tokens + `max_new_tokens` must be <= 4096. Given: 5000", 4096),
+        ("Your request exceeded model token limit: 4096 (requested: 5000)", 4096),
+        ("model_max_prompt_tokens_exceeded: prompt token count of 5000 exceeds the limit of 4096", 4096),
+        ("Input is too long for requested model.", None),
+        ("ContextWindowExceededError", None),
+        ("context window exceeds limit", None),
+        ("Prompt exceeds max length", None),
+    ],
+)
+def test_overflow_in_the_words_of_compatible_servers(message, window):
+    failed = decode("openai-chat", [json.dumps({"error": message}).encode()], 400)[0]
+    assert (failed.kind, failed.window) == ("context_overflow", window)
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind"),
+    [
+        (200, b'error: {"code":400,"type":"exceed_context_size_error"}\n\ndata: [DONE]\n\n', "context_overflow"),
+        (200, sse({"error": {"message": "no", "code": "429"}}), "rate_limit"),
+        (200, sse({"error": {"message": "no", "http_status_code": 422}}), "invalid_request"),
+        (422, b'{"message":{"detail":[{"msg":"no","input":"my prompt is too long"}]}}', "invalid_request"),
+    ],
+)
+def test_errors_of_other_shapes(status, body, kind):
+    assert decode("openai-chat", [body], status)[0].kind == kind
 
 
 def split(data, cuts):
@@ -213,14 +297,18 @@ def test_framing():
     assert (events, framer.stray) == ([Event(b"e", b"a\nb"), Event(b"", b"c")], b"")
 
 
-@given(NOISE, st.integers(1, 60))
-def test_framing_ignores_chunking_even_at_its_limit(noise, limit):
+WHOLE_EVENTS = st.lists(st.sampled_from([b"data: a\n\n", b"event: e\r\ndata:  \r\n\r\n", b"data: \n\n"]), max_size=2)
+
+
+@given(NOISE, WHOLE_EVENTS, NOISE, st.integers(1, 60))
+def test_framing_ignores_chunking_even_at_its_limit(before, events, after, limit):
     def frame(chunks):
         framer = Framer(limit)
         return [e for chunk in chunks for e in framer.feed(chunk)] + framer.finish(), framer.stray, framer.overflowed
 
-    data = b"".join(noise)
-    assert frame(split(data, range(len(data)))) == frame([data])
+    chunks = [*before, *events, *after]
+    data = b"".join(chunks)
+    assert frame(split(data, range(len(data)))) == frame([data]) == frame(chunks)
 
 
 @each_dialect

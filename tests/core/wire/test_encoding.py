@@ -195,6 +195,7 @@ def test_quirks(dialect, quirks, expected):
         (header("anthropic", quirks={"thinkng": 1}), "unknown quirk 'thinkng'"),
         (header("anthropic", quirks={"thinking": 1}), "must be one of adaptive"),
         (header("anthropic", quirks={"headers": {"a": 1}}), "table of strings"),
+        (header("anthropic", quirks={"headers": {"a": "é"}}), "printable ASCII"),
         (header("gemini", quirks={"efforts": "low"}), "a list of any of none"),
     ],
 )

@@ -79,6 +79,7 @@ def test_the_model_is_part_of_the_path():
         ({"promptFeedback": {"blockReason": "OTHER"}}, "refusal"),
         (chunk(finishReason="FINISH_REASON_UNSPECIFIED"), "transport"),
         (chunk(finishReason="MALFORMED_FUNCTION_CALL"), "server"),
+        (chunk(finishReason="OTHER"), "server"),
         (chunk(finishReason="MISSING_THOUGHT_SIGNATURE"), "invalid_request"),
         (chunk({"functionCall": {"name": "a", "willContinue": True}}, finishReason="STOP"), "invalid_request"),
         (sse(STOP) + b'{\n"error": {"code": 499, "status": "CANCELLED"}\n}', "server"),
