@@ -183,7 +183,22 @@ async def test_rewind_compact_and_declared_agents(tmp_path):
     assert model.prompts[-1] == ["Afresh."]
 
 
+@under_asyncio
+async def test_progress_names_the_mcp_servers_on_the_loop_before_the_agent_exists(tmp_path):
+    told = []
+    servers = {name: {"command": str(tmp_path / "missing")} for name in ("docs", "db")}
+    settings = {"mcp_servers": servers, "agents": [{"id": "main", "cwd": str(tmp_path)}]}
+
+    def progress(text):
+        told.append((text, asyncio.get_running_loop(), len(harness.agents)))
+
+    async with harness_for(tmp_path, Model(), settings, progress=progress, declared=False) as harness:
+        await harness.create(tmp_path)
+    assert told == [("Starting 2 MCP servers: db, docs", asyncio.get_running_loop(), 0)]
+
+
 def test_the_bridge_has_every_member_with_the_same_parameters():
+    assert inspect.signature(aio.open_harness).parameters == inspect.signature(fc_agent.open_harness).parameters
     for bridged, plain in ((aio.Agent, fc_agent.Agent), (aio.Harness, fc_agent.Harness)):
         for name, member in vars(plain).items():
             if not name.startswith("_"):

@@ -176,6 +176,9 @@ async def test_declared_agents_start_with_the_harness_and_resume_after(tmp_path,
         async with harness_for(tmp_path, model, settings, store=store) as harness:
             await harness.declared["scribe"].run(text)
     assert (model.prompts[-1], model.requests[-1].header.call.effort) == (["a", "b"], "low")
+    async with harness_for(tmp_path, model, settings, store=store, declared=False) as harness:
+        assert (harness.declared, harness.agents) == ({}, {})
+        await harness.resume("notes")
 
 
 @pytest.mark.parametrize(

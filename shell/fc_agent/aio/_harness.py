@@ -132,10 +132,12 @@ async def open_harness(
     approve: Approver | None = None,
     ask: Asker | None = None,
     environ: Mapping[str, str] | None = None,
+    progress: Callable[[str], None] | None = None,
+    declared: bool = True,
 ) -> AsyncIterator[Harness]:
     """Like `fc_agent.open_harness`. Leaving the block closes every agent, and ends the thread that they ran in.
 
-    Async `tools`, `providers`, `approve` and `ask` run on the caller's loop. `plugins` and `store` run under trio.
+    Async `tools` and `providers`, and the callbacks, run on the caller's loop. `plugins` and `store` run under trio.
     """
     async with Portal() as portal:
         opening = harness.open_harness(
@@ -148,6 +150,8 @@ async def open_harness(
             approve=partial(portal.on_loop, approve) if approve else None,
             ask=partial(portal.on_loop, ask) if ask else None,
             environ=environ,
+            progress=partial(portal.post_to_loop, progress) if progress else None,
+            declared=declared,
         )
         opened: asyncio.Future[Harness] = asyncio.get_running_loop().create_future()
         left = trio.Event()

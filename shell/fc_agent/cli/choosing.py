@@ -1,17 +1,19 @@
 """Which session a command works in."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from fc_agent.cli.printing import print_error
 from fc_agent.errors import SessionError, SettingsError
+from fc_agent.extensions.installed import setup_at
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Setup, Surroundings
 from fc_agent.runtime.declared import declared_agents, start_declared
-from fc_agent.runtime.harness import Harness
+from fc_agent.runtime.harness import Harness, lifecycle_of
 from fc_agent.runtime.lifecycle import workspace_at
+from fc_agent.settings.homes import Homes
 from fc_agent.storage.base import DamagedJournal, SessionInfo
 from fc_agent.storage.files import FileStore
 from fc_core.jsonvalue import clean_text
@@ -38,15 +40,14 @@ class SessionChoice:
         if len(used := [name for name, is_used in ways.items() if is_used]) > 1:
             raise SettingsError(f"{used[0]} and {used[1]} cannot be used together. Choose one.")
 
-    def store(self, around: Surroundings) -> FileStore | None:
-        return None if self.no_session else FileStore(around.homes.sessions)
+    def store(self, homes: Homes) -> FileStore | None:
+        return None if self.no_session else FileStore(homes.sessions)
 
-    async def start(self, harness: Harness, around: Surroundings, common: Setup, settings: dict[str, Any]) -> Agent:
+    async def start(self, harness: Harness, settings: dict[str, Any]) -> Agent:
+        around = lifecycle_of(harness).around
         store = FileStore(around.homes.sessions)
         if self.agent is not None:
-            declared = {
-                each.id: each for each in declared_agents(around, evolve(common, settings=settings), self.cwd or ".")
-            }
+            declared = {each.id: each for each in declared_agents(around, setup_at(Path(), settings), self.cwd or ".")}
             if self.agent not in declared:
                 known = f"They declare: {', '.join(declared)}." if declared else 'Add it under "agents".'
                 raise SettingsError(f"The settings declare no agent {self.agent!r}. {known}")

@@ -18,10 +18,9 @@ from fc_agent.cli.printing import STDOUT, Printer, json_line, text_line
 from fc_agent.cli.stdin import read_prompt
 from fc_agent.cli.views import event_view, exit_code, result_view
 from fc_agent.errors import SettingsError, StorageError
-from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.agent import Agent, hurry_session_end, watch_events
 from fc_agent.runtime.assembly import Approver, Asker, Setup, Surroundings
-from fc_agent.runtime.harness import harness_in
-from fc_agent.runtime.hooks import hurry_session_end
+from fc_agent.runtime.harness import harness_in, lifecycle_of
 from fc_agent.runtime.notices import latest_cache_status
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.updates import Frame, Live, Update
@@ -108,12 +107,12 @@ class _Turn:
             common.approve, common.ask = self._witness.approver(approve), self._witness.asker(ask)
         result = None
         with trio.open_signal_receiver(*stop_signals()) as signals:
-            async with harness_in(around, common, choice.store(around)) as harness:
+            async with harness_in(around, common, choice.store(around.homes)) as harness:
                 starting = trio.CancelScope()
-                harness._lifecycle.start_task(self._abort_on, signals, starting)
+                lifecycle_of(harness).start_task(self._abort_on, signals, starting)
                 try:
                     with starting:
-                        self._agent = await choice.start(harness, around, common, settings)
+                        self._agent = await choice.start(harness, settings)
                     if self._agent is not None and not self.signal:
                         result = await self._converse(self._agent, prompt)
                 except StorageError as error:
@@ -143,7 +142,7 @@ class _Turn:
             if (self._output == "text" or isinstance(update, Frame)) and (line := activity_line(update)):
                 self._printer.note(line)
 
-        agent._watch(show)
+        watch_events(agent, show)
         if self._witness is not None:
             self._witness.watch(agent)
         ready()
@@ -152,7 +151,7 @@ class _Turn:
     async def _abort_on(self, signals: AsyncIterator[int], starting: trio.CancelScope) -> None:
         async for number in signals:
             if self._agent is not None and not self.signal:
-                hurry_session_end(self._agent._services)
+                hurry_session_end(self._agent)
             self.signal = self.signal or number
             starting.cancel()
             if self._agent is not None:

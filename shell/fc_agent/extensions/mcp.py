@@ -8,13 +8,13 @@ import trio
 
 from fc_agent.errors import missing_extra
 from fc_agent.extensions._mcp_config import Server, configured_servers
+from fc_agent.runtime.agent import Agent, plugin_of
 from fc_agent.runtime.plugins import Plugin
 from fc_agent.words import counted
 
 if TYPE_CHECKING:
     from fc_agent.extensions._mcp_tools import ServerTools
     from fc_agent.extensions.loading import Site
-    from fc_agent.runtime.agent import Agent
 
 
 class _Servers(Plugin):
@@ -36,21 +36,22 @@ async def extend(site: "Site") -> Plugin | None:
     return _Servers(started, problems) if started or problems else None
 
 
-def describe(agent: "Agent") -> str:
+def describe(agent: Agent) -> str:
     """Each server with its state and tools, then whatever was left out. Plain text, partly written by the servers."""
+    if (plugin := plugin_of(agent, _Servers)) is None:
+        return "No MCP servers. Add them to .mcp.json, or to the setting mcp_servers."
     lines = []
-    for plugin in agent._services.setup.plugins:
-        if isinstance(plugin, _Servers):
-            for each in plugin.started:
-                count = counted(len(each.tools), "tool")
-                state = each.connection.trouble or f"is connected, with {count}"
-                lines.append(f"{each.server.name} ({'http' if each.server.url else 'stdio'}) {state}")
-                lines += [f"  {tool.spec.name}{' (read-only)' * tool.spec.read_only}" for tool in each.tools]
-            lines += plugin.problems
-    return "\n".join(lines) or "No MCP servers. Add them to .mcp.json, or to the setting mcp_servers."
+    for each in plugin.started:
+        state = each.connection.trouble or f"is connected, with {counted(len(each.tools), 'tool')}"
+        lines.append(f"{each.server.name} ({'http' if each.server.url else 'stdio'}) {state}")
+        lines += [f"  {tool.spec.name}{' (read-only)' * tool.spec.read_only}" for tool in each.tools]
+    return "\n".join([*lines, *plugin.problems])
 
 
 async def _start(site: "Site", servers: Sequence[Server], problems: list[str]) -> list["ServerTools"]:
+    if site.around.progress:
+        names = ", ".join(each.name for each in servers)
+        site.around.progress(f"Starting {counted(len(servers), 'MCP server')}: {names}")
     try:
         await trio.to_thread.run_sync(import_module, "mcp.client.client", abandon_on_cancel=True)
         from fc_agent.extensions._mcp_tools import ServerTools

@@ -9,15 +9,20 @@ import trio
 
 from fc_agent.extensions._folders import memory_files, memory_folder
 from fc_agent.extensions.loading import Site
-from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.driver import Running
-from fc_agent.runtime.handlers import call_model
+from fc_agent.runtime.agent import (
+    Agent,
+    call_model_aside,
+    memory_folder_of,
+    plugin_of,
+    provider_keys,
+    tell_policy,
+    watch_events,
+)
 from fc_agent.runtime.plugins import Announcement, Plugin
 from fc_agent.runtime.updates import Update, log_failure
-from fc_agent.tools.base import Tool, ToolContext, ToolError
-from fc_core.config import Change, ToolSpec
+from fc_agent.tools.base import Tool, ToolContext, ToolError, agent_of
+from fc_core.config import ToolSpec
 from fc_core.events import TurnEnded
-from fc_core.inputs import Configure, Progress
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.outcomes import Answer, ToolDone
 from fc_core.payloads import Reply, Request
@@ -70,12 +75,17 @@ class _Memory(Plugin):
         is_own = agent.session_id == self._site.setup.session_id
         return is_own and self._site.is_stored and memory_in(agent.state)[0].enabled
 
+    def _secrets(self, agent: Agent) -> tuple[str, ...]:
+        from fc_agent.extensions._memory_writing import known_secrets
+
+        return known_secrets(provider_keys(agent), self._site.around.environ)
+
     async def announce(self, what: Announcement, agent: Agent) -> None:
         if agent.session_id != self._site.setup.session_id:
             return
         if what == "agent/created":
             self._turns_covered = memory_in(agent.state)[1].completed_turns
-            agent._watch(partial(self._observe, agent))
+            watch_events(agent, partial(self._observe, agent))
         elif what == "agent/disposed":
             await self.finish_extracting(agent)
 
@@ -102,18 +112,10 @@ class _Memory(Plugin):
             log_failure("Recalling memories")
         done.set()
 
-    async def _switch_recall_on(self, agent: Agent) -> None:
-        async with agent._configuring:
-            policies = agent.state.config.policies
-            if policies and Memory.name in policies and not memory_in(agent.state)[0].has_any:
-                changed = {**policies, Memory.name: {**policies[Memory.name], "has_any": True}}
-                await agent._driver.submit(Configure(Change(policies=changed)))
-
     # The tool
 
     async def _run_tool(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
-        assert context._services is not None
-        agent = context._services.agent
+        agent = agent_of(context)
         policy, _ = memory_in(agent.state)
         if not policy.enabled:
             raise ToolError("Memory is switched off.")
@@ -136,9 +138,9 @@ class _Memory(Plugin):
     async def _save(self, arguments: JsonObject, agent: Agent) -> str:
         from fc_agent.extensions._memory_writing import entry_from
 
-        entry = entry_from(arguments, _secrets(agent))
+        entry = entry_from(arguments, self._secrets(agent))
         name = await trio.to_thread.run_sync(partial(self.store.save, entry, replace=bool(arguments.get("name"))))
-        await self._switch_recall_on(agent)
+        await tell_policy(agent, Memory.name, has_any=True)
         return f"Saved as {name}."
 
     async def _forget(self, arguments: JsonObject, agent: Agent) -> str:
@@ -193,18 +195,14 @@ class _Memory(Plugin):
         related = list(known.values())
         if len(related) > _MAX_LISTED:
             related = await trio.to_thread.run_sync(self.store.search, talk, _MAX_LISTED, policy.hops)
-        running = Running(0)
-        try:
-            reply = await call_model(agent._services, extraction_call(talk, related, policy.max_extracted), running)
-        finally:
-            await agent._driver.submit(Progress(None, running.usage, Memory.name))
+        reply = await call_model_aside(agent, extraction_call(talk, related, policy.max_extracted), Memory.name)
         if not isinstance(reply, Answer):
             return
-        texts = {each.text for each in known.values()}
-        new = {each.text: each for each in extracted(reply.message.text, _secrets(agent)) if each.text not in texts}
+        texts, secrets = {each.text for each in known.values()}, self._secrets(agent)
+        new = {each.text: each for each in extracted(reply.message.text, secrets) if each.text not in texts}
         for entry in islice(new.values(), policy.max_extracted):
             await trio.to_thread.run_sync(partial(self.store.save, entry, replace=False))
-            await self._switch_recall_on(agent)
+            await tell_policy(agent, Memory.name, has_any=True)
 
 
 async def extend(site: Site) -> Plugin | None:
@@ -220,7 +218,7 @@ def describe(agent: Agent) -> str:
     """For people: where the project's memories are, and what they say."""
     from fc_agent.extensions._memory_store import MemoryStore
 
-    folder = memory_folder(agent._services.around.homes, agent._services.assembly.standing.root)
+    folder = memory_folder_of(agent)
     entries, warnings = MemoryStore(folder).load()
     count = {0: "No memories", 1: "1 memory"}.get(len(entries), f"{len(entries):,} memories")
     lines = [f"{count} in {folder}", *_listing(list(entries.values())), *warnings]
@@ -231,18 +229,11 @@ def describe(agent: Agent) -> str:
 
 async def before_leaving(agent: Agent) -> None:
     """Extract from the turns that no extraction has seen. Waits `memory.closing_wait_s` at most."""
-    for plugin in agent._services.setup.plugins:
-        if isinstance(plugin, _Memory) and not agent._closing:
-            plugin.start_extracting(agent)
-            await plugin.finish_extracting(agent)
+    if (plugin := plugin_of(agent, _Memory)) and agent.status != "closed":
+        plugin.start_extracting(agent)
+        await plugin.finish_extracting(agent)
 
 
 def _listing(entries: Sequence["Entry"]) -> list[str]:
     lines = [f"- {each.name} ({each.type}): {' '.join(each.text.split())[:100]}" for each in entries[:_MAX_LISTED]]
     return [*lines, f"... and {len(entries) - _MAX_LISTED:,} more"] if len(entries) > _MAX_LISTED else lines
-
-
-def _secrets(agent: Agent) -> tuple[str, ...]:
-    from fc_agent.extensions._memory_writing import known_secrets
-
-    return known_secrets(agent._services.keys, agent._services.around.environ)

@@ -5,8 +5,9 @@ import inspect
 import trio
 
 from fc_agent.extensions.loading import Site
+from fc_agent.runtime.assembly import Setup
 from fc_agent.runtime.plugins import Plugin
-from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_agent.tools.base import Tool, ToolContext, ToolError, agent_of
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.outcomes import ToolDone
@@ -25,13 +26,14 @@ _GO_ON = "Make the most reasonable choice, and say in your answer what you assum
 
 
 class _Question(Plugin):
-    def __init__(self) -> None:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
         self.tools = (Tool(_SPEC, self._run, timeout_s=None),)
         self._asking = trio.StrictFIFOLock()  # Read-only calls run side by side, but a person answers one at a time.
 
     async def _run(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
-        setup = context._services.setup if context._services else None
-        if setup is None or setup.ask is None or setup._is_subagent:
+        setup = self._setup
+        if setup.ask is None or agent_of(context).session_id != setup.session_id:  # A subagent shares this plugin.
             raise ToolError(f"Nobody can be asked from here. {_GO_ON}")
         if not (question := arguments["question"].strip()):
             raise ToolError("The question is empty. Say what you need to know.")
@@ -45,4 +47,4 @@ class _Question(Plugin):
 
 
 async def extend(site: Site) -> Plugin:
-    return _Question()
+    return _Question(site.setup)

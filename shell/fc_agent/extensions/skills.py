@@ -12,7 +12,7 @@ from fc_agent.extensions._folders import folders_of
 from fc_agent.extensions._markdown import Unusable, read_page, read_text
 from fc_agent.extensions.loading import Site
 from fc_agent.runtime.plugins import Plugin
-from fc_agent.tools.base import Tool, ToolContext, ToolError
+from fc_agent.tools.base import Tool, ToolContext, ToolError, may_read
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.outcomes import ToolDone
@@ -102,7 +102,7 @@ def _load(skill: _Skill, file: str | None, context: ToolContext) -> str:
     if file and ("\0" in file or not Path(os.path.realpath(folder / file)).is_relative_to(folder)):
         raise Unusable("it is outside the skill's folder")
     path = folder / (file or skill.path.name)
-    if not (context._may_read(path) and context._may_read(Path(os.path.realpath(path)))):
+    if not may_read(context, path):
         raise Unusable("it may hold secrets, or a rule keeps it from being read")
     if file:
         return read_text(path) or "[The file is empty]"

@@ -1,4 +1,4 @@
-"""The handle on one live session."""
+"""The handle on one live session, and the few private ways behind it."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -10,11 +10,14 @@ import trio
 from attrs import evolve
 
 from fc_agent.errors import AgentError, SessionError
+from fc_agent.extensions._folders import memory_folder
 from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.assembly import assemble, check_parts
-from fc_agent.runtime.driver import Driver
-from fc_agent.runtime.handlers import RunTask, handle
+from fc_agent.runtime.driver import Driver, Running
+from fc_agent.runtime.handlers import RunTask, call_model, handle
+from fc_agent.runtime.hooks import GRACE_S
 from fc_agent.runtime.notices import Notices
+from fc_agent.runtime.plugins import Plugin
 from fc_agent.runtime.results import PromptWatch, TurnResult
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Update, UpdateStream
@@ -22,17 +25,20 @@ from fc_agent.settings.layers import overlaid
 from fc_agent.storage.base import Journal, SessionInfo
 from fc_agent.storage.memory import MemoryJournal
 from fc_agent.tools.base import Tool
+from fc_core.config import Change
 from fc_core.events import Inserted, MaintenanceEnded, ToolFinished
 from fc_core.inbox import Target
-from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain, Send
+from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain, Progress, Send
 from fc_core.machine import Transition
 from fc_core.messages import UserMessage
-from fc_core.payloads import Request
+from fc_core.payloads import Reply, Request
 from fc_core.policies.compaction import Compact, Compacted
+from fc_core.policies.requests import CallModel
 from fc_core.serde import storable
 from fc_core.state import State
 
 T = TypeVar("T")
+P = TypeVar("P", bound=Plugin)
 
 
 class Agent:
@@ -57,7 +63,7 @@ class Agent:
         self._closed = trio.Event()
         self._configuring = trio.StrictFIFOLock()
         services.agent = self
-        self._watch(lambda update: services.remember([update]) if isinstance(update, ToolFinished) else None)
+        watch_events(self, lambda update: services.remember([update]) if isinstance(update, ToolFinished) else None)
         self._accounting = Accounting(
             lambda: self.state,
             services.observers,
@@ -65,8 +71,8 @@ class Agent:
             has_store=not isinstance(journal, MemoryJournal),
             is_subagent=info.depth > 0,
         )
-        self._watch(self._accounting.observe)
-        self._watch(Notices(lambda: self.state, services.observers).observe)
+        watch_events(self, self._accounting.observe)
+        watch_events(self, Notices(lambda: self.state, services.observers).observe)
 
     @property
     def session_id(self) -> str:
@@ -94,7 +100,7 @@ class Agent:
         """Send a followup and wait for its turn. Cancelling this ends the turn, and the session stays usable."""
         await trio.lowlevel.checkpoint_if_cancelled()
         watch = PromptWatch()
-        unsubscribe = self._watch(watch.observe)
+        unsubscribe = watch_events(self, watch.observe)
         try:
             watch.follow(item_id := await self.followup(prompt))
             try:
@@ -231,9 +237,6 @@ class Agent:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    def _watch(self, observer: Callable[[Update], None]) -> Callable[[], None]:
-        return self._services.observers.subscribe(observer, frames=False)
-
     async def _submit(self, given: Input) -> Transition:
         self._refuse_if_closed()
         return await self._driver.submit(given)
@@ -265,6 +268,48 @@ class Agent:
                     self.cancel(keep_inbox=True)
                 raise
         raise SessionError("The agent was closed.")
+
+
+# What the command, its hosts and the built-in extensions need of an agent, and an embedder does not.
+
+
+def watch_events(agent: Agent, observer: Callable[[Update], None]) -> Callable[[], None]:
+    """Like `subscribe`, but of the frames it gets only notices, so streaming costs it nothing."""
+    return agent._services.observers.subscribe(observer, frames=False)
+
+
+def hurry_session_end(agent: Agent) -> None:
+    """Leave the SessionEnd hooks only the grace. It counts from their start, or from now if they are running."""
+    agent._services.ending_session.relative_deadline = GRACE_S
+
+
+def plugin_of(agent: Agent, kind: type[P]) -> P | None:
+    return next((each for each in agent._services.setup.plugins if isinstance(each, kind)), None)
+
+
+def provider_keys(agent: Agent) -> tuple[str, ...]:
+    return agent._services.keys
+
+
+def memory_folder_of(agent: Agent) -> Path:
+    return memory_folder(agent._services.around.homes, agent._services.assembly.standing.root)
+
+
+async def tell_policy(agent: Agent, name: str, **values: Any) -> None:
+    """Change values that the host gives a policy, which are no settings. The journal gets only news."""
+    async with agent._configuring:
+        policies = agent.state.config.policies or {}
+        if name in policies and (changed := {**policies[name], **values}) != policies[name]:
+            await agent._driver.submit(Configure(Change(policies={**policies, name: changed})))
+
+
+async def call_model_aside(agent: Agent, request: CallModel, spender: str) -> Reply:
+    """A model call outside any turn. Its usage is journalled under `spender`, even after a cancel."""
+    running = Running(0)
+    try:
+        return await call_model(agent._services, request, running)
+    finally:
+        await agent._driver.submit(Progress(None, running.usage, spender))
 
 
 async def _as_message(message: str | UserMessage) -> UserMessage:

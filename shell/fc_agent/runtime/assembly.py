@@ -48,6 +48,7 @@ class Surroundings:
     environ: Mapping[str, str] = field(repr=False)
     homes: Homes
     connections: Connections = field(factory=Connections)
+    progress: Callable[[str], None] | None = None
 
 
 @define(kw_only=True)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -222,11 +222,15 @@ def open_harness(
     approve: Approver | None = None,
     ask: Asker | None = None,
     environ: Mapping[str, str] | None = None,
+    progress: Callable[[str], None] | None = None,
+    declared: bool = True,
 ) -> AbstractAsyncContextManager[Harness]:
     """`async with open_harness() as harness:`. Leaving the block closes every agent.
 
     `settings` go on top of the user's own. Without a `store`, sessions live in memory. Without `approve`, whatever
     needs approval is denied. `environ` stands in for the process's environment: keys, `FC_AGENT_*` and commands.
+    `progress` is told what a starting agent waits for. With `declared=False`, the agents that the settings declare are
+    not started, so their sessions stay free.
     """
     environ = dict(os.environ if environ is None else environ)
     common = Setup(
@@ -241,15 +245,20 @@ def open_harness(
         ask=ask,
     )
     check_parts(common)
-    return harness_in(
-        Surroundings(environ=environ, homes=Homes.find(environ)), common, store, start_declared_agents=True
-    )
+    around = Surroundings(environ=environ, homes=Homes.find(environ), progress=progress)
+    return harness_in(around, common, store, start_declared_agents=declared)
+
+
+def lifecycle_of(harness: Harness) -> Lifecycle:
+    """For the command and its hosts, which share the harness's tasks or run a session's machine elsewhere."""
+    return harness._lifecycle
 
 
 @asynccontextmanager
 async def harness_in(
     around: Surroundings, common: Setup, store: Store | None, *, start_declared_agents: bool = False
 ) -> AsyncIterator[Harness]:
+    """`open_harness` for those who bring their own surroundings, as recording and replay bring their connections."""
     try:
         trio.lowlevel.current_task()
     except RuntimeError:
@@ -284,7 +293,7 @@ def run(
     ask: Asker | None = None,
     environ: Mapping[str, str] | None = None,
 ) -> TurnResult:
-    """One turn in a new session, from code that is not async. The arguments are those of `open_harness`."""
+    """One turn in a new session, from code that is not async. The arguments mean what they do in `open_harness`."""
     opening = partial(open_harness, settings, tools=tools, policies=policies, plugins=plugins, providers=providers)
 
     async def one_turn() -> TurnResult:

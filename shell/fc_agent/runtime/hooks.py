@@ -76,11 +76,6 @@ async def end_session(services: "Services") -> None:
             await run_hooks(services, RunHooks("SessionEnd", ("other",), details={"reason": "other"}))
 
 
-def hurry_session_end(services: "Services") -> None:
-    """The grace counts from the start of the SessionEnd hooks, or from now if they are running."""
-    services.ending_session.relative_deadline = GRACE_S
-
-
 async def _condition(services: "Services", request: RunHooks, hook: JsonObject) -> tuple[bool, bool]:
     """Whether the hook runs, and whether it may allow the call. Its `if` is read as a deny and as an allow rule."""
     from fc_agent.runtime.permitting import inspect_call

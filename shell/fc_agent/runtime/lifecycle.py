@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 from datetime import datetime
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import trio
 from attrs import evolve, frozen
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 SetupFunction: TypeAlias = Callable[[Setup], Awaitable[Callable[[], object] | None] | Callable[[], object] | None]
 """May be async. What it returns is called as a last check, with nothing awaited between that and publishing."""
+
+D = TypeVar("D", bound=Driver)
 
 _DISPOSALS: dict[Announcement, Announcement] = {
     "session/created": "session/disposed",
@@ -107,15 +109,16 @@ class Lifecycle:
         self._nursery.cancel_scope.cancel()
 
     async def attach(
-        self, opened: Opened, settings: Mapping[str, Any], stand_in: Callable[[State, Services], Driver]
-    ) -> Agent:
+        self, opened: Opened, settings: Mapping[str, Any], stand_in: Callable[[State, Services], D]
+    ) -> tuple[Agent, D]:
         """An agent whose machine runs elsewhere. It can perform effects; it writes nothing and announces nothing."""
         async with AsyncExitStack() as undo:
             state, services, _ = await self._equip(opened, settings, None, undo)
-            agent = Agent(opened.info, state, opened.journal, services, self._detach, stand_in(state, services))
+            driver = stand_in(state, services)
+            agent = Agent(opened.info, state, opened.journal, services, self._detach, driver)
             self.agents[agent.session_id] = agent
             undo.pop_all()
-        return agent
+        return agent, driver
 
     async def _detach(self, agent: Agent) -> None:
         if self.agents.get(agent.session_id) is agent:

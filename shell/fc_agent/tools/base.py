@@ -1,5 +1,6 @@
 """What a tool is, what it is given and what it gives back."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from fc_core.outcomes import ToolDone
 from fc_core.policies.access import Access
 
 if TYPE_CHECKING:
+    from fc_agent.runtime.agent import Agent
     from fc_agent.runtime.driver import Running
     from fc_agent.runtime.services import Services
 
@@ -46,6 +48,17 @@ class ToolContext:
     """False for a file that a search must leave out: a secret, or one under a deny rule."""
     show: Callable[[str], None] = lambda text: None
     """Passes output to observers as it is produced."""
+
+
+def agent_of(context: ToolContext) -> "Agent":
+    """The one that made the call. It may be a subagent, which shares its parent's tools."""
+    assert context._services is not None
+    return context._services.agent
+
+
+def may_read(context: ToolContext, path: Path) -> bool:
+    """Neither the file nor what it links to is a secret, or under a deny rule."""
+    return context._may_read(path) and context._may_read(Path(os.path.realpath(path)))
 
 
 def _touches_nothing(arguments: JsonObject, workspace: Path) -> Access:

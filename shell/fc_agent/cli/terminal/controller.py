@@ -1,5 +1,6 @@
 """Does what the person asks, with whichever agent is current."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable
@@ -9,17 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from fc_agent import Agent, AgentError, FileStore, Harness, Update
 from fc_agent.cli.terminal import blocks, slash
 from fc_agent.cli.terminal.narrator import Narrator
 from fc_agent.cli.terminal.questions import Questions
 from fc_agent.cli.terminal.screen import Action, Screen
 from fc_agent.cli.terminal.shell_escape import run_for_context
-from fc_agent.errors import AgentError
-from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Surroundings
-from fc_agent.runtime.harness import Harness
-from fc_agent.runtime.updates import Update
-from fc_agent.storage.files import FileStore
+from fc_agent.settings.homes import Homes
 from fc_core.inbox import Item
 from fc_core.messages import Image, UserMessage
 
@@ -34,13 +31,13 @@ class Controller:
     def __init__(
         self,
         harness: Harness,
-        around: Surroundings,
+        homes: Homes,
         store: FileStore | None,
         screen: Screen,
         questions: Questions,
         settings: dict[str, Any],
     ) -> None:
-        self.harness, self.around, self.store, self.screen, self.questions = harness, around, store, screen, questions
+        self.harness, self.homes, self.store, self.screen, self.questions = harness, homes, store, screen, questions
         self.settings = dict(settings)
         """The options and what slash commands have changed since, which the next session gets too."""
         self.custom: dict[str, Command] = {}
@@ -64,8 +61,8 @@ class Controller:
         self._unsubscribe()
         self.agent, self.narrator = agent, Narrator(agent, self.screen)
         self._unsubscribe = agent.subscribe(self._observe)
-        home = Path(self.around.environ.get("HOME") or Path.home())
-        self.custom, warnings = load_commands(agent.cwd, self.around.homes, home)
+        home = Path(os.environ.get("HOME") or Path.home())
+        self.custom, warnings = load_commands(agent.cwd, self.homes, home)
         warnings += [f"/{name} is built in, so yours is not used." for name in self.custom if name in slash.BUILT_IN]
         self.screen.view.workspace, self.screen.view.commands = agent.cwd, slash.descriptions(self.custom)
         where = f"~/{agent.cwd.relative_to(home)}" if home in agent.cwd.parents else agent.cwd
@@ -165,7 +162,7 @@ class Controller:
                 if command:
                     await slash.perform(self, *command)
                 else:
-                    await run_for_context(text[1:].strip(), self.agent, self.around.environ, self.screen)
+                    await run_for_context(text[1:].strip(), self.agent, self.screen)
             if self._doing.cancelled_caught:
                 self.screen.show(blocks.notice("Cancelled."))
         except AgentError as error:

@@ -2,13 +2,12 @@
 
 import time
 
+from fc_agent import Agent, Frame, Totals, Update
 from fc_agent.cli.activity import call_summary
 from fc_agent.cli.phrases import early_end
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.paragraphs import Paragraphs
 from fc_agent.cli.terminal.screen import Prose, Screen
-from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.updates import Frame, Totals, Update
 from fc_agent.words import cost_phrase
 from fc_core import events as e
 from fc_core.messages import AssistantMessage, ToolCall, UserMessage

@@ -1,19 +1,18 @@
 """`!command`: the person's own command, whose output the model sees with their next message."""
 
 import codecs
-from collections.abc import Mapping
+import os
 
+from fc_agent import Agent, AgentError
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.screen import Screen
-from fc_agent.errors import AgentError
-from fc_agent.runtime.agent import Agent
 from fc_agent.workspace.processes import StartError, command_environment, run_process
 from fc_core.messages import UserMessage
 
 _KEPT_CHARS = 30_000
 
 
-async def run_for_context(command: str, agent: Agent, environ: Mapping[str, str], screen: Screen) -> None:
+async def run_for_context(command: str, agent: Agent, screen: Screen) -> None:
     if not command:
         raise AgentError("Put a command after the !, as in: !git status")
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -27,8 +26,8 @@ async def run_for_context(command: str, agent: Agent, environ: Mapping[str, str]
         screen.refresh()
 
     try:
-        argv = [environ.get("SHELL") or "/bin/sh", "-c", command]
-        ended = await run_process(argv, cwd=agent.cwd, env=command_environment(environ), on_output=take)
+        argv = [os.environ.get("SHELL") or "/bin/sh", "-c", command]
+        ended = await run_process(argv, cwd=agent.cwd, env=command_environment(os.environ), on_output=take)
     except StartError as error:
         raise AgentError(str(error)) from None
     finally:

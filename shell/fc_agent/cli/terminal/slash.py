@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from fc_agent import AgentError, FileStore
 from fc_agent.cli.phrases import ABOUT_MODES
 from fc_agent.cli.printing import one_line
 from fc_agent.cli.terminal import blocks
-from fc_agent.errors import AgentError
 from fc_agent.providers.presets import named_provider
-from fc_agent.storage.files import FileStore
 from fc_agent.storage.summaries import Summary, summaries
 from fc_agent.words import cost_phrase, counted
 from fc_core.config import MODES
 
 if TYPE_CHECKING:
+    from fc_agent import Rewound
     from fc_agent.cli.terminal.controller import Controller
     from fc_agent.extensions.commands import Command
-    from fc_agent.storage.rewind import Rewound
 
 _SESSIONS_OFFERED = 30
 _REWINDS = {

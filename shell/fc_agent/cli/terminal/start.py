@@ -3,25 +3,23 @@
 import os
 import signal
 from collections.abc import AsyncIterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import trio
 
+from fc_agent import TurnResult, open_harness
 from fc_agent.cli import ready
 from fc_agent.cli.choosing import SessionChoice
 from fc_agent.cli.printing import STDOUT, Printer
 from fc_agent.cli.run import image_at, stop_signals
 from fc_agent.cli.stdin import read_prompt
+from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.controller import Controller, is_blank
 from fc_agent.cli.terminal.plain import PlainScreen
 from fc_agent.cli.terminal.questions import Questions
 from fc_agent.cli.terminal.screen import Action, Screen
 from fc_agent.cli.views import exit_code
-from fc_agent.runtime.assembly import Setup, Surroundings
-from fc_agent.runtime.harness import harness_in
-from fc_agent.runtime.hooks import hurry_session_end
-from fc_agent.runtime.results import TurnResult
+from fc_agent.runtime.agent import hurry_session_end
 from fc_agent.settings.homes import Homes
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import Image, ToolCall
@@ -29,28 +27,28 @@ from fc_core.policies import Approval
 
 
 def terminal_command(prompt: str, settings: dict[str, Any], choice: SessionChoice, images: Sequence[str]) -> int:
-    around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
+    homes = Homes.find(os.environ)
     pictures = tuple(map(image_at, images))
     stdin_is_context = bool(prompt) and not os.isatty(0)
     prompt = clean_text(read_prompt(prompt) if stdin_is_context else prompt).strip()
     with Printer() as printer:
-        screen = _inline_screen(around, choice) or PlainScreen(printer, reads_input=not stdin_is_context)
+        screen = _inline_screen(homes, choice) or PlainScreen(printer, reads_input=not stdin_is_context)
         visit = _Visit(screen, printer)
         return trio.run(
-            visit.run, prompt, pictures, settings, choice, around, restrict_keyboard_interrupt_to_checkpoints=True
+            visit.run, prompt, pictures, settings, choice, homes, restrict_keyboard_interrupt_to_checkpoints=True
         )
 
 
-def _inline_screen(around: Surroundings, choice: SessionChoice) -> Screen | None:
-    is_dumb = around.environ.get("TERM", "") in ("", "dumb", "unknown")
-    if is_dumb or around.environ.get("NO_COLOR") or not (os.isatty(0) and os.isatty(STDOUT)):
+def _inline_screen(homes: Homes, choice: SessionChoice) -> Screen | None:
+    is_dumb = os.environ.get("TERM", "") in ("", "dumb", "unknown")
+    if is_dumb or os.environ.get("NO_COLOR") or not (os.isatty(0) and os.isatty(STDOUT)):
         return None
     from prompt_toolkit.history import InMemoryHistory
 
     from fc_agent.cli.terminal.history import PrivateHistory
     from fc_agent.cli.terminal.inline import InlineScreen
 
-    return InlineScreen(InMemoryHistory() if choice.no_session else PrivateHistory(around.homes.data / "history.jsonl"))
+    return InlineScreen(InMemoryHistory() if choice.no_session else PrivateHistory(homes.data / "history.jsonl"))
 
 
 class _Visit:
@@ -59,21 +57,21 @@ class _Visit:
     def __init__(self, screen: Screen, printer: Printer) -> None:
         self._screen, self._printer, self._questions = screen, printer, Questions(screen)
         self._signal = 0
+        self._is_screen_open = False
 
     async def run(
-        self,
-        prompt: str,
-        images: tuple[Image, ...],
-        settings: dict[str, Any],
-        choice: SessionChoice,
-        around: Surroundings,
+        self, prompt: str, images: tuple[Image, ...], settings: dict[str, Any], choice: SessionChoice, homes: Homes
     ) -> int:
-        common, store = Setup(session_id="", cwd=Path()), choice.store(around)
-        if self._screen.has_person:
-            common.approve, common.ask = self._approve, self._questions.ask
-        async with harness_in(around, common, store) as harness:
-            controller = self._controller = Controller(harness, around, store, self._screen, self._questions, settings)
-            controller.attach(await choice.start(harness, around, common, settings), "fc-agent")
+        store, has_person = choice.store(homes), self._screen.has_person
+        async with open_harness(
+            store=store,
+            approve=self._approve if has_person else None,
+            ask=self._questions.ask if has_person else None,
+            progress=self._progress,
+            declared=False,
+        ) as harness:
+            controller = self._controller = Controller(harness, homes, store, self._screen, self._questions, settings)
+            controller.attach(await choice.start(harness, settings), "fc-agent")
             controller.images = images
             if choice == SessionChoice(cwd=choice.cwd):
                 controller.created.add(controller.agent.session_id)
@@ -86,11 +84,12 @@ class _Visit:
             self._printer.note(f"\nGo on with: fc-agent --resume {controller.agent.session_id}")
         if self._signal:
             return 128 + self._signal
-        last = None if self._screen.has_person else controller.narrator.last_turn
+        last = None if has_person else controller.narrator.last_turn
         return exit_code(TurnResult.of(controller.agent.session_id, last)) if last else 0
 
     async def _converse(self, prompt: str, signals: AsyncIterator[int]) -> None:
         async def serve() -> None:
+            self._is_screen_open = True
             await self._screen.serve(self._controller)
             self._controller.leaving.set()
 
@@ -109,7 +108,7 @@ class _Visit:
                 self._controller.act(Action("cancel"))
             else:
                 self._signal = number
-                hurry_session_end(self._controller.agent._services)
+                hurry_session_end(self._controller.agent)
                 self._controller.leaving.set()
 
     async def _leave(self, signals: AsyncIterator[int]) -> None:
@@ -117,13 +116,19 @@ class _Visit:
 
         async def hurry() -> None:
             await anext(signals)
-            hurry_session_end(self._controller.agent._services)
+            hurry_session_end(self._controller.agent)
             nursery.cancel_scope.cancel()
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(hurry)
             await self._controller.release(self._controller.agent)
             nursery.cancel_scope.cancel()
+
+    def _progress(self, text: str) -> None:
+        if self._is_screen_open:
+            self._screen.show(blocks.styled(text, "dim"))
+        else:
+            self._printer.note(text)
 
     async def _approve(self, call: ToolCall, reason: str) -> Approval:
         self._controller.narrator.previewed.add(call.id)

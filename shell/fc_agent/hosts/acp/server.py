@@ -13,16 +13,13 @@ from acp import schema as s
 from acp.exceptions import RequestError
 from acp.meta import PROTOCOL_VERSION
 
+from fc_agent import FileStore, Harness, Store, open_harness
 from fc_agent.cli.printing import STDERR, STDOUT, Printer
 from fc_agent.hosts.acp.incoming import server_settings, user_message
 from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, NOT_FOUND, Method, Peer
 from fc_agent.hosts.acp.session import Session
-from fc_agent.runtime.assembly import Setup, Surroundings
-from fc_agent.runtime.harness import Harness, harness_in
-from fc_agent.runtime.hooks import hurry_session_end
-from fc_agent.settings.homes import Homes
-from fc_agent.storage.base import Store, new_session_id
-from fc_agent.storage.files import FileStore
+from fc_agent.runtime.agent import hurry_session_end
+from fc_agent.storage.base import new_session_id
 
 _GRACE_S = 5
 """How long requests that are under way get to be answered, after the end of input."""
@@ -45,22 +42,17 @@ def _take_stdio() -> tuple[int, int]:
 
 
 async def _serve(peer: Peer, source: int, settings: dict[str, Any]) -> int:
-    around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
-    store, listening, code = FileStore(around.homes.sessions), trio.CancelScope(), 0
+    store, listening, code = FileStore(), trio.CancelScope(), 0
 
     async def stop_on(signals: AsyncIterator[int], harness: Harness) -> None:
         nonlocal code
         code = 128 + await anext(signals)
         for agent in harness.agents.values():
-            hurry_session_end(agent._services)
+            hurry_session_end(agent)
         listening.cancel()
 
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
-        # Not `open_harness`, which would start and lock the agents declared in the settings.
-        async with (
-            harness_in(around, Setup(session_id="", cwd=Path(), settings=settings), store) as harness,
-            trio.open_nursery() as requests,
-        ):
+        async with open_harness(settings, store=store, declared=False) as harness, trio.open_nursery() as requests:
             server = _Server(peer, harness, store)
             async with trio.open_nursery() as watchers:
                 watchers.start_soon(stop_on, signals, harness)

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 import trio
@@ -20,9 +19,9 @@ from fc_agent.errors import AgentError, StorageError
 from fc_agent.hosts.temporal.messages import REFUSED, Job, Session
 from fc_agent.hosts.temporal.mirror import Mirrors, outcome_of
 from fc_agent.hosts.temporal.workflow import SessionWorkflow
-from fc_agent.runtime.assembly import Setup, Surroundings
+from fc_agent.runtime.assembly import Surroundings
 from fc_agent.runtime.driver import DRAIN_S, Running
-from fc_agent.runtime.harness import harness_in
+from fc_agent.runtime.harness import open_harness
 from fc_agent.storage.files import FileStore
 from fc_core.inputs import Input
 from fc_core.serde import to_json
@@ -108,7 +107,8 @@ async def serve(client: Client, queue: str, slots: int, around: Surroundings, no
 
     async def host() -> None:
         store = FileStore(around.homes.sessions)
-        async with harness_in(around, Setup(session_id="", cwd=Path()), store) as harness, trio.open_nursery() as tasks:
+        opening = open_harness(store=store, environ=around.environ, declared=False)
+        async with opening as harness, trio.open_nursery() as tasks:
             mirrors = Mirrors(harness, store, deliver, note)
             loop.call_soon_threadsafe(started.set_result, _Activities(mirrors, tasks))
             await mirrors.drop_the_unused()

@@ -16,7 +16,7 @@ from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.driver import Running, Work, describe_exception
 from fc_agent.runtime.handlers import handle
-from fc_agent.runtime.harness import Harness
+from fc_agent.runtime.harness import Harness, lifecycle_of
 from fc_agent.runtime.hooks import end_session
 from fc_agent.runtime.lifecycle import Opened, first_input, workspace_at
 from fc_agent.runtime.permitting import remember_approval
@@ -48,7 +48,7 @@ class _Mirror:
 
 class Mirrors:
     def __init__(self, harness: Harness, store: FileStore, deliver: Deliver, note: Callable[[str], None]) -> None:
-        self._lifecycle, self._store, self._deliver, self._note = harness._lifecycle, store, deliver, note
+        self._lifecycle, self._store, self._deliver, self._note = lifecycle_of(harness), store, deliver, note
         self._mirrors: dict[tuple[str, str], _Mirror] = {}
 
     async def open(self, session: Session) -> str:
@@ -64,11 +64,11 @@ class Mirrors:
             await journal.sync()
         finally:
             await journal.close()
-        async with self._using(session) as (agent, _):
-            _refuse_what_needs_one_process(agent)
+        async with self._using(session) as (agent, driver):
+            _refuse_what_needs_one_process(driver.services)
             for warning in agent.warnings:
                 self._note(f"{session.id}: warning: {warning}")
-            return dump(first_input(self._opened(session), agent.state, agent._services))
+            return dump(first_input(self._opened(session), agent.state, driver.services))
 
     async def read(self, session_id: str, offset: int) -> bytes:
         return await trio.to_thread.run_sync(read_page, self._path(session_id), offset)
@@ -86,7 +86,7 @@ class Mirrors:
         return is_new
 
     async def perform(self, session: Session, job: Job, running: Running) -> str:
-        async with shared_lock(self._path(session.id).parent), self._using(session) as (agent, driver):
+        async with shared_lock(self._path(session.id).parent), self._using(session) as (_, driver):
             with trio.move_on_after(_STORAGE_LAG_S):
                 while driver.state.seq < job.seq:
                     await trio.sleep(0.1)
@@ -99,14 +99,14 @@ class Mirrors:
             else:
                 try:
                     with running.scope:
-                        reply = await _handle(agent._services, job, running)
+                        reply = await _handle(driver.services, job, running)
                 except Exception as error:
                     reply = Failed("internal", describe_exception(error))
             return outcome_of(running, reply)
 
     async def close(self, session: Session) -> bool:
-        async with self._using(session) as (agent, _):
-            await end_session(agent._services)
+        async with self._using(session) as (_, driver):
+            await end_session(driver.services)
         await self._drop((session.id, session.opening))
         return True
 
@@ -156,16 +156,15 @@ class Mirrors:
         tail = Tail(self._path(session.id))
         opened = self._opened(session, await trio.to_thread.run_sync(tail.read))
         make_driver = partial(FollowingDriver, tail, self._deliver, opened)
-        agent = await self._lifecycle.attach(opened, session.settings, make_driver)
-        agent._services.jobs = NoJobs(agent._services)
+        agent, driver = await self._lifecycle.attach(opened, session.settings, make_driver)
+        driver.services.jobs = NoJobs(driver.services)
 
         def tell(update: Update) -> None:
             if isinstance(update, Frame) and update.kind == "notice":
                 self._note(f"{session.id}: {update.text}")
 
         agent.subscribe(tell)
-        assert isinstance(agent._driver, FollowingDriver)
-        return agent, agent._driver
+        return agent, driver
 
     def _opened(self, session: Session, records: Iterable[Record] = ()) -> Opened:
         info, journal = SessionInfo(id=session.id, cwd=session.cwd), UnwrittenJournal(self._path(session.id).parent)
@@ -199,8 +198,8 @@ def _work_of(job: Job, state: State) -> Work:
     return CallProvider(job.id, ModelRequest(state.header, state.transcript.messages, state.config.session_id))
 
 
-def _refuse_what_needs_one_process(agent: Agent) -> None:
-    if agent._services.assembly.settings.options.tool_presentation != "native":
+def _refuse_what_needs_one_process(services: Services) -> None:
+    if services.assembly.settings.options.tool_presentation != "native":
         raise SettingsError('Code mode cannot run across workers. Set "tool_presentation" to "native".')
-    if list(map(type, agent.state.roster.policies)) != list(map(type, default_policies())):
+    if list(map(type, services.agent.state.roster.policies)) != list(map(type, default_policies())):
         raise SettingsError("A workflow runs the built-in policies only. Turn off the plugins that bring their own.")

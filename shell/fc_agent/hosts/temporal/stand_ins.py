@@ -11,6 +11,7 @@ from fc_agent.errors import SessionError
 from fc_agent.hosts.temporal.journal import Tail
 from fc_agent.runtime.driver import Driver
 from fc_agent.runtime.handlers import handle
+from fc_agent.runtime.harness import lifecycle_of
 from fc_agent.runtime.jobs import Body, Jobs
 from fc_agent.runtime.lifecycle import Opened
 from fc_agent.runtime.services import Services
@@ -48,12 +49,12 @@ class FollowingDriver(Driver):
 
     def __init__(self, tail: Tail, deliver: Deliver, opened: Opened, state: State, services: Services) -> None:
         super().__init__(state, opened.journal, partial(handle, services), services.observers)
-        self._tail, self._deliver, self._services = tail, partial(deliver, opened.info.id), services
+        self._tail, self._deliver, self.services = tail, partial(deliver, opened.info.id), services
 
     def catch_up(self) -> tuple[Event, ...]:
         events = tuple(event for record in self._tail.read() for event in record.events)
         self.state = reduce(apply, events, self.state)
-        self._services.remember(events)
+        self.services.remember(events)
         return events
 
     def post(self, given: Input) -> None:
@@ -63,7 +64,7 @@ class FollowingDriver(Driver):
             except Exception:  # Only progress is posted, and the effect's outcome tells it again.
                 log_failure("Telling the workflow of progress")
 
-        self._services.harness._lifecycle.start_task(deliver)
+        lifecycle_of(self.services.harness).start_task(deliver)
 
     async def submit(self, given: Input) -> Transition:
         await self._deliver(given)
