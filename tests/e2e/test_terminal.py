@@ -292,7 +292,8 @@ def test_no_color_gives_plain_lines_and_still_asks(cli):
 
 def test_a_pipe_gives_a_turn_for_each_line_and_takes_slash_commands(cli):
     lines = "!touch x\n/mode plan\n/model other\n/hlep\n/help\n/usage\n/memory\n/mcp\n/compact\n"
-    lines += "/fork\nb\n/rewind\n/clear\nc"
+    lines += "/fork\nb\n/rewind\n/clear\n/ship it"
+    cli.write(".claude/skills/ship/SKILL.md", "Ship $ARGUMENTS.")
     with Provider(["First.", "Second.", "Third."]) as provider:
         finished = cli(*options(provider), stdin=lines, env={"FC_AGENT_DISABLE_MEMORY": "1"})
     assert finished.returncode == 0
@@ -301,6 +302,8 @@ def test_a_pipe_gives_a_turn_for_each_line_and_takes_slash_commands(cli):
     assert ["!touch x" in said(request) for request in provider.requests] == [True, True, False]
     for shown in ("The mode is plan.", "Did you mean /help?", "Alt+Enter", "from the cache", "Forked from", "Third."):
         assert shown in finished.stdout
+    assert any(text.startswith("Ship it.\n\n[The skill's folder") for text in said(provider.requests[2]))
+    assert "› /ship it" in finished.stdout
     assert "No file was changed.\n\nBack at the end of turn 1" in finished.stdout
     assert "\x1b" not in finished.stdout
 

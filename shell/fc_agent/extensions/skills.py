@@ -1,6 +1,7 @@
-"""Skills: folders of instructions that the model loads when a task calls for them."""
+"""Skills: folders of instructions that the model loads when a task calls for them, or the user sends as /name."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -9,8 +10,9 @@ from typing import NamedTuple
 import trio
 
 from fc_agent.extensions._folders import folders_of
-from fc_agent.extensions._markdown import Unusable, read_page, read_text
+from fc_agent.extensions._markdown import Page, Unusable, read_page, read_text
 from fc_agent.extensions.loading import Site
+from fc_agent.runtime.agent import Agent, plugin_of
 from fc_agent.runtime.plugins import Plugin
 from fc_agent.tools.base import Tool, ToolContext, ToolError, may_read
 from fc_core.config import ToolSpec
@@ -31,24 +33,44 @@ _SPEC = ToolSpec(
 )
 
 
-class _Skill(NamedTuple):
-    description: str
+class Skill(NamedTuple):
+    page: Page
     path: Path
     project: Path | None
 
+    @property
+    def description(self) -> str:
+        return self.page.description(_MAX_DESCRIPTION_CHARS)
+
+    @property
+    def is_for_the_model(self) -> bool:
+        return self.page.line("disable-model-invocation").lower() != "true"
+
+    @property
+    def is_for_the_user(self) -> bool:
+        return self.page.line("user-invocable").lower() != "false"
+
+    def expand(self, arguments: str) -> str:
+        """The prompt to send. Unlike a command's, its `$1` stays: skills often quote shell scripts."""
+        body = self.page.body or self.description
+        text = body.replace("$ARGUMENTS", arguments) if "$ARGUMENTS" in body else f"{body}\n\n{arguments}"
+        return clean_text(f"{text.strip()}\n\n[The skill's folder is {self.path.parent}]")
+
 
 class _Skills(Plugin):
-    def __init__(self, skills: dict[str, _Skill]) -> None:
-        self._skills = dict(sorted(skills.items()))
-        self.tools = (Tool(_SPEC, self._run),)
-        self.instructions = _listing(self._skills)
+    def __init__(self, skills: dict[str, Skill]) -> None:
+        self.all = dict(sorted(skills.items()))
+        self._offered = {name: each for name, each in self.all.items() if each.is_for_the_model}
+        if self._offered:
+            self.tools = (Tool(_SPEC, self._run),)
+            self.instructions = _listing(self._offered)
 
     async def _run(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
         name, file = arguments["name"], arguments.get("file")
-        if name not in self._skills:
-            raise ToolError(f'No skill is named "{name[:100]}". The skills are: {", ".join(self._skills)}.')
+        if name not in self._offered:
+            raise ToolError(f'No skill is named "{name[:100]}". The skills are: {", ".join(self._offered)}.')
         try:
-            return ToolDone(await trio.to_thread.run_sync(_load, self._skills[name], file, context))
+            return ToolDone(await trio.to_thread.run_sync(_load, self._offered[name], file, context))
         except Unusable as error:
             raise ToolError(f"{file or 'SKILL.md'} was not loaded: {error}.") from None
 
@@ -57,7 +79,7 @@ async def extend(site: Site) -> Plugin | None:
     wanted = site.settings.options.tools
     if wanted is not None and _SPEC.name not in wanted:
         return None
-    skills: dict[str, _Skill] = {}
+    skills: dict[str, Skill] = {}
     folders = folders_of("skills", site.setup.cwd, site.around.homes, site.around.environ.get("HOME"))
     for folder, project in folders.items():
         for path in _skill_files(folder, site.warnings):
@@ -70,9 +92,14 @@ async def extend(site: Site) -> Plugin | None:
                 site.warnings.append(error.warning(path))
                 continue
             name = (page.line("name") or " ".join(clean_text(path.parent.name).split()))[:_MAX_NAME_CHARS]
-            if page.line("disable-model-invocation").lower() != "true":
-                skills.setdefault(name, _Skill(page.description(_MAX_DESCRIPTION_CHARS), path, project))
+            skills.setdefault(name, Skill(page, path, project))
     return _Skills(skills) if skills else None
+
+
+def skill_commands(agent: Agent) -> dict[str, Skill]:
+    """Those that the user may send, by the name to type after the slash."""
+    skills = plugin.all if (plugin := plugin_of(agent, _Skills)) else {}
+    return {re.sub(r"[\s/]", "-", name): each for name, each in skills.items() if each.is_for_the_user}
 
 
 def _skill_files(folder: Path, warnings: list[str]) -> Iterator[Path]:
@@ -85,7 +112,7 @@ def _skill_files(folder: Path, warnings: list[str]) -> Iterator[Path]:
         yield from islice(filter(os.path.lexists, (child / "SKILL.md", child / "skill.md")), 1)
 
 
-def _listing(skills: dict[str, _Skill]) -> str:
+def _listing(skills: dict[str, Skill]) -> str:
     """When they do not all fit, the longest descriptions are cut, so that every skill keeps its line."""
     lines = [f"- {name}: {skill.description}" for name, skill in skills.items()]
     width = max(map(len, lines))
@@ -95,7 +122,7 @@ def _listing(skills: dict[str, _Skill]) -> str:
     return "\n".join([heading, *(line[:width] for line in lines)])
 
 
-def _load(skill: _Skill, file: str | None, context: ToolContext) -> str:
+def _load(skill: Skill, file: str | None, context: ToolContext) -> str:
     folder = Path(os.path.realpath(skill.path.parent))
     if skill.project is not None and not folder.is_relative_to(skill.project):
         raise Unusable("its folder is a link that leads out of the project")

@@ -22,6 +22,7 @@ from fc_core.messages import Image, UserMessage
 
 if TYPE_CHECKING:
     from fc_agent.extensions.commands import Command
+    from fc_agent.extensions.skills import Skill
 
 
 class Controller:
@@ -40,7 +41,7 @@ class Controller:
         self.harness, self.homes, self.store, self.screen, self.questions = harness, homes, store, screen, questions
         self.settings = dict(settings)
         """The options and what slash commands have changed since, which the next session gets too."""
-        self.custom: dict[str, Command] = {}
+        self.custom: dict[str, Command | Skill] = {}
         self.images: tuple[Image, ...] = ()
         """For the next message."""
         self.created: set[str] = set()
@@ -57,13 +58,15 @@ class Controller:
 
     def attach(self, agent: Agent, title: str) -> None:
         from fc_agent.extensions.commands import load_commands
+        from fc_agent.extensions.skills import skill_commands
 
         self._unsubscribe()
         self.agent, self.narrator = agent, Narrator(agent, self.screen)
         self._unsubscribe = agent.subscribe(self._observe)
         home = Path(os.environ.get("HOME") or Path.home())
-        self.custom, warnings = load_commands(agent.cwd, self.homes, home)
-        warnings += [f"/{name} is built in, so yours is not used." for name in self.custom if name in slash.BUILT_IN]
+        commands, warnings = load_commands(agent.cwd, self.homes, home)
+        warnings += [f"/{name} is built in, so yours is not used." for name in commands if name in slash.BUILT_IN]
+        self.custom = {**skill_commands(agent), **commands}
         self.screen.view.workspace, self.screen.view.commands = agent.cwd, slash.descriptions(self.custom)
         where = f"~/{agent.cwd.relative_to(home)}" if home in agent.cwd.parents else agent.cwd
         self.screen.show(blocks.styled(f"\n{title}", "bold") + blocks.styled(f" in {where}", "not bold dim"))
@@ -147,6 +150,7 @@ class Controller:
         elif (command := slash.parse(text)) and command[0] in self.custom and command[0] not in slash.BUILT_IN:
             if not (expanded := self.custom[command[0]].expand(command[1])).strip():
                 raise AgentError(f"/{command[0]} gives an empty prompt. Give it arguments, or add text to its file.")
+            self.narrator.typed[expanded] = text
             await self.send(expanded, as_followup=as_followup)
         elif command or (text.startswith("!") and self.screen.has_person):
             await self._run_command(text, command)

@@ -24,6 +24,8 @@ class Narrator:
         self.last_turn: e.TurnEnded | None = None
         self.previewed: set[str] = set()
         """Calls that were shown whole for approval."""
+        self.typed: dict[str, str] = {}
+        """The slash command behind a prompt, which is shown in its place: a skill may fill many screens."""
         self._agent, self._screen, self._view = agent, screen, screen.view
         self._paragraphs, self._is_reasoning = Paragraphs(), False
         self._streamed = ""
@@ -103,7 +105,7 @@ class Narrator:
         """A message enters the scrollback when the model gets it. Until then it can be taken back."""
         for message in (self._unshown.pop(each, None) for each in self._claimed):
             if message and message.source == "user" and not self._screen.shows_typing:
-                self._screen.show(blocks.said(message.text))
+                self._screen.show(blocks.said(self.typed.get(message.text, message.text)))
                 self._after_call = False
         self._claimed = ()
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fc_agent import Rewound
     from fc_agent.cli.terminal.controller import Controller
     from fc_agent.extensions.commands import Command
+    from fc_agent.extensions.skills import Skill
 
 _SESSIONS_OFFERED = 30
 _REWINDS = {
@@ -49,7 +50,7 @@ def parse(text: str) -> tuple[str, str] | None:
     return (found[1], (found[2] or "").strip()) if found else None
 
 
-def descriptions(custom: Mapping[str, "Command"]) -> dict[str, str]:
+def descriptions(custom: Mapping[str, "Command | Skill"]) -> dict[str, str]:
     own = {name: one_line(each.description, 60) for name, each in custom.items() if name not in BUILT_IN}
     return {name: description for name, (description, _) in BUILT_IN.items()} | own
 
