@@ -4,7 +4,7 @@ import pytest
 import trio
 import trio.testing
 
-from fc_agent import FileStore
+from fc_agent import FileStore, Frame
 from fc_core import events as e
 from fc_core.config import MODES, lesser_mode
 from fc_core.messages import ToolResult
@@ -25,6 +25,14 @@ async def test_a_subagent_has_its_own_linked_journal_and_reports_text_usage_and_
     (child,) = (info for info in store.sessions() if info.depth)
     (start,) = (update for update in agent.seen if isinstance(update, e.ToolStarted))
     assert (child.parent, child.depth, child.parent_effect) == (agent.session_id, 1, start.effect)
+
+
+async def test_a_subagents_progress_is_one_short_line_for_each_call(tmp_path):
+    model = Model(call("agent", prompt="Work."), WRITE, call("bash", command="echo a\necho " + "b" * 300))
+    async with agent_for(tmp_path, model) as agent:
+        await agent.run("Go.")
+    lines = [each.text for each in agent.seen if isinstance(each, Frame) and each.kind == "output"]
+    assert lines == ["write made.txt\n", f"bash echo a echo {'b' * 183}\n"]
 
 
 async def test_a_fork_extends_the_parents_request(tmp_path):

@@ -3,27 +3,15 @@
 from fc_agent.cli.printing import one_line
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.updates import Frame, Update
-from fc_agent.words import cost_phrase, counted
+from fc_agent.words import call_phrase, cost_phrase, counted
 from fc_core.events import Answered, ToolCalled, ToolFinished
 from fc_core.jsonvalue import JsonObject
 
 _WIDTH = 110
-_TELLING_ARGUMENTS = ("command", "pattern", "file_path", "prompt", "url", "id")
 
 
 def call_summary(name: str, arguments: JsonObject) -> str:
-    if name == "todowrite" and isinstance(todos := arguments.get("todos"), list):
-        return one_line(f"{name} {_todo_summary(todos)}", _WIDTH)
-    subject = next((arguments[key] for key in _TELLING_ARGUMENTS if key in arguments), None)
-    shown = subject if subject is not None else " ".join(f"{key}={value}" for key, value in arguments.items())
-    return one_line(f"{name} {shown}", _WIDTH)
-
-
-def _todo_summary(todos: list[object]) -> str:
-    """The arguments have not been validated yet."""
-    left = [todo for todo in todos if isinstance(todo, dict) and todo.get("status") != "completed"]
-    current = next((todo for todo in left if todo.get("status") == "in_progress"), left[0] if left else {})
-    return f"[{len(todos) - len(left)}/{len(todos)}] {current.get('content', '')}"
+    return one_line(call_phrase(name, arguments), _WIDTH)
 
 
 def activity_line(update: Update) -> str | None:

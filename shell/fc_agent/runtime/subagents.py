@@ -10,6 +10,7 @@ from fc_agent.runtime.permitting import inherited_rules
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Frame, Update
+from fc_agent.words import call_phrase
 from fc_core.config import Change, Mode, lesser_mode
 from fc_core.events import Answered, AttemptFailed, Configured, ToolCalled, ToolFinished, UsageReported
 from fc_core.inputs import Configure, Progress
@@ -19,6 +20,7 @@ from fc_core.payloads import Reply
 from fc_core.policies.requests import RunSubagent, SubagentEnded
 from fc_core.state import State
 
+_PROGRESS_CHARS = 200
 _BRIEFING = (
     "You are a subagent. Another agent gave you the task below and will see only your last message, so put all that "
     "it needs there. Nobody can answer questions."
@@ -114,7 +116,8 @@ class Subagent:
                     if touch.before != touch.after:
                         self._touches[touch.path] = evolve(touch, before=first.before)
             case ToolCalled() if not self._errand.in_background:
-                self._parent.observers.publish(Frame("output", f"{update.name}\n", self._errand.call_id))
+                line = " ".join(call_phrase(update.name, update.arguments)[:_PROGRESS_CHARS].split())
+                self._parent.observers.publish(Frame("output", f"{line}\n", self._errand.call_id))
             case _:
                 pass
 
