@@ -249,6 +249,20 @@ def test_a_known_outcome_outlives_its_connection(hangs_up, dialect, status, body
         assert outcome.message.text == "Hi."
 
 
+def test_a_server_that_pings_for_ever_after_its_last_event_does_not_hold_up_the_answer():
+    class Endless(Model):
+        def answer(self):
+            self.close_connection = True
+            with suppress(OSError):
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n" + STREAM)
+                while True:
+                    self.wfile.write(b": ping\n\n")
+                    time.sleep(0.1)
+
+    with serving(Endless) as server:
+        assert isinstance(ask(server.url), Answer)
+
+
 def test_an_error_repeats_neither_key_nor_request():
     with Provider([http_error(401, f"Bad key {KEY} for {{'content': '{PROMPT}'}}")]) as provider:
         message = ask(provider.url).message

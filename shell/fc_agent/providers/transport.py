@@ -1,7 +1,8 @@
 """The provider that speaks HTTP: the core's codecs on one side, httpx on the other."""
 
+import math
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from contextlib import aclosing
 from functools import lru_cache
 
@@ -21,6 +22,7 @@ from fc_core.wire import Codec, Decoder, HttpRequest, auth_headers
 _parsed = lru_cache(maxsize=32)(httpx.URL)
 # Compression makes servers hold a stream back until a block is full.
 _HEADERS = {"user-agent": "fc-agent", "accept-encoding": "identity"}
+_WIND_UP_S = 2.0
 _QUOTABLE = re.compile(r"""[^"'\\\n]{24,}""")
 _LATER = "Try again later with --continue, or name another model in recovery.fallbacks."
 _ADVICE = {
@@ -72,7 +74,8 @@ class HttpProvider:
                 response.stream = raw = _Watched(response.stream, silence, options.stall_timeout_s)
                 told = dict(response.headers.items())
                 decoder = Decoder(route, response.status_code, told)
-                await _read(response.aiter_bytes() if "content-encoding" in told else raw, decoder, attempt)
+                body = response.aiter_bytes() if "content-encoding" in told else raw
+                await _read(body, decoder, attempt, raw.wind_up)
         if decoder is None:
             return Failed("timeout", f"No response came within {options.header_timeout_s:g} s (header_timeout_s).")
         if silence.cancelled_caught and not decoder.is_settled:
@@ -82,7 +85,7 @@ class HttpProvider:
         return evolve(outcome, timing=timing) if isinstance(outcome, Answer) else outcome
 
 
-async def _read(body: AsyncIterable[bytes], decoder: Decoder, attempt: Attempt) -> None:
+async def _read(body: AsyncIterable[bytes], decoder: Decoder, attempt: Attempt, on_settled: Callable[[], None]) -> None:
     try:
         async for chunk in body:
             for delta in decoder.feed(chunk):
@@ -90,6 +93,8 @@ async def _read(body: AsyncIterable[bytes], decoder: Decoder, attempt: Attempt) 
             attempt.usage = decoder.usage
             if decoder.is_full:
                 break
+            if decoder.is_settled:
+                on_settled()
     except httpx.TransportError:
         if not decoder.is_settled:  # A server often hangs up rudely after an error, and a proxy after the last event.
             raise
@@ -101,20 +106,25 @@ class _Watched(httpx.AsyncByteStream):
     def __init__(self, stream: object, silence: trio.CancelScope, patience_s: float) -> None:
         assert isinstance(stream, httpx.AsyncByteStream)
         self._stream, self._silence, self._patience_s = stream, silence, patience_s
+        self._serves_until = -math.inf
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         now = trio.lowlevel.current_clock().current_time
-        serves_until = self._put_off(now())
+        self._put_off(now())
         async for chunk in self._stream:
-            if now() > serves_until:
-                serves_until = self._put_off(now())
+            if now() > self._serves_until:
+                self._put_off(now())
             yield chunk
 
-    def _put_off(self, now: float) -> float:
+    def _put_off(self, now: float) -> None:
         """Moving a deadline is costly, so it is set a little late and serves a whole burst of chunks."""
-        serves_until = now + self._patience_s / 100
-        self._silence.deadline = serves_until + self._patience_s
-        return serves_until
+        self._serves_until = now + self._patience_s / 100
+        self._silence.deadline = self._serves_until + self._patience_s
+
+    def wind_up(self) -> None:
+        """The outcome is known. The rest is worth a short wait, since reading it keeps the connection."""
+        self._serves_until = math.inf
+        self._silence.deadline = min(self._silence.deadline, trio.current_time() + _WIND_UP_S)
 
     async def aclose(self) -> None:
         await self._stream.aclose()
