@@ -1,10 +1,11 @@
 """A session as people read it. It is made from events, so what compaction hides from the model is still here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from attrs import frozen
 
+from fc_agent.cli.phrases import early_end
 from fc_core import events as e
 from fc_core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
 
@@ -22,16 +23,15 @@ class Entry:
     """The call that a result answers, if a program made it: no message of the model's shows that one."""
 
 
-def conversation(events: Iterable[e.Event]) -> Iterator[Entry]:
-    turn = 0
+def with_prompts(events: Iterable[e.Event]) -> Iterator[tuple[Sequence[Message], e.Event]]:
+    """Each event, after the messages that it brings into the conversation from the inbox or a seed."""
     queued: dict[str, UserMessage] = {}
-    claimed: list[Message] = []
-    results: dict[str, ToolResult] = {}
-    inner: dict[str, e.ToolCalled] = {}
+    claimed: Sequence[Message] = ()
     for event in events:
+        entering: Sequence[Message] = ()
         match event:
             case e.Seeded():
-                yield from _entries(turn, event.messages)
+                entering = event.messages
             case e.Inserted():
                 queued[event.item.id] = event.item.message
             case e.Edited():
@@ -39,15 +39,29 @@ def conversation(events: Iterable[e.Event]) -> Iterator[Entry]:
             case e.Claimed():
                 claimed = [queued[each] for each in event.ids]
             case e.Parked():
-                claimed = []  # A later turn claims them again.
+                claimed = ()  # A later turn claims them again.
+            case e.StepStarted() | e.TurnEnded():
+                entering, claimed = claimed, ()
+            case _:
+                pass
+        yield entering, event
+
+
+def ending_notice(ended: e.TurnEnded) -> str:
+    return early_end(ended.stop_reason, ended.error.message if ended.error else ended.detail)
+
+
+def conversation(events: Iterable[e.Event]) -> Iterator[Entry]:
+    turn = 0
+    results: dict[str, ToolResult] = {}
+    inner: dict[str, e.ToolCalled] = {}
+    for prompts, event in with_prompts(events):
+        yield from _entries(turn, prompts)
+        match event:
             case e.TurnStarted():
                 turn = event.turn
-            case e.StepStarted() | e.TurnEnded():
-                yield from _entries(turn, claimed)
-                claimed = []
-                if isinstance(event, e.TurnEnded) and event.stop_reason != "completed":
-                    why = event.error.message if event.error else event.detail
-                    yield Entry(turn, "notice", f"The turn ended early ({event.stop_reason}). {why}".strip())
+            case e.TurnEnded() if event.stop_reason != "completed":
+                yield Entry(turn, "notice", ending_notice(event))
             case e.Answered():
                 yield from _entries(turn, [event.message])
             case e.ToolCalled() if event.parent:

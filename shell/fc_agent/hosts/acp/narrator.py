@@ -8,7 +8,7 @@ import trio
 from acp import schema as s
 from attrs import define, evolve
 
-from fc_agent.cli.phrases import early_end
+from fc_agent.cli.conversation import ending_notice, with_prompts
 from fc_agent.hosts.acp.calls import block, described, proposed_diff, shown
 from fc_agent.runtime.updates import Frame, Update
 from fc_core import events as e
@@ -73,26 +73,11 @@ class Narrator:
 
     def replay(self, events: Iterable[e.Event]) -> None:
         """From events, so what compaction hides from the model is still shown."""
-        queued: dict[str, UserMessage] = {}
-        claimed: list[Message] = []
-        for event in events:
+        for prompts, event in with_prompts(events):
+            self._retell(prompts)
             match event:
-                case e.Seeded():
-                    self._retell(event.messages)
-                case e.Inserted():
-                    queued[event.item.id] = event.item.message
-                case e.Edited():
-                    queued[event.id] = event.message
-                case e.Claimed():
-                    claimed = [queued[each] for each in event.ids]
-                case e.Parked():
-                    claimed = []  # A later turn claims them again.
-                case e.StepStarted() | e.TurnEnded():
-                    self._retell(claimed)
-                    claimed = []
-                    if isinstance(event, e.TurnEnded) and event.stop_reason != "completed":
-                        why = event.error.message if event.error else event.detail
-                        self.notice(early_end(event.stop_reason, why))
+                case e.TurnEnded() if event.stop_reason != "completed":
+                    self.notice(ending_notice(event))
                 case e.Answered() | e.ToolCalled() | e.ToolRevised() | e.ToolFinished():
                     self.observe(event)
                 case _:
