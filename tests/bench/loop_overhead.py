@@ -55,7 +55,7 @@ def measure(command, steps, workspace, home=None):
 def figures(contenders, rounds, empty, full):
     """The contenders take turns, so that a slow spell of the machine falls on all of them."""
     runs = {(name, steps): [] for name in contenders for steps in (0, 200, 1000)}
-    for steps, workspace, repeats in ((0, empty, 3 * rounds), (200, full, rounds), (1000, full, rounds)):
+    for steps, workspace, repeats in ((0, empty, 3 * rounds), (200, full, 3 * rounds), (1000, full, rounds)):
         for _ in range(repeats):
             for name, command in contenders.items():
                 runs[name, steps].append(measure(command, steps, workspace))
@@ -72,7 +72,7 @@ def figures(contenders, rounds, empty, full):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rivals", metavar="PYTHON", help="of an environment with pydantic-ai and LangGraph")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as full:
         make_files(Path(full), 1000)
