@@ -275,17 +275,21 @@ def _tool_started(state: State, event: e.ToolStarted) -> Changes:
     return {**_awaiting(state, Pending(event.effect, call_id=event.id)), **_turn(state, **running, pool=pool)}
 
 
+def _files_changed(state: State, event: e.ToolFinished | e.FilesReported) -> tuple[str, ...]:
+    known, mutated = state.turn.files_changed, [touch.path for touch in event.files if touch.is_mutation]
+    return tuple(dict.fromkeys([*known, *mutated])) if mutated else known
+
+
 @_reducer
 def _tool_finished(state: State, event: e.ToolFinished) -> Changes:
     turn = state.turn
-    mutated = [touch.path for touch in event.files if touch.is_mutation]
     denials = (Denial(event.id, event.name, event.output, event.denial == "unattended"),) if event.denial else ()
     return {
         "pending": tuple(pending for pending in state.pending if pending.call_id != event.id),
         **_turn(
             state,
             **_slot(state, event.id, stage=Stage.FINISHED, result=event),
-            files_changed=tuple(dict.fromkeys([*turn.files_changed, *mutated])) if mutated else turn.files_changed,
+            files_changed=_files_changed(state, event),
             denials=turn.denials + denials + event.denials_within,
         ),
     }
@@ -330,6 +334,11 @@ def _asked(state: State, event: e.Asked) -> Changes:
 @_reducer
 def _settled(state: State, event: e.Settled) -> Changes:
     return {"pending": tuple(pending for pending in state.pending if pending.id != event.effect)}
+
+
+@_reducer
+def _files_reported(state: State, event: e.FilesReported) -> Changes:
+    return _turn(state, files_changed=_files_changed(state, event))
 
 
 @_reducer

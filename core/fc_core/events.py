@@ -358,11 +358,20 @@ class UsageReported(Tagged):
     usage: Usage
 
 
+@frozen
+class FilesReported(Tagged):
+    """Files changed beside the turn's own calls, as by a background job."""
+
+    type = "files/reported"
+    source: str
+    files: tuple[FileTouch, ...]
+
+
 SessionEvent: TypeAlias = Configured | Seeded | Recovered | MaintenanceStarted | MaintenanceEnded
 InboxEvent: TypeAlias = Inserted | Edited | Claimed | Discarded | Parked | WakeScheduled
 TurnEvent: TypeAlias = TurnStarted | StepStarted | StopProposed | Continued | Cancelled | Aborting | Closing | TurnEnded
 HistoryEvent: TypeAlias = HeaderSet | Invalidated | SystemUpdated | Reminded | Adjusted
 RequestEvent: TypeAlias = RequestSent | Answered | AttemptFailed | RetryScheduled
 ToolEvent: TypeAlias = ToolCalled | ToolRevised | ToolCleared | ToolStarted | ToolFinished | ToolAmended | ToolCommitted
-AskEvent: TypeAlias = Asked | Settled | UsageReported
+AskEvent: TypeAlias = Asked | Settled | UsageReported | FilesReported
 Event: TypeAlias = SessionEvent | InboxEvent | TurnEvent | HistoryEvent | RequestEvent | ToolEvent | AskEvent | Note

@@ -7,7 +7,7 @@ from attrs import field, frozen
 from fc_core.config import Change
 from fc_core.inbox import Target
 from fc_core.messages import Message, ToolCall, UserMessage
-from fc_core.outcomes import Failed
+from fc_core.outcomes import Failed, FileTouch
 from fc_core.payloads import Reply, Request, Tagged
 from fc_core.usage import NO_USAGE, Usage
 
@@ -67,6 +67,8 @@ class Progress(_Timed):
     source: str = ""
     call: ToolCall | None = None
     """A running tool makes this call of its own. It is ignored while another such call is open."""
+    files: tuple[FileTouch, ...] = ()
+    """With no `id`: what `source` has changed. It counts for the turn that is running, if one is."""
 
 
 @frozen

@@ -147,6 +147,8 @@ def _accept(draft: Draft, given: i.Input) -> None:
             if not state.is_idle:
                 _cancel(draft, given)
         case i.Progress(id=None):
+            if given.files and state.in_turn:
+                draft.emit(e.FilesReported(given.source, given.files))
             if given.usage:
                 draft.emit(e.UsageReported(0, given.source, given.usage))
                 _check_spending(draft)

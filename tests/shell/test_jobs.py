@@ -135,3 +135,28 @@ async def test_a_subagent_spends_its_parents_budget_and_ends_with_it(tmp_path):
             await next(iter(agent._services.jobs.all.values())).ended.wait()
     assert result.stop_reason == "budget" and result.usage.input >= 1005
     assert ["over its budget" in item.message.text for item in agent.state.inbox] == [True]
+
+
+async def test_a_command_whose_end_is_never_read_is_still_verified(tmp_path):
+    async def answer_once_it_has_ended(request, attempt):
+        await next(iter(agent._services.jobs.all.values())).ended.wait()
+        return "Done."
+
+    model = Model(start("echo a > made"), answer_once_it_has_ended)
+    async with agent_for(tmp_path, model, DANGER | {"verify.command": "test ! -e made"}) as agent:
+        result = await agent.run("Go.")
+    assert (result.stop_reason, result.files_changed) == ("unverified", ("made",))
+
+
+async def test_the_changes_of_a_subagent_that_is_still_running_are_verified(tmp_path):
+    stalled = Gate()
+
+    async def answer_once_it_has_written(request, attempt):
+        await stalled.reached.wait()
+        return "Done."
+
+    parent = Model(call("agent", prompt="Write.", run_in_background=True), answer_once_it_has_written)
+    model = family(parent, Model(call("write", file_path="made", content="a"), stalled))
+    async with agent_for(tmp_path, model, DANGER | {"verify.command": "test ! -e made"}) as agent:
+        result = await agent.run("Go.")
+    assert (result.stop_reason, result.files_changed) == ("unverified", ("made",))

@@ -1,13 +1,13 @@
 """What the stop gates share."""
 
 from fc_core import inbox
-from fc_core.events import Event, ToolFinished
+from fc_core.events import Event, FilesReported, ToolFinished
 from fc_core.state import State
 from fc_core.verdicts import End, Pass
 
 
 def changes_files(event: Event) -> bool:
-    return isinstance(event, ToolFinished) and any(touch.is_mutation for touch in event.files)
+    return isinstance(event, ToolFinished | FilesReported) and any(touch.is_mutation for touch in event.files)
 
 
 def is_steered(state: State) -> bool:

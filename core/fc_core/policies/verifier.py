@@ -7,7 +7,7 @@ from attrs import evolve, field, frozen
 from attrs.validators import ge
 
 from fc_core.checkpoints import Some, Stopping, StoppingVerdict
-from fc_core.events import Claimed, Event, ToolFinished, TurnStarted
+from fc_core.events import Claimed, Event, FilesReported, ToolFinished, TurnStarted
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Reply
 from fc_core.policies._clipping import clipped
@@ -87,7 +87,7 @@ class Reviews:
 @frozen(kw_only=True)
 class Verifier(Policy[Reviews]):
     name = "verifier"
-    folds = (TurnStarted, Claimed, Judged, ToolFinished)
+    folds = (TurnStarted, Claimed, Judged, ToolFinished, FilesReported)
     enabled: bool = True
     min_files: int = field(default=3, validator=ge(1))
     max_runs: int = field(default=2, validator=ge(1))

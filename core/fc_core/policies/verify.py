@@ -6,7 +6,7 @@ from attrs import evolve, field, frozen
 from attrs.validators import ge, gt
 
 from fc_core.checkpoints import Some, Stopping, StoppingVerdict
-from fc_core.events import Continued, Event, ToolFinished, TurnStarted
+from fc_core.events import Continued, Event, FilesReported, ToolFinished, TurnStarted
 from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Reply, Request
@@ -68,7 +68,7 @@ class Checks:
 @frozen(kw_only=True)
 class Verify(Policy[Checks]):
     name = "verify"
-    folds = (TurnStarted, Checked, Continued, ToolFinished)
+    folds = (TurnStarted, Checked, Continued, ToolFinished, FilesReported)
     enabled: bool = True
     command: str | None = field(default=None)
     max_rounds: int = field(default=2, validator=ge(0))

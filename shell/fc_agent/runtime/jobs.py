@@ -11,10 +11,11 @@ from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.updates import Update
 from fc_agent.tools.base import ToolContext, ToolError
 from fc_core.events import Discarded, Event, Inserted, ToolFinished, TurnEnded
-from fc_core.inputs import Send
+from fc_core.inputs import Progress, Send
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import UserMessage
 from fc_core.outcomes import ToolDone
+from fc_core.usage import NO_USAGE
 
 if TYPE_CHECKING:
     from fc_agent.runtime.services import Services
@@ -110,6 +111,8 @@ class Jobs:
             job.result = evolve(result, output="Killed", is_error=False) if job.scope.cancel_called else result
             job.ended.set()
         if not job.scope.cancel_called:
+            # The model need never read the job, and the gates must still see what it changed.
+            self._services.agent._driver.post(Progress(None, NO_USAGE, "job", files=result.files))
             paths = [touch.path for touch in result.files]
             changed = f" Changed files ({len(paths)}): {', '.join(paths[:10])}." if paths else ""
             self._tell(job, f"{job.status}.{changed}")

@@ -12,13 +12,14 @@ from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Frame, Update
 from fc_agent.words import call_phrase
 from fc_core.config import Change, Mode, lesser_mode
-from fc_core.events import Answered, AttemptFailed, Configured, ToolCalled, ToolFinished, UsageReported
+from fc_core.events import Answered, AttemptFailed, Configured, FilesReported, ToolCalled, ToolFinished, UsageReported
 from fc_core.inputs import Configure, Progress
 from fc_core.messages import AssistantMessage, Message
 from fc_core.outcomes import FileTouch
 from fc_core.payloads import Reply
 from fc_core.policies.requests import RunSubagent, SubagentEnded
 from fc_core.state import State
+from fc_core.usage import NO_USAGE
 
 _PROGRESS_CHARS = 200
 _BRIEFING = (
@@ -110,7 +111,9 @@ class Subagent:
             case Answered() | AttemptFailed() | UsageReported() if update.usage:
                 self._running.usage += update.usage
                 self._parent.agent._driver.post(Progress(self._running.id, self._running.usage))
-            case ToolFinished():
+            case ToolFinished() | FilesReported():
+                if update.files and self._errand.in_background:
+                    self._parent.agent._driver.post(Progress(None, NO_USAGE, "job", files=update.files))
                 for touch in update.files:
                     first = self._touches.get(touch.path, touch)
                     if touch.before != touch.after:
