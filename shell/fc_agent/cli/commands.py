@@ -16,7 +16,7 @@ from fc_agent.cli.options import (
     setting_options,
     take_settings,
 )
-from fc_agent.cli.printing import STDERR, print_error, text_line, write
+from fc_agent.cli.printing import STDERR, print_error, stdout_faults, text_line, write
 from fc_agent.errors import AgentError, StorageError
 
 _IN_THEIR_OWN_MODULES = ("acp", "config", "doctor", "replay", "sessions", "submit", "trace", "trust", "usage", "worker")
@@ -114,7 +114,7 @@ def _refuse_mistyped_command(words: tuple[str, ...]) -> None:
 def execute() -> int:
     is_for_root = any(first in (*_command_names(), "-h", "--help", "--version") for first in sys.argv[1:2])
     try:
-        return (root if is_for_root else _terminal).main(prog_name="fc-agent", standalone_mode=False) or 0
+        code: int = (root if is_for_root else _terminal).main(prog_name="fc-agent", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show(shown := StringIO())  # It quotes arguments, which may hold anything.
         write(STDERR, text_line(shown.getvalue().rstrip()))
@@ -124,3 +124,6 @@ def execute() -> int:
     except AgentError as error:
         print_error(str(error))
         return 1 if isinstance(error, StorageError) else 2
+    for fault in stdout_faults:
+        print_error(f"Cannot write to stdout: {fault}. The output is incomplete.")
+    return code or int(bool(stdout_faults))

@@ -1,5 +1,6 @@
 """What `fc-agent doctor` checks. To add a check, write a function and give it a row in `_CHECKS`."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
@@ -56,6 +57,14 @@ class _Case:
     route: Route | None = None
     listed: tuple[str, ...] = ()
 
+    @property
+    def workspace(self) -> Path:
+        """A bad one has a finding of its own, and the other checks go on."""
+        try:
+            return Path(self.cwd).expanduser().resolve()
+        except (OSError, RuntimeError):
+            return Path(os.devnull)
+
     def preset_of(self, route: Route) -> Preset:
         return presets_of(self.options or Options())[route.provider]
 
@@ -78,7 +87,7 @@ async def _workspace(case: _Case) -> Finding:
 
 
 async def _settings(case: _Case) -> Finding:
-    homes, workspace = Homes.find(case.environ), Path(case.cwd).resolve()
+    homes, workspace = Homes.find(case.environ), case.workspace
     standing, settings = settle_plugins(setup_at(workspace, case.given), homes, case.environ)
     layers = [*standing.layers, Layer("options", case.given)]
     case.options = settings.options
@@ -158,7 +167,7 @@ async def _sessions(case: _Case) -> Finding:
 
 
 async def _sandbox(case: _Case) -> Finding:
-    settings, bwrap = (case.options or Options()).sandbox, find_bwrap(case.environ, Path(case.cwd).resolve())
+    settings, bwrap = (case.options or Options()).sandbox, find_bwrap(case.environ, case.workspace)
     if why := await why_unavailable(bwrap) if settings.enabled else "sandbox.enabled is false.":
         return Finding("warn", f"{why} Without a sandbox, commands ask in auto mode.")
     return Finding("ok", f"{bwrap}, {'with' if settings.network else 'without'} network")

@@ -11,6 +11,9 @@ import orjson
 
 STDOUT, STDERR = 1, 2
 
+stdout_faults: set[str] = set()
+"""Why output was lost, as to a full disk. A reader that has left, as `head` does, is no fault."""
+
 # C0 and C1 controls but for tab and newline, and the marks that reverse the direction of text.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _UNESCAPED_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
@@ -40,7 +43,9 @@ def write(descriptor: int, data: bytes) -> bool:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:
             select.select([], [descriptor], [])
-        except OSError:
+        except OSError as error:
+            if descriptor == STDOUT and not isinstance(error, BrokenPipeError):
+                stdout_faults.add(error.strerror or str(error))
             return False
     return True
 

@@ -158,13 +158,15 @@ def _suggestion(target: Target) -> str:
     missing = target.path
     while not os.path.exists(missing.parent):
         missing = missing.parent
+    rest, folders = target.path.relative_to(missing), Path(target.name).parents
+    if len(rest.parts) >= len(folders):  # What is missing lies above the name as given, as when the workspace is gone.
+        return f" The folder {missing} is missing."
     names: list[str] = []
     with suppress(OSError), os.scandir(missing.parent) as entries:
         names = sorted(entry.name for entry in islice(entries, 2000))
     by_folded = {name.casefold(): name for name in names}
     near = [name for name in names if Path(name).stem == missing.stem]
     near += [by_folded[name] for name in get_close_matches(missing.name.casefold(), by_folded, cutoff=0.7)]
-    rest = target.path.relative_to(missing)
-    folder = Path(target.name).parents[len(rest.parts)]
+    folder = folders[len(rest.parts)]
     paths = [folder / name / rest if os.path.exists(missing.parent / name / rest) else folder / name for name in near]
     return f" Did you mean {' or '.join(map(str, list(dict.fromkeys(paths))[:3]))}?" if paths else ""

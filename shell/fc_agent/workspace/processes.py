@@ -105,7 +105,8 @@ async def run_process(
                 env={**env, family.mark: "1"},
             )
         except (OSError, ValueError) as error:
-            raise StartError(f"Could not start {argv[0]}: {error}") from error
+            why = error if os.path.isdir(cwd) else f"the folder {cwd} has been moved or deleted."
+            raise StartError(f"Could not start {argv[0]}: {why}") from error
         pumps = [pipe.pump for pipe in pipes]
         try:
             with trio.CancelScope(shield=True):
