@@ -114,6 +114,6 @@ async def test_depth_and_steps_are_bounded(tmp_path):
     model = Model(call("agent", prompt="Look."), call("glob", pattern="*"), "Half way.")
     async with agent_for(tmp_path, model, {"subagent_max_steps": 2}) as agent:
         await agent.run("Go.")
-    assert "did not finish (max_steps)" in model.results[0]
+    assert "did not finish (max_steps). It reached its limit of steps (subagent_max_steps)" in model.results[0]
     assert model.results[0].endswith("Half way.")
     assert said_by_user(model.requests[-1].messages) == ["Go."]

@@ -54,6 +54,8 @@ async def _report_of(subagent: "Subagent") -> ToolDone:
     text = result.text or "The subagent said nothing."
     if result.stop_reason != "completed":
         why = result.error.message if result.error else result.detail
+        if result.stop_reason == "max_steps":  # Its detail names --max-steps, which is the parent's limit.
+            why = "It reached its limit of steps (subagent_max_steps)."
         text = f"The subagent did not finish ({result.stop_reason}). {why}\nIts last words:\n{text}"
     return ToolDone(text, result.stop_reason != "completed", files=subagent.changes, denials=result.denials)
 
