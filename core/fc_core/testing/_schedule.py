@@ -12,7 +12,7 @@ from fc_core.config import MODES, Change
 from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
 from fc_core.machine import Transition, step
 from fc_core.messages import Text, ToolCall
-from fc_core.outcomes import Aborted, Done, Failed
+from fc_core.outcomes import Aborted, Done, Failed, FileTouch
 from fc_core.payloads import Reply, Request
 from fc_core.policy import Policy
 from fc_core.state import Phase
@@ -207,7 +207,8 @@ class Schedule(ScriptedHost):
     def _report_progress(self) -> None:
         dice = self._dice
         nested = _world.any_call(dice, self.state.config.tools) if dice.chance(0.5) else None
-        self._submit(i.Progress(dice.pick([*(self.running or [0]), None]), _world.usage(dice), call=nested))
+        source, files = dice.pick([*(self.running or [0]), None]), (FileTouch("job.py", "old", "new"),)
+        self._submit(i.Progress(source, _world.usage(dice), call=nested, files=files))
 
     def _stray_outcome(self) -> None:
         past = [record.input for record in self.records if isinstance(record.input, i.Outcome)]
