@@ -3,10 +3,11 @@
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_set = object.__setattr__
 
 
 def changed(value: T, **changes: Any) -> T:
     """For a class without slots, converters or validators."""
     copy = object.__new__(type(value))
-    copy.__dict__.update(value.__dict__, **changes)
+    _set(copy, "__dict__", value.__dict__ | changes)
     return copy

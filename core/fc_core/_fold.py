@@ -47,7 +47,7 @@ def _slot(state: State, call_id: str, **changes: Any) -> Changes:
     turn = state.turn
     if turn.nested is not None and turn.nested.call.id == call_id:
         return {"nested": evolve(turn.nested, **changes)}
-    return {"slots": tuple(changed(slot, **changes) if slot.call.id == call_id else slot for slot in turn.slots)}
+    return {"slots": tuple([changed(slot, **changes) if slot.call.id == call_id else slot for slot in turn.slots])}
 
 
 # The session

@@ -4,7 +4,7 @@ An event often carries the input's payload. In JSON it holds `{"$ref": "reply.ou
 so that a journal stays close to the size of its conversation. A payload's own `$` keys get a second `$`.
 """
 
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import orjson
 from attrs import frozen
@@ -28,6 +28,17 @@ class Record:
     events: tuple[Event, ...]
     effects: tuple[str, ...] = ()
     """Labels only, for replay to compare: the events hold all that an effect is made from."""
+
+
+@frozen
+class Caused:
+    """A record without its input: all that a fold needs, and quicker to decode."""
+
+    seq: int
+    events: tuple[Event, ...]
+
+
+_Decoded = TypeVar("_Decoded", Record, Caused)
 
 
 def label(effect: Effect) -> str:
@@ -56,13 +67,17 @@ def encode_record(record: Record) -> bytes:
 
 
 def decode_record(line: bytes) -> Result[Record, str]:
+    return decode_as(Record, line)
+
+
+def decode_as(kind: type[_Decoded], line: bytes) -> Result[_Decoded, str]:
     try:
         data = orjson.loads(line)
         if b'"$' in line:
             data["events"] = _resolved(data["events"], data["input"])
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         return Failure(f"not a record ({error})")
-    return from_json(data, Record)
+    return from_json(data, kind)
 
 
 def _index(value: Any, prefix: str, places: dict[bytes, str]) -> None:
@@ -89,13 +104,14 @@ def _with_references(value: Any, places: dict[bytes, str]) -> Any:
 
 
 def _resolved(value: Any, given: Any) -> Any:
-    if isinstance(value, list):
-        return [_resolved(item, given) if isinstance(item, _NESTING) else item for item in value]
-    if "$ref" not in value:
-        return {
-            key.removeprefix("$"): _resolved(item, given) if isinstance(item, _NESTING) else item
-            for key, item in value.items()
-        }
-    for key in cast(str, value["$ref"]).split("."):
-        given = given[int(key)] if isinstance(given, list) else given[key]
-    return given
+    """Takes a list or an object, and changes it in place."""
+    if "$ref" in value and isinstance(value, dict):
+        for part in cast(str, value["$ref"]).split("."):
+            given = given[int(part)] if isinstance(given, list) else given[part]
+        return given
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if type(item) in _NESTING and b'"$' in orjson.dumps(item):  # Spelling it is quicker than walking it.
+            value[key] = _resolved(item, given)
+    if isinstance(value, dict) and "$" in "".join(value):
+        return {key.removeprefix("$"): item for key, item in value.items()}
+    return value

@@ -84,13 +84,15 @@ def _tagged_reader(kind: Any) -> Callable[[Any, Any], Any]:
     return read
 
 
-def _exactly(name: str, *accepted: type) -> Callable[[Any, Any], Any]:
+def _exactly(name: str, wanted: type) -> Callable[[Any, Any], Any]:
     """cattrs would otherwise read None as "None" and "false" as True."""
 
-    def read(data: Any, kind: Any) -> Any:
-        if type(data) not in accepted:
-            raise ValueError(f"expected {name}, found {data!r:.60}")
-        return float(data) if kind is float else data
+    def read(data: Any, _: Any) -> Any:
+        if type(data) is wanted:
+            return data
+        if type(data) is int and wanted is float:
+            return float(data)
+        raise ValueError(f"expected {name}, found {data!r:.60}")
 
     return read
 
@@ -101,7 +103,7 @@ def _sequence_reader(kind: Any) -> Callable[[Any, Any], Any]:
     read_item = _converter.get_structure_hook(item)
 
     def read(data: Any, _: Any) -> Any:
-        if not isinstance(data, list | tuple):
+        if not isinstance(data, (list, tuple)):
             raise ValueError(f"expected a list, found {data!r:.60}")
         return tuple([read_item(each, item) for each in data])
 
@@ -109,7 +111,7 @@ def _sequence_reader(kind: Any) -> Callable[[Any, Any], Any]:
 
 
 def _read_literal(data: Any, kind: Any) -> Any:
-    if data not in get_args(kind):
+    if data not in kind.__args__:
         raise ValueError(f"expected one of {', '.join(map(str, get_args(kind)))}, found {data!r:.60}")
     return data
 
@@ -129,7 +131,7 @@ def _is_json_object(kind: Any) -> bool:
 _converter.register_structure_hook(str, _exactly("text", str))
 _converter.register_structure_hook(int, _exactly("a whole number", int))
 _converter.register_structure_hook(bool, _exactly("true or false", bool))
-_converter.register_structure_hook(float, _exactly("a number", int, float))
+_converter.register_structure_hook(float, _exactly("a number", float))
 _converter.register_structure_hook_func(_is_literal, _read_literal)
 _converter.register_structure_hook_func(_is_json_object, _exactly("an object", dict))
 _converter.register_unstructure_hook_func(_is_json_object, dict)

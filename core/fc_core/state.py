@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Phase(Enum):
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every event looks its phase up.
+
     IDLE = "idle"
     STARTING = "starting"
     PREPARING = "preparing"

@@ -109,6 +109,14 @@ async def test_several_bad_records_at_the_end_are_damage_and_not_a_torn_tail(ben
         await bench.store.open("s")
 
 
+async def test_opening_gives_the_records_that_reading_gives(bench):
+    await bench.record("Act.", "Two.")
+    _, read = await bench.store.read("s")
+    journal, _, opened = await bench.store.open("s")
+    await journal.close()
+    assert (list(opened), opened[-1], opened[1:3]) == (read, read[-1], read[1:3])
+
+
 async def test_a_newer_format_is_refused(bench):
     bench.journal.write_bytes(newer := (await bench.record("One.")).replace(b'"format":1', b'"format":2'))
     with pytest.raises(SessionError, match=r"format 2.*Upgrade"):

@@ -1,8 +1,7 @@
 """The counts that loop health judges, and what one step does to them."""
 
 import re
-
-from attrs import evolve, frozen
+from typing import NamedTuple
 
 from fc_core.events import ToolFinished
 from fc_core.jsonvalue import canonical, digest
@@ -15,8 +14,7 @@ _PAUSE = "pause "
 _SLEEP = re.compile(r"\s*sleep [\d.]+[smh]?\s*")
 
 
-@frozen
-class Vitals:
+class Vitals(NamedTuple):
     """Of this turn, since the user last spoke."""
 
     calls: tuple[str, ...] = ()
@@ -68,10 +66,9 @@ def after_call(own: Vitals, call: ToolCall, result: ToolFinished, window: int, r
     if is_command and _SLEEP.fullmatch(str(call.arguments.get("command"))):
         fingerprint = _PAUSE + fingerprint
     # The pauses between polls are no loop, as long as the polls bring news.
-    earlier = tuple(each for each in own.calls if not each.startswith(_PAUSE)) if marks else own.calls
+    earlier = [each for each in own.calls if not (marks and each.startswith(_PAUSE))]
     repeats = earlier.count(fingerprint)
-    return evolve(
-        own,
+    return own._replace(
         calls=(*earlier, fingerprint)[-window:],
         repeats=max(repeats, own.repeats),
         repeated_tool=call.name if repeats > own.repeats else own.repeated_tool,
@@ -97,8 +94,7 @@ def after_changes(own: Vitals, result: ToolFinished, window: int) -> Vitals:
         return own
     goes_back = all(f"{touch.after} {touch.path}" in own.contents for touch in changes)
     versions = (f"{version} {touch.path}" for touch in changes for version in (touch.before, touch.after))
-    return evolve(
-        own,
+    return own._replace(
         calls=(),
         repeats=0,
         edits=own.edits if result.is_error else (*own.edits, changes[0].path if goes_back else "")[-window:],
@@ -113,18 +109,18 @@ def after_reasoning(own: Vitals, reasoning: str, similarity: float) -> Vitals:
         return own
     words = frozenset(reasoning.casefold().split())
     is_echo = own.stale_steps and words and len(words & own.words) / len(words | own.words) >= similarity
-    return evolve(own, words=words, echoes=own.echoes + 1 if is_echo else 0)
+    return own._replace(words=words, echoes=own.echoes + 1 if is_echo else 0)
 
 
 def cleared(own: Vitals, reason: Reason) -> Vitals:
     """With one count and its window as at the start."""
-    own = evolve(own, warned=own.warned - {(reason, True), (reason, False)})
+    own = own._replace(warned=own.warned - {(reason, True), (reason, False)})
     match reason:
         case "repeated_identical_tool":
-            return evolve(own, calls=(), repeats=0)
+            return own._replace(calls=(), repeats=0)
         case "oscillation_detected":
-            return evolve(own, edits=())
+            return own._replace(edits=())
         case "repeated_reasoning":
-            return evolve(own, words=frozenset(), echoes=0)
+            return own._replace(words=frozenset(), echoes=0)
         case "no_progress":
-            return evolve(own, idle_steps=0, stale_steps=0)
+            return own._replace(idle_steps=0, stale_steps=0)

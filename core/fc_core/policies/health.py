@@ -1,6 +1,6 @@
 """Notices a model that goes round in circles: warns it, and ends the turn if it goes on."""
 
-from attrs import evolve, field, frozen
+from attrs import field, frozen
 from attrs.validators import ge, gt, le
 
 from fc_core.checkpoints import BeforeRequest, BeforeRequestVerdict, Some
@@ -51,9 +51,9 @@ class Health(Policy[Vitals]):
             case Claimed() if any(item.message.source == "user" for item in state.turn.claimed):
                 return Vitals()
             case Invalidated(cause="prune" | "compaction"):
-                return evolve(own, rewrites=own.rewrites + 1)
+                return own._replace(rewrites=own.rewrites + 1)
             case LoopWarned():
-                return evolve(own, warned=own.warned | {(event.reason, event.reminded), (event.reason, False)})
+                return own._replace(warned=own.warned | {(event.reason, event.reminded), (event.reason, False)})
             case Redirected():
                 return cleared(own, event.reason)
             case _:
@@ -91,7 +91,7 @@ class Health(Policy[Vitals]):
         if not work or turn.answer is None:
             return own
         # The step counts as idle and stale until one of its calls shows otherwise.
-        own = evolve(own, repeats=0, idle_steps=own.idle_steps + 1, stale_steps=own.stale_steps + 1)
+        own = own._replace(repeats=0, idle_steps=own.idle_steps + 1, stale_steps=own.stale_steps + 1)
         for call, result in work:
             own = after_call(own, call, result, self.repeat_window, self.rereads)
             own = after_changes(own, result, self.oscillation_window)
@@ -101,7 +101,7 @@ class Health(Policy[Vitals]):
     def _recovered(self, own: Vitals) -> Vitals:
         """After a step that got somewhere, a warning whose count has fallen may be given again."""
         counts, tiers = own.counts, self._tiers()
-        return evolve(own, warned=frozenset(each for each in own.warned if counts[each[0]] >= tiers[each[0]][0]))
+        return own._replace(warned=frozenset(each for each in own.warned if counts[each[0]] >= tiers[each[0]][0]))
 
 
 def _finding(own: Vitals, reason: Reason) -> str:

@@ -23,6 +23,7 @@ from fc_agent.runtime.services import Services
 from fc_agent.runtime.updates import Status, log_failure
 from fc_agent.settings.layers import overlaid
 from fc_agent.storage.base import Journal, SessionInfo
+from fc_agent.storage.journal_format import events_of
 from fc_agent.storage.memory import MemoryJournal
 from fc_agent.workspace.snapshot import project_snapshot
 from fc_core.inputs import Cancel, Configure, Recover
@@ -150,7 +151,7 @@ class Lifecycle:
             raise TypeError(f"setup returned {last_check!r}. Change its argument, and return None or a last check.")
         check_parts(setup)
 
-        events = [event for record in opened.records for event in record.events]
+        events = events_of(opened.records)
         standing, merged = settle_plugins(setup, self.around.homes, self.around.environ)
         state = reduce(apply, events, initial_state(policies_of(setup)))
         site = Site(
@@ -190,7 +191,7 @@ class Lifecycle:
             from fc_agent.runtime.jobs import notes_on_lost_jobs
 
             await agent.when_idle()
-            for note in notes_on_lost_jobs(event for record in opened.records for event in record.events):
+            for note in notes_on_lost_jobs(events_of(opened.records)):
                 await agent._driver.submit(note)
         return agent
 

@@ -101,7 +101,7 @@ class FileStore:
         with _explained(directory), ExitStack() as undo:
             lock = self._take_lock(directory)
             undo.callback(os.close, lock)
-            data, contents = self._load(session_id)
+            data, contents = self._load(session_id, lazily=True)
             intact = data[: contents.intact_bytes] or header_line(contents.info)
             intact += b"" if intact.endswith(b"\n") else b"\n"
             if torn := data[contents.intact_bytes :]:
@@ -177,10 +177,10 @@ class FileStore:
                 return path
         raise NoSuchSession(f"There is no session {session_id}. To see those there are: fc-agent sessions list")
 
-    def _load(self, session_id: str) -> tuple[bytes, Contents]:
+    def _load(self, session_id: str, *, lazily: bool = False) -> tuple[bytes, Contents]:
         path = self._journal(session_id)
         data = _read(path)
-        return data, parse_journal(data, session_id, str(path))
+        return data, parse_journal(data, session_id, str(path), lazily=lazily)
 
     @contextmanager
     def _locked(self, session_id: str) -> Iterator[Path]:

@@ -1,5 +1,7 @@
 """The bytes of `journal.jsonl`: a header line, then one record a line, each opening with its own checksum."""
 
+from collections.abc import Sequence
+from typing import Any
 from zlib import crc32
 
 import orjson
@@ -8,7 +10,8 @@ from returns.pipeline import is_successful
 
 from fc_agent.errors import SessionError
 from fc_agent.storage.base import DamagedJournal, SessionInfo
-from fc_core.records import Record, decode_record, encode_record
+from fc_core.events import Event
+from fc_core.records import Caused, Record, decode_as, decode_record, encode_record
 from fc_core.serde import from_json, to_json
 
 FORMAT = 1
@@ -20,10 +23,30 @@ class NewerFormat(SessionError):
     """A later version of fc-agent wrote this journal."""
 
 
+class StoredRecords(Sequence[Record]):
+    """Records that are decoded when they are asked for. A resume asks only for `events`."""
+
+    def __init__(self) -> None:
+        self.lines: list[bytes] = []
+        self.events: list[Event] = []
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index] if isinstance(index, slice) else decode_record(self.lines[index]).unwrap()
+
+
+def events_of(records: Sequence[Record]) -> Sequence[Event]:
+    if isinstance(records, StoredRecords):
+        return records.events
+    return [event for record in records for event in record.events]
+
+
 @frozen
 class Contents:
     info: SessionInfo
-    records: list[Record]
+    records: Sequence[Record]
     intact_bytes: int
     """Whatever follows is a torn tail. 0 if not even the header is whole."""
 
@@ -36,11 +59,11 @@ def record_line(record: Record) -> bytes:
     return _sealed(encode_record(record))
 
 
-def parse_journal(data: bytes, session_id: str, where: str) -> Contents:
+def parse_journal(data: bytes, session_id: str, where: str, *, lazily: bool = False) -> Contents:
     lines = data.split(b"\n")
     info = parse_header(lines[0], session_id, where)
-    records: list[Record] = []
-    offset, seq = 0, 1
+    whole: list[Record] = []
+    stored, offset = StoredRecords(), 0
     for number, line in enumerate(lines, 1):
         problem = None
         if not is_sound(line):
@@ -52,23 +75,24 @@ def parse_journal(data: bytes, session_id: str, where: str) -> Contents:
         elif number == 1:
             problem = None if line.startswith(b'"format":', _BODY_START) else "the header is missing"
         else:
-            decoded = decode_record(line)
+            decoded = decode_as(Caused, line) if lazily else decode_record(line)
             if not is_successful(decoded):
                 problem = decoded.failure()
-            elif decoded.unwrap().seq != seq:
+            elif (record := decoded.unwrap()).seq != len(stored.events) + 1:
                 problem = "a record is missing or repeated"
             else:
-                records.append(decoded.unwrap())
-                seq += len(records[-1].events)
+                stored.lines.append(line)
+                stored.events += record.events
+                whole += [record] if isinstance(record, Record) else []
         if problem:
             raise DamagedJournal(
                 f"{where} is damaged at line {number}: {problem}. The file is left as it is. "
                 f"To go on from the turns before the damage, run: fc-agent sessions fork {session_id}",
                 info,
-                records,
+                stored if lazily else whole,
             )
         offset += len(line) + 1
-    return Contents(info, records, min(offset, len(data)))
+    return Contents(info, stored if lazily else whole, min(offset, len(data)))
 
 
 def parse_header(line: bytes, session_id: str, where: str) -> SessionInfo:
