@@ -3,10 +3,12 @@
 import gc
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -39,15 +41,27 @@ def folder(root, name):
     return root / name
 
 
+def in_turns(measures, rounds):
+    """The median of each. They take turns, so that a slow spell of the machine falls on all of them."""
+    return map(median, zip(*([each() for each in measures] for _ in range(rounds)), strict=True))
+
+
 def cold_start(workspace):
-    return median(measure(fc_agent(), 0, workspace).start_s for _ in range(7))
+    return measure(fc_agent(), 0, workspace).start_s
+
+
+def resumed_start(workspace, home):
+    """On a copy, so that each resume finds the same journal."""
+    with tempfile.TemporaryDirectory() as copy:
+        shutil.copytree(home, copy, dirs_exist_ok=True)
+        os.sync()
+        return measure(fc_agent("--continue"), 0, workspace, copy).start_s
 
 
 def sessions(root):
     empty, full = folder(root, "empty"), folder(root, "full")
     make_files(full, 2000)
-    cold = cold_start(empty)
-    print(f"First request: {measure(fc_agent(), 0, empty).sizes[0]:,} bytes. Cold start: {cold:.2f} s")
+    print(f"First request: {measure(fc_agent(), 0, empty).sizes[0]:,} bytes")
     for steps in (1000, 2000):
         home = folder(root, f"home{steps}")
         conversation = measure(fc_agent(), steps, full, home).sizes[-1]
@@ -55,7 +69,7 @@ def sessions(root):
         ratio = journal.stat().st_size / conversation
         program = [fc_agent()("", "")[0], "replay", journal]
         replayed = timed(lambda program=program: subprocess.run(program, check=True, capture_output=True))
-        resumed = median(measure(fc_agent("--continue"), 0, full, home).start_s for _ in range(5))
+        cold, resumed = in_turns([partial(cold_start, empty), partial(resumed_start, full, home)], 21)
         print(
             f"{steps:,} steps: the journal is {ratio:.2f}x the conversation, resumes in {resumed:.2f} s "
             f"({resumed / cold:.2f}x the cold start) and replays in {replayed:.2f} s"
@@ -66,7 +80,7 @@ def steps(root):
     policies = default_policies([Pruning(budget_chars=HUGE), Compaction(at_tokens=HUGE)])
     host = ScriptedHost(policies, route=Route("p", "openai-chat", "m", window=HUGE), workspace="/w")
     host.send("Go.")
-    costs = {}
+    measures = []
     for size in (100, 10_000):
         while len(host.state.transcript.messages) < size:
             before, first, number = host.state, len(host.records), len(host.requests)
@@ -79,9 +93,9 @@ def steps(root):
             for record in records:
                 state = step(state, record.input).state
 
-        costs[size] = median(timed(one_step) for _ in range(1000)) * 1e6
-    print(f"`step`, for a whole step: {costs[100]:.0f} µs at 100 messages, {costs[10_000]:.0f} µs at 10,000", end=" ")
-    print(f"({costs[10_000] / costs[100]:.2f}x)")
+        measures.append(partial(timed, one_step))
+    few, many = (seconds * 1e6 for seconds in in_turns(measures, 1000))
+    print(f"`step`, for a whole step: {few:.0f} µs at 100 messages, {many:.0f} µs at 10,000 ({many / few:.2f}x)")
 
 
 def fleet(root, count=1000):
@@ -124,7 +138,7 @@ def repository(root):
 
     for arguments in (["init"], ["add", "."], ["commit", "-m", "All"]):
         git(*arguments)
-    empty, full = cold_start(folder(root, "empty")), cold_start(big)
+    empty, full = in_turns([partial(cold_start, folder(root, "empty")), partial(cold_start, big)], 11)
     print(f"100,000 files: cold start {full:.2f} s ({full / empty:.2f}x an empty workspace's)")
 
     async def track():
