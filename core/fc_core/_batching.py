@@ -47,6 +47,7 @@ def result_of(call: ToolCall, reply: Reply) -> e.ToolFinished:
                 reply.files,
                 reply.full_digest,
                 denials_within=reply.denials,
+                details=reply.details,
             )
         case Aborted():
             return _error(call, ABORTED if reply.started else NOT_DISPATCHED)

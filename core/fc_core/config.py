@@ -15,6 +15,9 @@ MODES: tuple[Mode, ...] = ("build", "auto", "plan", "explore", "danger")
 READ_ONLY_MODES: tuple[Mode, ...] = ("plan", "explore")
 _BY_RIGHTS: tuple[Mode, ...] = ("explore", "plan", "build", "auto", "danger")
 
+Role: TypeAlias = Literal["plain", "read", "write", "edit", "search", "command", "fetch", "todos", "output", "job"]
+"""The part that a tool plays. Policies go by this, and never by a tool's name."""
+
 DEFAULT_OUTPUT_CAP = 32_000
 
 
@@ -82,6 +85,8 @@ class ToolSpec:
     """It is also read-only when each of these arguments has one of the listed values."""
     needs_approval: bool = False
     """It reaches things that the permission policy cannot see, so it asks unless a rule or the mode allows it."""
+    role: Role | None = None
+    """The shell always declares one. Read it with `fc_core.policies.roles.role_of`."""
 
     @property
     def as_sent(self) -> tuple[str, str, JsonObject]:

@@ -305,6 +305,7 @@ class ToolFinished(Tagged):
     full_digest: str = ""
     denial: Literal["denied", "unattended"] | None = None
     denials_within: tuple[Denial, ...] = ()
+    details: JsonObject = field(factory=dict, hash=False)
 
 
 @frozen

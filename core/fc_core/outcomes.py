@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from attrs import field, frozen
 
-from fc_core.jsonvalue import clean_text
+from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import AssistantMessage, Image
 from fc_core.payloads import Reply
 
@@ -104,6 +104,8 @@ class ToolDone(Reply):
     """Of the whole output, if `output` is only a part of it."""
     denials: tuple[Denial, ...] = ()
     """Of calls made on this one's behalf, as by a subagent."""
+    details: JsonObject = field(factory=dict, hash=False)
+    """Facts for policies and views, such as a command's `exit_code`. The model does not see them."""
 
 
 @frozen

@@ -5,9 +5,10 @@ families with `attrs.frozen`, and the journal can store it.
 """
 
 import builtins
+from collections.abc import Mapping
 from typing import ClassVar
 
-from attrs import frozen
+from attrs import field, frozen
 
 from fc_core.jsonvalue import JsonObject
 
@@ -48,6 +49,22 @@ class Note(Tagged):
     """An event of a policy's own. It changes nothing but the state of the policies that fold it."""
 
     __slots__ = ()
+
+    def for_people(self) -> "Wording":
+        """How every host words this note: live, and in a trace."""
+        return Wording(self.type)
+
+
+@frozen
+class Wording:
+    label: str
+    """A word or two, which name its line in a trace."""
+    notice: str = ""
+    """Told to a person who is watching. Empty if it is not worth telling."""
+    facts: Mapping[str, str | int] = field(factory=dict)
+    """Figures and keywords. A trace exports these even without content, so they quote no one."""
+    detail: str = ""
+    is_warning: bool = False
 
 
 @frozen

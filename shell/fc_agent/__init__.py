@@ -4,20 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fc_agent.errors import AgentError, NoSuchSession, SessionError, SettingsError, StorageError
+    from fc_agent.base.errors import AgentError, NoSuchSession, SessionError, SettingsError, StorageError
+    from fc_agent.harness.assembly import Approver, Asker, Setup
+    from fc_agent.harness.harness import Harness, open_harness, run
+    from fc_agent.harness.lifecycle import SetupFunction
     from fc_agent.providers.base import Attempt, Provider
     from fc_agent.runtime.agent import Agent
-    from fc_agent.runtime.assembly import Approver, Asker, Setup
-    from fc_agent.runtime.harness import Harness, open_harness, run
-    from fc_agent.runtime.lifecycle import SetupFunction
-    from fc_agent.runtime.plugins import Announcement, Plugin
+    from fc_agent.runtime.function_tools import tool
+    from fc_agent.runtime.plugin import Announcement, Plugin
     from fc_agent.runtime.results import TurnResult
+    from fc_agent.runtime.tool import Tool, ToolContext, ToolError
     from fc_agent.runtime.updates import Frame, Status, Totals, Update, UpdateStream
     from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store
     from fc_agent.storage.files import FileStore
     from fc_agent.storage.rewind import Rewound, RewoundFile
-    from fc_agent.tools.base import Tool, ToolContext, ToolError
-    from fc_agent.tools.functions import tool
 
 __all__ = [
     "Agent",
@@ -58,15 +58,15 @@ __all__ = [
 
 # Searched in order on first use, so that `fc-agent --help` does not wait for trio.
 _MODULES = (
-    "errors",
+    "base.errors",
     "storage.base",
     "storage.files",
-    "tools.base",
+    "runtime.tool",
     "providers.base",
     "runtime.updates",
-    "runtime.plugins",
-    "runtime.harness",
-    "tools.functions",
+    "runtime.plugin",
+    "harness.harness",
+    "runtime.function_tools",
     "storage.rewind",
 )
 

@@ -9,7 +9,7 @@ from bench.scripted_session import Session
 from fc_core.events import Invalidated
 from fc_core.messages import AssistantMessage, ToolResult
 from fc_core.policies import default_policies
-from fc_core.policies.cache_watch import CacheMissed
+from fc_core.policies.context.cache_watch import CacheMissed
 from fc_core.wire import Codec
 
 OURS = "fc-agent"

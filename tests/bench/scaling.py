@@ -23,8 +23,8 @@ from fc_agent.workspace.mutations import MutationTracker
 from fc_core import step
 from fc_core.config import Route
 from fc_core.policies import Access, default_policies
-from fc_core.policies.compaction import Compaction
-from fc_core.policies.pruning import Pruning
+from fc_core.policies.context.compaction import Compaction
+from fc_core.policies.context.pruning import Pruning
 from fc_core.testing import ScriptedHost, call
 
 HUGE = 10**12

@@ -8,16 +8,16 @@ import orjson
 from attrs import define, evolve, field, frozen
 
 from bench.prefix_cache import CHARS_PER_TOKEN, TTL_S, Bill, PrefixCache, Sent, prefixes
-from fc_agent.runtime.prompt import system_prompt
-from fc_agent.tools.builtin import BUILT_IN_TOOLS
+from fc_agent.harness.builtin import BUILT_IN_TOOLS
+from fc_agent.harness.prompt import system_prompt
 from fc_core.config import Route
 from fc_core.effects import CallProvider, Dispatch, Perform
 from fc_core.events import Invalidated
 from fc_core.messages import ToolResult
 from fc_core.outcomes import FileTouch, ToolDone
 from fc_core.policies import Access, Inspect
+from fc_core.policies.gates.verify import Checked, RunCheck
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, SubagentEnded, UserSaid
-from fc_core.policies.verify import Checked, RunCheck
 from fc_core.testing import ScriptedHost, answer, call
 from fc_core.usage import Usage
 from fc_core.wire import Codec

@@ -11,10 +11,10 @@ from fc_core.events import Invalidated
 from fc_core.inputs import Maintain
 from fc_core.messages import ToolResult, UserMessage
 from fc_core.outcomes import Failed, FileTouch, ToolDone
-from fc_core.policies.compaction import Compact, Compacted, Compaction
+from fc_core.policies.context.compaction import Compact, Compacted, Compaction
+from fc_core.policies.context.pruning import Pruning, is_replaced
+from fc_core.policies.context.read_dedup import ReadDedup
 from fc_core.policies.mode_notice import ModeNotice
-from fc_core.policies.pruning import Pruning, is_replaced
-from fc_core.policies.read_dedup import ReadDedup
 from fc_core.policies.recovery import Recovery
 from fc_core.testing import ScriptedHost, answer, call
 from fc_core.transcript import flaw_in, size_of

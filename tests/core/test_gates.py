@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from fc_core.config import ToolSpec
 from fc_core.events import Continued, Reminded
 from fc_core.outcomes import Aborted, Failed, FileTouch, ToolDone
+from fc_core.policies.gates.todos import Todos
+from fc_core.policies.gates.verifier import Judged, Verifier
+from fc_core.policies.gates.verify import Checked, RunCheck, Verify
 from fc_core.policies.requests import RunSubagent, SubagentEnded
-from fc_core.policies.todos import Todos
-from fc_core.policies.verifier import Judged, Verifier
-from fc_core.policies.verify import Checked, RunCheck, Verify
 from fc_core.testing import ScriptedHost, call
 
 TOOLS = tuple(ToolSpec(name, "", {"type": "object"}) for name in ("read", "write", "todowrite"))

@@ -8,8 +8,8 @@ from fc_core.config import ToolSpec
 from fc_core.events import Reminded
 from fc_core.messages import Reasoning, ToolResult
 from fc_core.outcomes import ToolDone
-from fc_core.policies.health import Health
-from fc_core.policies.loop_notes import LoopWarned
+from fc_core.policies.loops.health import Health
+from fc_core.policies.loops.notes import LoopWarned
 from fc_core.policy import Policy
 from fc_core.testing import ScriptedHost, answer, call
 from fc_core.transcript import Edit

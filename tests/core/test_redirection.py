@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from fc_core.events import Asked, Reminded, ToolCommitted
 from fc_core.outcomes import Done, Failed, Timing
-from fc_core.policies.health import Health
-from fc_core.policies.loop_notes import LoopWarned, Redirected, RedirectSkipped
-from fc_core.policies.redirection import Redirection
+from fc_core.policies.loops.health import Health
+from fc_core.policies.loops.notes import LoopWarned, Redirected, RedirectSkipped
+from fc_core.policies.loops.redirection import Redirection
 from fc_core.policy import Policy
 from fc_core.testing import ScriptedHost, answer, call
 from fc_core.usage import Usage

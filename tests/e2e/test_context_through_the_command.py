@@ -2,7 +2,7 @@
 
 import pytest
 
-from fc_core.policies.compaction import Compacted
+from fc_core.policies.context.compaction import Compacted
 from support.embedding import Model, agent_for
 from support.provider import Provider, call, http_error
 

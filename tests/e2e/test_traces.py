@@ -13,24 +13,24 @@ import pytest
 import trio
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 
-from fc_agent.errors import SettingsError
+from fc_agent.base.errors import SettingsError
 from fc_agent.storage.base import SessionInfo
 from fc_agent.storage.files import FileStore
 from fc_agent.storage.usage import append_usage
-from fc_agent.tracing.building import build
-from fc_agent.tracing.exporting import Collector, ExportFailed
-from fc_agent.tracing.loading import load, pricing
-from fc_agent.tracing.otlp import converted
-from fc_agent.tracing.spans import Times, times
-from fc_agent.tracing.terminal import timeline
+from fc_agent.views.tracing.building import build
+from fc_agent.views.tracing.exporting import Collector, ExportFailed
+from fc_agent.views.tracing.loading import load, pricing
+from fc_agent.views.tracing.otlp import converted
+from fc_agent.views.tracing.spans import Times, times
+from fc_agent.views.tracing.terminal import timeline
 from fc_core import events as ev
 from fc_core.config import CallOptions, Route
 from fc_core.inputs import Outcome, Recover
 from fc_core.messages import AssistantMessage
 from fc_core.outcomes import Done
-from fc_core.policies.compaction import Compacted
-from fc_core.policies.loop_notes import LoopWarned, Redirected
-from fc_core.policies.verify import Checked
+from fc_core.policies.context.compaction import Compacted
+from fc_core.policies.gates.verify import Checked
+from fc_core.policies.loops.notes import LoopWarned, Redirected
 from fc_core.records import Record
 from fc_core.usage import Price, Usage
 from support.command import Command

@@ -10,7 +10,7 @@ import trio.testing
 
 pytest.importorskip("temporalio", reason="needs the extra 'temporal'")
 
-from fc_agent.errors import SessionError
+from fc_agent.base.errors import SessionError
 from fc_agent.hosts.temporal.client import Remote
 from fc_agent.hosts.temporal.journal import append_at, shared_lock
 from fc_agent.hosts.temporal.messages import Session

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from fc_agent.extensions._folders import memory_folder
-from fc_agent.settings.homes import Homes
+from fc_agent.base.homes import Homes
+from fc_agent.workspace.folders import memory_folder
 from support.command import wait_until
 from support.provider import Provider, call, cut, http_error, say, stall
 

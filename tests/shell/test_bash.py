@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import trio
 
+from fc_agent.features.bash import BASH
+from fc_agent.runtime.tool import ToolContext, ToolError
 from fc_agent.storage.outputs import OutputStore
-from fc_agent.tools.base import ToolContext, ToolError
-from fc_agent.tools.bash import BASH
 from fc_agent.workspace.ledger import FileLedger
 from fc_agent.workspace.processes import Exit, StartError, command_environment, run_process
 
@@ -19,9 +19,9 @@ pytestmark = pytest.mark.anyio
 IN_A_CHILD = """
 import os, pathlib, re, sys, trio
 from fc_agent.storage.outputs import OutputStore
-from fc_agent.tools.base import ToolContext
-from fc_agent.tools.bash import BASH
-from fc_agent.tools.output import OUTPUT
+from fc_agent.runtime.tool import ToolContext
+from fc_agent.features.bash import BASH
+from fc_agent.features.output import OUTPUT
 from fc_agent.workspace.ledger import FileLedger
 
 here = pathlib.Path.cwd()

@@ -4,7 +4,7 @@ import pytest
 
 from fc_agent import open_harness
 from fc_agent.runtime.updates import Frame
-from fc_core.policies.verify import Checked
+from fc_core.policies.gates.verify import Checked
 from fc_core.testing import call
 from support.embedding import Model, seen
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fc_agent.tools._files import Target
-from fc_agent.tools.base import ToolError
-from fc_agent.tools.edit import EDIT
-from fc_agent.tools.write import WRITE
+from fc_agent.features.files.edit import EDIT
+from fc_agent.features.files.target import Target
+from fc_agent.features.files.write import WRITE
+from fc_agent.runtime.tool import ToolError
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import FileTouch
 from support.file_tools import FileTools

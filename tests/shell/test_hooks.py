@@ -5,7 +5,7 @@ import shlex
 import pytest
 import trio
 
-from fc_agent.errors import SettingsError
+from fc_agent.base.errors import SettingsError
 from fc_agent.runtime.updates import Frame
 from fc_agent.storage.files import FileStore
 from fc_core.events import Asked, Invalidated
@@ -175,8 +175,8 @@ async def test_an_async_hook_is_not_waited_for_and_decides_nothing(tmp_path):
 
 
 async def test_closing_ends_hooks_that_would_keep_the_user_waiting(tmp_path, monkeypatch):
-    monkeypatch.setattr("fc_agent.runtime.hooks.GRACE_S", 0.05)
-    monkeypatch.setattr("fc_agent.runtime.hooks.SESSION_END_TIMEOUT_S", 0.05)
+    monkeypatch.setattr("fc_agent.features.hooks.GRACE_S", 0.05)
+    monkeypatch.setattr("fc_agent.features.hooks.SESSION_END_TIMEOUT_S", 0.05)
     slow = "sleep 20; touch finished"
     async with hooked(tmp_path, Model(), Stop=on(slow, **{"async": True}), SessionEnd=on(slow)) as agent:
         await agent.run("Go.")

@@ -6,7 +6,7 @@ import trio
 from attrs import evolve
 
 from fc_agent import FileStore
-from fc_agent.runtime.jobs import notes_on_lost_jobs
+from fc_agent.features.jobs import notes_on_lost_jobs
 from fc_core.events import UsageReported
 from fc_core.messages import UserMessage
 from fc_core.testing import call

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from fc_agent.cli import printing
 from fc_agent.cli.commands import execute
 from fc_agent.cli.doctor_checks import examine
+from fc_agent.views import printing
 from fc_core.testing import call
 from support.embedding import Model, agent_for
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from fc_agent import open_harness
-from fc_agent.extensions._mcp_specs import legal_names, normalised
-from fc_agent.extensions.mcp import describe
+from fc_agent.features.mcp import describe
+from fc_agent.features.mcp.specs import legal_names, normalised
 from fc_core.events import ToolFinished
 from fc_core.messages import ToolCall, ToolResult
 from support.embedding import Model

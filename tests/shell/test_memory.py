@@ -3,13 +3,13 @@ import json
 import pytest
 import trio
 
-from fc_agent.extensions._folders import memory_folder
-from fc_agent.extensions._memory_store import Entry, MemoryStore
-from fc_agent.extensions._memory_writing import entry_from
-from fc_agent.extensions.memory import before_leaving, describe
-from fc_agent.settings.homes import Homes
+from fc_agent.base.homes import Homes
+from fc_agent.features.memory import before_leaving, describe
+from fc_agent.features.memory.store import Entry, MemoryStore
+from fc_agent.features.memory.writing import entry_from
+from fc_agent.runtime.tool import ToolError
 from fc_agent.storage.files import FileStore
-from fc_agent.tools.base import ToolError
+from fc_agent.workspace.folders import memory_folder
 from fc_core.events import Asked, UsageReported
 from fc_core.messages import ToolCall
 from fc_core.outcomes import Failed

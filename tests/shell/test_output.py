@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fc_agent.features import output
+from fc_agent.runtime.tool import ToolContext, ToolError
 from fc_agent.storage.outputs import OutputStore
-from fc_agent.tools import output
-from fc_agent.tools.base import ToolContext, ToolError
 from fc_agent.workspace.ledger import FileLedger
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import ToolDone

@@ -5,16 +5,16 @@ from attrs import evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fc_agent.commandline.parsing import inspect_command
-from fc_agent.errors import SettingsError
-from fc_agent.settings.homes import Homes
+from fc_agent.base.errors import SettingsError
+from fc_agent.base.homes import Homes
+from fc_agent.features.permissions.commandline.parsing import inspect_command
 from fc_agent.settings.remembered import remembered_layer
 from fc_core.config import MODES, ToolSpec, lesser_mode
 from fc_core.effects import Dispatch, Perform
 from fc_core.events import ToolStarted
 from fc_core.policies import Access, Approval, Approve, Inspect
-from fc_core.policies.access import Vouched
 from fc_core.policies.permissions import Permissions, judge_in
+from fc_core.policies.permissions.access import Vouched
 from fc_core.policy import Policy
 from fc_core.testing import ScriptedHost, call
 from fc_core.verdicts import Ask, Pass

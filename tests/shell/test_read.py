@@ -4,11 +4,11 @@ import tracemalloc
 
 import pytest
 
-from fc_agent.tools.base import ToolError
-from fc_agent.tools.read import READ
+from fc_agent.features.files.read import READ
+from fc_agent.runtime.tool import ToolError
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import FileTouch
-from fc_core.policies.access import Access
+from fc_core.policies.permissions.access import Access
 from support.file_tools import FileTools
 
 

@@ -3,14 +3,14 @@
 import pytest
 from genai_prices import Usage, calc_price
 
-from fc_agent.errors import SettingsError
+from fc_agent.base.errors import SettingsError
 from fc_agent.providers.catalogue import _FAMILIES
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.keys import HIDDEN, secret_values, without_keys
-from fc_agent.providers.presets import PRESETS
 from fc_agent.providers.probe import probe
 from fc_agent.providers.routes import resolve_route
 from fc_agent.settings.layers import Layer, merge
+from fc_agent.settings.presets import PRESETS
 from fc_agent.settings.schema import unknown_in_table
 from fc_agent.workspace.processes import command_environment
 from fc_core.usage import Price

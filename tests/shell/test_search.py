@@ -8,12 +8,12 @@ import trio
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from fc_agent.features.search import grep
+from fc_agent.features.search.glob import GLOB
+from fc_agent.features.search.grep import GREP
+from fc_agent.features.search.grep_engine import candidates
+from fc_agent.runtime.tool import ToolContext, ToolError
 from fc_agent.storage.outputs import OutputStore
-from fc_agent.tools import grep
-from fc_agent.tools._grep_engine import candidates
-from fc_agent.tools.base import ToolContext, ToolError
-from fc_agent.tools.glob import GLOB
-from fc_agent.tools.grep import GREP
 from fc_agent.workspace.ledger import FileLedger
 
 pytestmark = pytest.mark.anyio

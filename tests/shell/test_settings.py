@@ -4,7 +4,7 @@ import pytest
 from attrs import frozen
 
 from fc_agent import SettingsError
-from fc_agent.settings.homes import Homes
+from fc_agent.base.homes import Homes
 from fc_agent.settings.layers import Layer, merge
 from fc_agent.settings.standing import load_standing
 from fc_core import Policy

@@ -3,9 +3,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from fc_agent import open_harness
-from fc_agent.extensions.commands import Command, load_commands
-from fc_agent.extensions.skills import skill_commands
-from fc_agent.settings.homes import Homes
+from fc_agent.base.homes import Homes
+from fc_agent.features.commands import Command, load_commands
+from fc_agent.features.skills import skill_commands
 from fc_core.messages import ToolCall
 from support.embedding import Model, agent_for
 

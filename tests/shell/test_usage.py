@@ -7,13 +7,13 @@ from attrs import evolve
 
 from fc_agent import Totals
 from fc_agent.providers import prices
-from fc_agent.runtime.notices import prefix_verdict
 from fc_agent.storage.usage import append_usage, read_usage
+from fc_agent.views.notices import prefix_verdict
 from fc_core.config import CallOptions, Header, ModelRequest, Route
 from fc_core.events import Answered, Invalidated, RequestSent
 from fc_core.machine import initial_state
 from fc_core.messages import AssistantMessage, UserMessage
-from fc_core.policies.cache_watch import CacheWatch
+from fc_core.policies.context.cache_watch import CacheWatch
 from fc_core.usage import Price, Usage
 from support.embedding import Model, agent_for, seen
 from support.provider import Provider, call, say

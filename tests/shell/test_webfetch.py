@@ -11,10 +11,10 @@ import pytest
 import trio
 import trustme
 
-from fc_agent.tools import _fetching
-from fc_agent.tools._addresses import is_public, parse_url
-from fc_agent.tools._pages import as_text
-from fc_agent.tools.base import ToolError
+from fc_agent.features.web import fetching
+from fc_agent.features.web.addresses import is_public, parse_url
+from fc_agent.features.web.pages import as_text
+from fc_agent.runtime.tool import ToolError
 from fc_core.messages import ToolCall
 from support.embedding import Model, agent_for
 
@@ -124,7 +124,7 @@ async def test_what_cannot_be_given_whole_is_explained(tmp_path, site, page, wor
 
 
 async def test_a_silent_server_is_given_up(tmp_path, site, monkeypatch):
-    monkeypatch.setattr(_fetching, "_TIMEOUT_S", 0.2)
+    monkeypatch.setattr(fetching, "_TIMEOUT_S", 0.2)
     assert "did not arrive" in await fetched(tmp_path, f"{site.url}/stall")
 
 

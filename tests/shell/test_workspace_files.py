@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fc_agent.workspace.atomic import write_atomically
+from fc_agent.base.atomic import write_atomically
+from fc_agent.base.text import decode_text, is_binary
 from fc_agent.workspace.paths import label, resolve
-from fc_agent.workspace.textfile import decode_text, is_binary
 
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
@@ -68,7 +68,7 @@ def test_a_new_file_follows_the_umask_and_a_read_only_one_is_refused(tmp_path):
 
 WRITE_WITHOUT_PRIVILEGE = """
 import os, pathlib
-from fc_agent.workspace.atomic import write_atomically
+from fc_agent.base.atomic import write_atomically
 if os.geteuid() == 0:
     os.setuid(65534)
 write_atomically(pathlib.Path("a"), b"new")

@@ -2,9 +2,9 @@ from fc_core.config import Change, ToolSpec
 from fc_core.events import TurnEnded
 from fc_core.outcomes import ToolDone
 from fc_core.policies import default_policies
-from fc_core.policies.health import Health
-from fc_core.policies.loop_notes import LoopWarned, Redirected, RedirectSkipped
-from fc_core.policies.redirection import Redirection
+from fc_core.policies.loops.health import Health
+from fc_core.policies.loops.notes import LoopWarned, Redirected, RedirectSkipped
+from fc_core.policies.loops.redirection import Redirection
 from fc_core.policy import Policy
 from fc_core.testing import simulate
 

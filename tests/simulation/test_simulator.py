@@ -8,8 +8,8 @@ from fc_core.config import Change, Route, ToolSpec
 from fc_core.outcomes import FileTouch, ToolDone
 from fc_core.payloads import Reply, Request
 from fc_core.policies import default_policies
-from fc_core.policies.compaction import Compaction
-from fc_core.policies.pruning import Pruning
+from fc_core.policies.context.compaction import Compaction
+from fc_core.policies.context.pruning import Pruning
 from fc_core.policy import Policy
 from fc_core.testing import Dice, Violation, simulate
 from fc_core.verdicts import Ask, Continue, Pass

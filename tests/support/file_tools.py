@@ -2,11 +2,11 @@
 
 import trio
 
+from fc_agent.features.files.edit import EDIT
+from fc_agent.features.files.read import READ
+from fc_agent.features.files.write import WRITE
+from fc_agent.runtime.tool import ToolContext
 from fc_agent.storage.outputs import OutputStore
-from fc_agent.tools.base import ToolContext
-from fc_agent.tools.edit import EDIT
-from fc_agent.tools.read import READ
-from fc_agent.tools.write import WRITE
 from fc_agent.workspace.ledger import FileLedger
 
 

@@ -2,7 +2,7 @@
 
 from fc_core.config import ToolSpec
 from fc_core.outcomes import FileTouch, ToolDone
-from fc_core.policies.loop_notes import LoopWarned
+from fc_core.policies.loops.notes import LoopWarned
 from fc_core.testing import ScriptedHost, call
 
 TOOLS = tuple(ToolSpec(name, "", {"type": "object"}) for name in ("read", "write", "job", "todowrite"))

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import trio
 
-from fc_agent.settings.homes import Homes
+from fc_agent.base.homes import Homes
 from fc_agent.storage.files import FileStore
 from support.command import Command, wait_until
 

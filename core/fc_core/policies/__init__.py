@@ -3,25 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fc_core.policies.access import Access, Inspect
 from fc_core.policies.arguments import Coercion, Validation
-from fc_core.policies.cache_watch import CacheWatch
-from fc_core.policies.compaction import Compacted, Compaction
-from fc_core.policies.health import Health
+from fc_core.policies.context.cache_watch import CacheWatch
+from fc_core.policies.context.compaction import Compacted, Compaction
+from fc_core.policies.context.pruning import Pruning
+from fc_core.policies.context.read_dedup import ReadDedup
+from fc_core.policies.gates.todos import Todos
+from fc_core.policies.gates.verifier import Verifier
+from fc_core.policies.gates.verify import Checked, RunCheck, Verify
 from fc_core.policies.hooks import Hooks
 from fc_core.policies.limits import Limits
 from fc_core.policies.listeners import Listeners
+from fc_core.policies.loops.health import Health
+from fc_core.policies.loops.redirection import Redirection
 from fc_core.policies.memory import Memory
 from fc_core.policies.mode_notice import ModeNotice
 from fc_core.policies.permissions import Approval, Approve, Permissions
-from fc_core.policies.pruning import Pruning
-from fc_core.policies.read_dedup import ReadDedup
+from fc_core.policies.permissions.access import Access, Inspect
 from fc_core.policies.recovery import Recovery
-from fc_core.policies.redirection import Redirection
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, SubagentEnded, UserSaid
-from fc_core.policies.todos import Todos
-from fc_core.policies.verifier import Verifier
-from fc_core.policies.verify import Checked, RunCheck, Verify
 from fc_core.policy import Policy
 
 __all__ = [

@@ -7,7 +7,7 @@ from fc_core import events as e
 from fc_core import inputs as i
 from fc_core.machine import Transition
 from fc_core.outcomes import ErrorKind
-from fc_core.policies.compaction import Compacted
+from fc_core.policies.context.compaction import Compacted
 from fc_core.state import Phase, Stage, State
 
 _Test = Callable[[Any, State], object]

@@ -10,12 +10,12 @@ from fc_core.messages import AssistantMessage, Image, Part, Reasoning, Text, Too
 from fc_core.outcomes import Answer, Done, ErrorKind, Failed, FileTouch, Finish, ToolDone
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Access, Approval, Approve, Inspect
-from fc_core.policies.compaction import Compact
+from fc_core.policies.context.compaction import Compact
+from fc_core.policies.gates.verify import Checked, RunCheck
 from fc_core.policies.hooks import EVENTS, Hooks, HooksSaid, RunHooks
 from fc_core.policies.listeners import CallListener, Heard
 from fc_core.policies.memory import Recall, Recalled
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, SubagentEnded, UserSaid
-from fc_core.policies.verify import Checked, RunCheck
 from fc_core.testing._chaos import Chore, Poke
 from fc_core.testing._dice import Dice
 from fc_core.usage import Usage

@@ -10,12 +10,12 @@ from fc_agent.aio._parts import tool_on_loop
 from fc_agent.aio._portal import Portal
 from fc_agent.runtime import agent
 from fc_agent.runtime.results import TurnResult
+from fc_agent.runtime.tool import Tool
 from fc_agent.runtime.updates import Frame, Observers, Update, UpdateStream
-from fc_agent.tools.base import Tool
 from fc_core.inbox import Target
 from fc_core.inputs import Cancel, Cause
 from fc_core.messages import UserMessage
-from fc_core.policies.compaction import Compacted
+from fc_core.policies.context.compaction import Compacted
 from fc_core.serde import storable
 from fc_core.state import State
 

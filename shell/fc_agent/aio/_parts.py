@@ -11,10 +11,10 @@ from typing import cast
 from attrs import evolve
 
 from fc_agent.aio._portal import Portal
+from fc_agent.harness.assembly import Setup
+from fc_agent.harness.lifecycle import SetupFunction
 from fc_agent.providers.base import Attempt, Provider
-from fc_agent.runtime.assembly import Setup
-from fc_agent.runtime.lifecycle import SetupFunction
-from fc_agent.tools.base import Tool, ToolContext
+from fc_agent.runtime.tool import Tool, ToolContext
 from fc_core.config import ModelRequest
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import Answer, Failed, ToolDone
@@ -27,7 +27,7 @@ def tool_on_loop(portal: Portal, tool: Tool) -> Tool:
         return cast(ToolDone, await portal.on_loop(tool.run, arguments, context))
 
     # What is not a tool is left for the harness to refuse.
-    return evolve(tool, run=run) if isinstance(tool, Tool) and not tool._in_thread else tool
+    return evolve(tool, run=run) if isinstance(tool, Tool) and not tool.in_thread else tool
 
 
 def provider_on_loop(portal: Portal, provider: Provider) -> Provider:

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 
 import trio
 
-from fc_agent.errors import SessionError
+from fc_agent.base.errors import SessionError
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from fc_agent.base.errors import missing_extra
 from fc_agent.cli.options import setting_options, take_settings
-from fc_agent.errors import missing_extra
 
 
 @click.command()

@@ -9,8 +9,8 @@ from pathlib import Path
 import orjson
 import trio
 
-from fc_agent.cli.printing import STDERR, Printer, inert, write
-from fc_agent.workspace.textfile import decode_text, is_binary
+from fc_agent.base.text import decode_text, is_binary
+from fc_agent.views.printing import STDERR, Printer, inert, write
 from fc_core.messages import ToolCall
 from fc_core.policies import Approval
 

@@ -6,16 +6,16 @@ from typing import Any
 
 from attrs import frozen
 
-from fc_agent.cli.printing import print_error
-from fc_agent.errors import SessionError, SettingsError
-from fc_agent.extensions.installed import setup_at
+from fc_agent.base.errors import SessionError, SettingsError
+from fc_agent.base.homes import Homes
+from fc_agent.harness.declared import declared_agents, start_declared
+from fc_agent.harness.harness import Harness, lifecycle_of
+from fc_agent.harness.installed import setup_at
+from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.declared import declared_agents, start_declared
-from fc_agent.runtime.harness import Harness, lifecycle_of
-from fc_agent.runtime.lifecycle import workspace_at
-from fc_agent.settings.homes import Homes
 from fc_agent.storage.base import DamagedJournal, SessionInfo
 from fc_agent.storage.files import FileStore
+from fc_agent.views.printing import print_error
 from fc_core.jsonvalue import clean_text
 from fc_core.records import Record
 

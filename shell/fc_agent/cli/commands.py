@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from fc_agent.base.errors import AgentError, StorageError
 from fc_agent.cli import ready
 from fc_agent.cli.options import (
     image_option,
@@ -16,8 +17,7 @@ from fc_agent.cli.options import (
     setting_options,
     take_settings,
 )
-from fc_agent.cli.printing import STDERR, print_error, stdout_faults, text_line, write
-from fc_agent.errors import AgentError, StorageError
+from fc_agent.views.printing import STDERR, print_error, stdout_faults, text_line, write
 
 _IN_THEIR_OWN_MODULES = ("acp", "config", "doctor", "replay", "sessions", "submit", "trace", "trust", "usage", "worker")
 """Each is the command NAME in `fc_agent.cli.NAME`."""

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from fc_agent.cli.options import setting_options, take_settings
-from fc_agent.cli.printing import STDOUT, json_line, print_error, print_text, write
+from fc_agent.views.printing import STDOUT, json_line, print_error, print_text, write
 
 _SECRET_NAME = re.compile(r"(?i)authorization|cookie|secret|password|api[-_]?key|token$|^env$|^headers$")
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s]+")
@@ -20,10 +20,10 @@ _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s]+")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def config(cwd: str, as_json: bool, **given: Any) -> int:
     """Show every setting in force, and where it came from."""
-    from fc_agent.extensions.installed import settle_plugins, setup_at
+    from fc_agent.base.homes import Homes
+    from fc_agent.harness.installed import settle_plugins, setup_at
+    from fc_agent.harness.lifecycle import workspace_at
     from fc_agent.providers.keys import secret_values
-    from fc_agent.runtime.lifecycle import workspace_at
-    from fc_agent.settings.homes import Homes
     from fc_agent.settings.layers import setting_keys
     from fc_agent.settings.schema import ALIASES
     from fc_core.policies.hooks import warnings_about

@@ -12,12 +12,12 @@ from typing import Any
 import httpx
 import orjson
 
+from fc_agent.base.homes import Homes
 from fc_agent.cli.choosing import SessionChoice
-from fc_agent.cli.printing import STDERR, text_line, write
 from fc_agent.cli.run import run_turn
+from fc_agent.harness.assembly import Surroundings
 from fc_agent.providers.connections import Connections
-from fc_agent.runtime.assembly import Surroundings
-from fc_agent.settings.homes import Homes
+from fc_agent.views.printing import STDERR, text_line, write
 from fc_core.messages import UserMessage
 
 _TASK = "The discount in the basket's total is wrong. Fix it."

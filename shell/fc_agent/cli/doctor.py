@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from fc_agent.cli.options import setting_options, take_settings
-from fc_agent.cli.printing import STDOUT, json_line, print_text, write
+from fc_agent.views.printing import STDOUT, json_line, print_text, write
 
 
 @click.command()

@@ -11,19 +11,19 @@ from typing import Literal
 import trio
 from attrs import define, field, frozen
 
-from fc_agent.errors import SettingsError
-from fc_agent.extensions.installed import settle_plugins, setup_at
+from fc_agent.base.errors import SettingsError
+from fc_agent.base.homes import Homes
+from fc_agent.harness.installed import settle_plugins, setup_at
+from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.catalogue import UNKNOWN, family_of
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.keys import key_for, presets_of, secret_values, without_keys
 from fc_agent.providers.network import NETWORK_ERRORS, connection_failure, reaching_advice
-from fc_agent.providers.presets import Preset
 from fc_agent.providers.probe import listed_models, probe
 from fc_agent.providers.routes import model_settings, resolve_route
 from fc_agent.providers.transport import advice_for
-from fc_agent.runtime.lifecycle import workspace_at
-from fc_agent.settings.homes import Homes
 from fc_agent.settings.layers import Layer
+from fc_agent.settings.presets import Preset
 from fc_agent.settings.schema import Options
 from fc_agent.workspace.sandbox import find_bwrap, why_unavailable
 from fc_core.config import CallOptions, Header, ModelRequest, Route

@@ -5,9 +5,9 @@ from typing import Any
 
 from attrs import evolve, fields_dict
 
-from fc_agent.errors import SettingsError
-from fc_agent.providers.presets import PRESETS
+from fc_agent.base.errors import SettingsError
 from fc_agent.settings.layers import Layer, merge
+from fc_agent.settings.presets import PRESETS
 from fc_agent.settings.schema import Options
 from fc_core.config import CallOptions, Change, Config, Route, ToolSpec
 from fc_core.jsonvalue import JsonObject, parse_json
@@ -86,7 +86,7 @@ def _route(route: Route, given: JsonObject) -> Route:
 def _tools(config: Config, names: Sequence[str] | None) -> tuple[ToolSpec, ...] | None:
     if names is None:
         return None
-    from fc_agent.tools.builtin import BUILT_IN_TOOLS
+    from fc_agent.harness.builtin import BUILT_IN_TOOLS
 
     known = {spec.name: spec for spec in (*(tool.spec for tool in BUILT_IN_TOOLS), *config.tools)}
     if unknown := [name for name in names if name not in known]:

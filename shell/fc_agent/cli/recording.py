@@ -8,19 +8,20 @@ from typing import Any
 import orjson
 from attrs import evolve
 
+from fc_agent.base.errors import SettingsError
 from fc_agent.cli.choosing import SessionChoice
-from fc_agent.cli.printing import print_error
 from fc_agent.cli.run import run_turn
-from fc_agent.errors import SettingsError
+from fc_agent.harness.assembly import Approver, Asker, Assembly, Surroundings
+from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.connections import Connections
-from fc_agent.providers.recording.format import GivenApproval, Recording, save
-from fc_agent.providers.recording.masking import Mask, is_secret_name
-from fc_agent.providers.recording.transports import Recorder
-from fc_agent.providers.recording.workspace import capture, omissions, project_root
+from fc_agent.providers.keys import is_secret_name
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Approver, Asker, Assembly, Surroundings
-from fc_agent.runtime.lifecycle import workspace_at
 from fc_agent.runtime.updates import Update
+from fc_agent.testing.recording.format import GivenApproval, Recording, save
+from fc_agent.testing.recording.masking import Mask
+from fc_agent.testing.recording.transports import Recorder
+from fc_agent.testing.recording.workspace import capture, omissions, project_root
+from fc_agent.views.printing import print_error
 from fc_core.events import Cancelled, ToolStarted, TurnEnded
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import ToolCall, UserMessage

@@ -18,7 +18,7 @@ def replay(target: str, assignments: tuple[str, ...], yes: bool) -> int:
     outside any sandbox, so at a terminal you are asked first.
     """
     from fc_agent.cli.overrides import parse_overrides
-    from fc_agent.providers.recording.format import MANIFEST
+    from fc_agent.testing.recording.format import MANIFEST
 
     overrides, path = parse_overrides(assignments), Path(target)
     folder = path.parent if path.name == MANIFEST else path

@@ -9,13 +9,13 @@ from typing import Any
 import orjson
 import trio
 
-from fc_agent.cli.activity import call_summary
+from fc_agent.base.errors import SessionError
+from fc_agent.base.homes import Homes
 from fc_agent.cli.overrides import change_for
-from fc_agent.cli.printing import one_line, print_text
-from fc_agent.errors import SessionError
-from fc_agent.settings.homes import Homes
 from fc_agent.storage.files import ARCHIVE, JOURNAL, FileStore, open_journal
 from fc_agent.storage.journal_format import parse_journal
+from fc_agent.views.activity import call_summary
+from fc_agent.views.printing import one_line, print_text
 from fc_core import Divergence, Record, replay
 from fc_core.events import Configured, ToolCalled
 from fc_core.jsonvalue import JsonObject
@@ -53,8 +53,8 @@ def _needs_no_plugin(records: Sequence[Record]) -> bool:
 
 
 def _with_enabled_plugins() -> tuple[Policy[Any], ...]:
-    from fc_agent.extensions.installed import settle_plugins, setup_at
-    from fc_agent.runtime.assembly import policies_of
+    from fc_agent.harness.assembly import policies_of
+    from fc_agent.harness.installed import settle_plugins, setup_at
 
     setup = setup_at(Path.cwd(), {})
     settle_plugins(setup, Homes.find(os.environ), os.environ)

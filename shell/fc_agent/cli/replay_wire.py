@@ -7,21 +7,22 @@ from typing import Any
 
 import orjson
 
+from fc_agent.base.errors import SettingsError
+from fc_agent.base.homes import Homes
 from fc_agent.cli.choosing import SessionChoice
-from fc_agent.cli.printing import STDERR, inert, print_error, print_text, write
 from fc_agent.cli.run import run_turn
-from fc_agent.errors import SettingsError
+from fc_agent.harness.assembly import Approver, Asker, Surroundings
 from fc_agent.providers.connections import Connections
-from fc_agent.providers.presets import PRESETS
-from fc_agent.providers.recording.format import Recording, load
-from fc_agent.providers.recording.masking import SECRET, Mask, is_secret_name
-from fc_agent.providers.recording.transports import Player
-from fc_agent.providers.recording.workspace import inside, omissions, restore
+from fc_agent.providers.keys import is_secret_name
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.assembly import Approver, Asker, Surroundings
 from fc_agent.runtime.updates import Live, Update
-from fc_agent.settings.homes import Homes
+from fc_agent.settings.presets import PRESETS
 from fc_agent.settings.schema import ALIASES
+from fc_agent.testing.recording.format import Recording, load
+from fc_agent.testing.recording.masking import SECRET, Mask
+from fc_agent.testing.recording.transports import Player
+from fc_agent.testing.recording.workspace import inside, omissions, restore
+from fc_agent.views.printing import STDERR, inert, print_error, print_text, write
 from fc_core.events import ToolStarted, TurnEnded
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import ToolCall, UserMessage

@@ -10,21 +10,21 @@ from typing import Any, Protocol
 
 import trio
 
+from fc_agent.base.errors import SettingsError, StorageError
+from fc_agent.base.homes import Homes
 from fc_agent.cli import ready
-from fc_agent.cli.activity import activity_line, closing_lines
 from fc_agent.cli.approval import ask_approval, ask_choice, terminal
 from fc_agent.cli.choosing import SessionChoice
-from fc_agent.cli.printing import STDOUT, Printer, json_line, text_line
-from fc_agent.cli.stdin import read_prompt
-from fc_agent.cli.views import event_view, exit_code, result_view
-from fc_agent.errors import SettingsError, StorageError
+from fc_agent.harness.assembly import Approver, Asker, Setup, Surroundings
+from fc_agent.harness.harness import harness_in, lifecycle_of
 from fc_agent.runtime.agent import Agent, hurry_session_end, watch_events
-from fc_agent.runtime.assembly import Approver, Asker, Setup, Surroundings
-from fc_agent.runtime.harness import harness_in, lifecycle_of
-from fc_agent.runtime.notices import latest_cache_status
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.updates import Frame, Live, Update
-from fc_agent.settings.homes import Homes
+from fc_agent.views.activity import activity_line, closing_lines
+from fc_agent.views.json_views import event_view, exit_code, result_view
+from fc_agent.views.notices import latest_cache_status
+from fc_agent.views.printing import STDOUT, Printer, json_line, text_line
+from fc_agent.views.stdin import read_prompt
 from fc_core.events import Answered
 from fc_core.messages import Image, ToolCall, UserMessage
 from fc_core.outcomes import Failed

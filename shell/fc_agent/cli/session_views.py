@@ -8,10 +8,10 @@ from typing import Any
 
 import orjson
 
-from fc_agent.cli.activity import call_summary
-from fc_agent.cli.conversation import Entry
-from fc_agent.cli.printing import one_line
 from fc_agent.storage.summaries import Summary
+from fc_agent.views.activity import call_summary
+from fc_agent.views.conversation import Entry
+from fc_agent.views.printing import one_line
 
 _SHOWN_LINES = 6
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fc_agent.cli.printing import STDOUT, json_line, print_text, text_line, write
-from fc_agent.errors import SettingsError
+from fc_agent.base.errors import SettingsError
+from fc_agent.views.printing import STDOUT, json_line, print_text, text_line, write
 
 if TYPE_CHECKING:
     from fc_agent.storage.files import FileStore
@@ -149,9 +149,9 @@ def _store() -> "FileStore":
 def _rendered(given: str, form: str) -> bytes:
     import trio
 
-    from fc_agent.cli.conversation import conversation
     from fc_agent.cli.session_views import as_markdown, as_text, session_view
     from fc_agent.storage.summaries import summary_of
+    from fc_agent.views.conversation import conversation
 
     store = _store()
     info, records = trio.run(store.read, store.complete_id(given))

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fc_agent.cli.printing import STDERR, STDOUT, json_line, print_error, text_line, write
-from fc_agent.errors import SettingsError, missing_extra
+from fc_agent.base.errors import SettingsError, missing_extra
+from fc_agent.views.printing import STDERR, STDOUT, json_line, print_error, text_line, write
 
 if TYPE_CHECKING:
     from fc_agent.storage.files import FileStore
-    from fc_agent.tracing.building import Pricing
-    from fc_agent.tracing.spans import Span
+    from fc_agent.views.tracing.building import Pricing
+    from fc_agent.views.tracing.spans import Span
 
 
 @click.command()
@@ -27,12 +27,12 @@ def trace(
     """Show a session's timeline. Without ID, this directory's latest."""
     import trio
 
+    from fc_agent.base.homes import Homes
     from fc_agent.cli.choosing import latest_session
-    from fc_agent.settings.homes import Homes
     from fc_agent.storage.files import FileStore
-    from fc_agent.tracing import terminal
-    from fc_agent.tracing.loading import load, pricing
-    from fc_agent.tracing.screen import Screen
+    from fc_agent.views.tracing import terminal
+    from fc_agent.views.tracing.loading import load, pricing
+    from fc_agent.views.tracing.screen import Screen
 
     exports = html is not None or otlp is not None
     if exports and (follow or as_json):
@@ -64,9 +64,9 @@ def _warn(warning: str) -> None:
 def _follow(store: "FileStore", session_id: str, prices: "Pricing", as_json: bool) -> int:
     import trio
 
-    from fc_agent.tracing import terminal
-    from fc_agent.tracing.following import follow
-    from fc_agent.tracing.screen import Screen
+    from fc_agent.views.tracing import terminal
+    from fc_agent.views.tracing.following import follow
+    from fc_agent.views.tracing.screen import Screen
 
     def show(depth: int, span: "Span") -> bool:
         if as_json:
@@ -80,7 +80,7 @@ def _follow(store: "FileStore", session_id: str, prices: "Pricing", as_json: boo
 
 
 def _write_page(session: "Span", warnings: list[str], path: str) -> bool:
-    from fc_agent.tracing.page import page
+    from fc_agent.views.tracing.page import page
 
     data = page(session, warnings).encode(errors="replace")
     if path == "-":
@@ -98,8 +98,8 @@ def _export(session: "Span", url: str, with_content: bool) -> bool:
     import trio
 
     try:
-        from fc_agent.tracing.exporting import Collector, ExportFailed
-        from fc_agent.tracing.otlp import converted
+        from fc_agent.views.tracing.exporting import Collector, ExportFailed
+        from fc_agent.views.tracing.otlp import converted
     except ModuleNotFoundError:
         raise missing_extra("otel", "--otlp") from None
 

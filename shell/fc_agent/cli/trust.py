@@ -4,7 +4,7 @@ import os
 
 import click
 
-from fc_agent.cli.printing import json_line, print_text
+from fc_agent.views.printing import json_line, print_text
 
 
 @click.command()
@@ -13,8 +13,8 @@ from fc_agent.cli.printing import json_line, print_text
 @click.option("--revoke", is_flag=True, help="Take the trust back.")
 def trust(cwd: str, show: bool, revoke: bool) -> int:
     """Trust this project's settings, hooks, MCP servers and package scripts, as they now stand."""
-    from fc_agent.runtime.lifecycle import workspace_at
-    from fc_agent.settings.homes import Homes
+    from fc_agent.base.homes import Homes
+    from fc_agent.harness.lifecycle import workspace_at
     from fc_agent.settings.standing import load_standing
     from fc_agent.settings.trust import PARTS
     from fc_core.policies import default_policies

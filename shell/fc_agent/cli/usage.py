@@ -5,8 +5,8 @@ from datetime import date, timedelta
 
 import click
 
-from fc_agent.cli.printing import STDOUT, json_line, write
-from fc_agent.errors import StorageError
+from fc_agent.base.errors import StorageError
+from fc_agent.views.printing import STDOUT, json_line, write
 
 
 @click.command()
@@ -14,10 +14,10 @@ from fc_agent.errors import StorageError
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def usage(days: int, as_json: bool) -> int:
     """Show tokens, cache hits and cost by day and model."""
-    from fc_agent.settings.homes import Homes
+    from fc_agent.base.homes import Homes
     from fc_agent.storage.usage import read_usage
-    from fc_agent.tracing import usage_report
-    from fc_agent.tracing.screen import Screen
+    from fc_agent.views.tracing import usage_report
+    from fc_agent.views.tracing.screen import Screen
 
     today = date.today()
     since = today - timedelta(days - 1)

@@ -5,9 +5,9 @@ from importlib.util import find_spec
 
 import click
 
+from fc_agent.base.errors import missing_extra
 from fc_agent.cli.options import F
-from fc_agent.cli.printing import print_error
-from fc_agent.errors import missing_extra
+from fc_agent.views.printing import print_error
 
 _CLUSTER = (
     click.option("--address", metavar="HOST:PORT", help="Default: TEMPORAL_ADDRESS, or 127.0.0.1:7233."),
@@ -38,10 +38,10 @@ def worker(address: str | None, namespace: str | None, queue: str, slots: int) -
     need_temporal("worker")
     import asyncio
 
+    from fc_agent.base.homes import Homes
+    from fc_agent.harness.assembly import Surroundings
     from fc_agent.hosts.temporal.activities import serve
     from fc_agent.hosts.temporal.client import connect
-    from fc_agent.runtime.assembly import Surroundings
-    from fc_agent.settings.homes import Homes
 
     # The cluster's credentials are not for the model's commands.
     environ = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")}

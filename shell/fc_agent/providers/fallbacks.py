@@ -6,10 +6,10 @@ from typing import Any
 from attrs import evolve, fields_dict, frozen
 from returns.pipeline import is_successful
 
-from fc_agent.errors import SettingsError
-from fc_agent.providers.presets import named_provider
+from fc_agent.base.errors import SettingsError
 from fc_agent.providers.routes import resolve_route
 from fc_agent.settings.layers import Settings
+from fc_agent.settings.presets import named_provider
 from fc_core.config import Route
 from fc_core.serde import from_json
 

@@ -1,12 +1,14 @@
 """Which providers there are, where their keys are, and how keys are kept out of text."""
 
+import re
 from collections.abc import Iterable, Mapping
 
-from fc_agent.errors import SettingsError
-from fc_agent.providers.presets import PRESETS, Preset
+from fc_agent.base.errors import SettingsError
+from fc_agent.settings.presets import PRESETS, Preset
 from fc_agent.settings.schema import Options
 
 HIDDEN = "[key hidden by fc-agent]"
+_SECRET_NAME = re.compile(r"(?:^|_)(?:API)?KEY(?:_|$)|TOKEN(?:_|$)|SECRET|PASSWORD|PASSWD|CREDENTIAL", re.IGNORECASE)
 
 
 def presets_of(options: Options) -> Mapping[str, Preset]:
@@ -61,3 +63,7 @@ class KeyFilter:
 def _is_placeholder(key: str) -> bool:
     """Local servers are given keys such as "EMPTY" or "anything", and hiding those would garble ordinary text."""
     return len(key) < (20 if key.isalpha() else 8)
+
+
+def is_secret_name(variable: str) -> bool:
+    return _SECRET_NAME.search(variable) is not None

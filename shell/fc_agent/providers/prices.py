@@ -13,9 +13,9 @@ import orjson
 import trio
 from attrs import evolve
 
-from fc_agent.errors import SettingsError
-from fc_agent.providers.presets import PRESETS
-from fc_agent.workspace.atomic import write_atomically
+from fc_agent.base.atomic import write_atomically
+from fc_agent.base.errors import SettingsError
+from fc_agent.settings.presets import PRESETS
 from fc_core.config import Route
 from fc_core.serde import from_json, to_json
 from fc_core.usage import Price

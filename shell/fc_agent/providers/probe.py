@@ -8,7 +8,7 @@ from typing import Any
 import trio
 from attrs import evolve
 
-from fc_agent.errors import SettingsError
+from fc_agent.base.errors import SettingsError
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.keys import key_for, presets_of
 from fc_agent.providers.routes import base_url_of, model_settings, provider_and_model

@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 
 from attrs import evolve
 
-from fc_agent.errors import SettingsError
+from fc_agent.base.errors import SettingsError
 from fc_agent.providers.catalogue import UNKNOWN, family_of
 from fc_agent.providers.keys import key_for, presets_of
-from fc_agent.providers.presets import Preset
+from fc_agent.settings.presets import Preset
 from fc_agent.settings.schema import ModelSettings, Options
 from fc_core.config import Route
 

@@ -8,9 +8,9 @@ from functools import partial
 import trio
 from attrs import frozen
 
+from fc_agent.base.homes import Homes
 from fc_agent.providers.prices import needs_lookup, price_of
 from fc_agent.runtime.updates import Observers, Totals, Update, log_failure
-from fc_agent.settings.homes import Homes
 from fc_agent.storage.usage import append_usage
 from fc_core.config import Route
 from fc_core.events import Answered, AttemptFailed, HeaderSet, RequestSent, TurnEnded, TurnStarted, UsageReported

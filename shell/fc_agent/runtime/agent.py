@@ -9,22 +9,22 @@ from typing import Any, Literal, Self, TypeVar
 import trio
 from attrs import evolve
 
-from fc_agent.errors import AgentError, SessionError
-from fc_agent.extensions._folders import memory_folder
+from fc_agent.base.errors import AgentError, SessionError
+from fc_agent.features.hooks import GRACE_S
+from fc_agent.harness.assembly import assemble, check_parts
 from fc_agent.runtime.accounting import Accounting
-from fc_agent.runtime.assembly import assemble, check_parts
 from fc_agent.runtime.driver import Driver, Running
 from fc_agent.runtime.handlers import RunTask, call_model, handle
-from fc_agent.runtime.hooks import GRACE_S
-from fc_agent.runtime.notices import Notices
-from fc_agent.runtime.plugins import Plugin
+from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.results import PromptWatch, TurnResult
-from fc_agent.runtime.services import Services
+from fc_agent.runtime.session import Services
+from fc_agent.runtime.tool import Tool
 from fc_agent.runtime.updates import Update, UpdateStream
 from fc_agent.settings.layers import overlaid
 from fc_agent.storage.base import Journal, SessionInfo
 from fc_agent.storage.memory import MemoryJournal
-from fc_agent.tools.base import Tool
+from fc_agent.views.notices import Notices
+from fc_agent.workspace.folders import memory_folder
 from fc_core.config import Change
 from fc_core.events import Inserted, MaintenanceEnded, ToolFinished
 from fc_core.inbox import Target
@@ -32,7 +32,7 @@ from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain
 from fc_core.machine import Transition
 from fc_core.messages import UserMessage
 from fc_core.payloads import Reply, Request
-from fc_core.policies.compaction import Compact, Compacted
+from fc_core.policies.context.compaction import Compact, Compacted
 from fc_core.policies.requests import CallModel
 from fc_core.serde import storable
 from fc_core.state import State

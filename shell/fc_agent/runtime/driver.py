@@ -9,7 +9,7 @@ from typing import TypeAlias
 import trio
 from attrs import define, evolve, field
 
-from fc_agent.errors import SessionError, StorageError
+from fc_agent.base.errors import SessionError, StorageError
 from fc_agent.runtime.updates import Observers, Status
 from fc_agent.storage.base import Journal
 from fc_core.effects import Abort, CallProvider, Dispatch, Effect, EmitReminder, Perform, RunToolBatch, Sleep

@@ -9,26 +9,26 @@ from typing import Any
 import trio
 from attrs import evolve, frozen
 
+from fc_agent.features.hooks import run_hooks
+from fc_agent.features.permissions import approve_call, inspect_call
+from fc_agent.features.subagents.child import run_for_policy
+from fc_agent.features.verify import run_check
 from fc_agent.providers.base import Attempt
-from fc_agent.runtime.checking import run_check
 from fc_agent.runtime.driver import Running, Work
-from fc_agent.runtime.hooks import run_hooks
-from fc_agent.runtime.permitting import approve_call, inspect_call
 from fc_agent.runtime.pipeline import run_call
-from fc_agent.runtime.plugins import LISTENABLE
+from fc_agent.runtime.plugin import LISTENABLE
 from fc_agent.runtime.reloading import reload_rules
-from fc_agent.runtime.services import Services
-from fc_agent.runtime.subagents import run_for_policy
+from fc_agent.runtime.session import Services
 from fc_core.config import ModelRequest
 from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
 from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import Answer, Done, Failed
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Approve, Inspect
+from fc_core.policies.gates.verify import RunCheck
 from fc_core.policies.hooks import RunHooks
 from fc_core.policies.listeners import CallListener, Heard
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, UserSaid
-from fc_core.policies.verify import RunCheck
 from fc_core.serde import storable
 
 

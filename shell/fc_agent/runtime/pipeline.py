@@ -7,17 +7,17 @@ from functools import partial
 import trio
 from attrs import evolve
 
+from fc_agent.features.permissions import may_read
 from fc_agent.providers.keys import HIDDEN, without_keys
 from fc_agent.runtime.driver import Running, describe_exception
-from fc_agent.runtime.permitting import may_read
-from fc_agent.runtime.plugins import overriding
-from fc_agent.runtime.services import Services
+from fc_agent.runtime.plugin import overriding
+from fc_agent.runtime.session import Services
+from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.runtime.updates import Frame
-from fc_agent.tools.base import Tool, ToolContext, ToolError
 from fc_core.effects import Dispatch
 from fc_core.messages import ToolCall
 from fc_core.outcomes import ABORTED, Aborted, ToolDone
-from fc_core.policies.pruning import budget_of
+from fc_core.policies.context.pruning import budget_of
 
 _SELF_REPORTING = ("write", "edit")
 """These name the files that they change, so the workspace need not be scanned."""
@@ -32,7 +32,7 @@ async def run_call(services: Services, dispatch: Dispatch, running: Running) -> 
     if call.name == "write" and services.keys and HIDDEN in str(call.arguments.get("content")):
         return ToolDone(f"Nothing was written: {HIDDEN} would replace a real key. Use edit on the other lines.", True)
     mark = None
-    if not dispatch.read_only and call.name not in _SELF_REPORTING and not tool._delegates:
+    if not dispatch.read_only and call.name not in _SELF_REPORTING and not tool.delegates:
         mark = await services.mutations.before()
         if trio.current_effective_deadline() == -math.inf:
             return Aborted(started=False)

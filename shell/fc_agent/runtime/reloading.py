@@ -6,9 +6,9 @@ not yet in force, and it costs a few microseconds.
 
 from attrs import evolve
 
-from fc_agent.errors import SettingsError
-from fc_agent.runtime.assembly import policies_of
-from fc_agent.runtime.services import Services
+from fc_agent.base.errors import SettingsError
+from fc_agent.harness.assembly import policies_of
+from fc_agent.runtime.session import Services
 from fc_agent.settings.layers import Layer, merge
 from fc_agent.settings.standing import load_standing, stamp_of
 from fc_core.config import Change

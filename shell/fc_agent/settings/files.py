@@ -7,8 +7,8 @@ from typing import Any
 
 from returns.pipeline import is_successful
 
-from fc_agent.errors import SettingsError
-from fc_agent.workspace.textfile import decode_text
+from fc_agent.base.errors import SettingsError
+from fc_agent.base.text import decode_text
 from fc_core.jsonvalue import parse_json
 
 MAX_BYTES = 1_000_000

@@ -9,11 +9,11 @@ from attrs import frozen
 from returns.pipeline import is_successful
 from returns.result import Result
 
-from fc_agent.errors import SettingsError
-from fc_agent.providers.presets import PRESETS, named_provider
+from fc_agent.base.errors import SettingsError
+from fc_agent.settings.presets import PRESETS, named_provider
 from fc_agent.settings.schema import ADDITIVE, ALIASES, SECTIONS, Options, unknown_in_table
 from fc_core.jsonvalue import JsonObject, clean_json, parse_json
-from fc_core.policies._rules import parsed
+from fc_core.policies.permissions.rules import parsed
 from fc_core.policy import Policy
 from fc_core.serde import from_json, to_json
 

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import orjson
 
-from fc_agent.errors import SettingsError
+from fc_agent.base.atomic import make_private_directory, write_atomically
+from fc_agent.base.errors import SettingsError
+from fc_agent.base.homes import Homes
 from fc_agent.settings.files import read_json_object
-from fc_agent.settings.homes import Homes
 from fc_agent.settings.layers import Layer
-from fc_agent.storage.files import make_private_directory
-from fc_agent.workspace.atomic import write_atomically
 from fc_core.jsonvalue import clean_text
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from attrs import astuple, field, fields_dict, frozen
 from attrs.validators import ge, gt, optional
 
+from fc_agent.workspace.sandbox_settings import SandboxSettings
 from fc_core.config import Mode
 from fc_core.jsonvalue import JsonObject
 from fc_core.policies.hooks import EVENTS
@@ -68,14 +69,6 @@ class ProviderSettings:
     def _check_variable(self, _: object, name: str | None) -> None:
         if name is not None and not (name.isidentifier() and name.isupper()):
             raise ValueError("key_variable must be the name of a variable, such as WORK_API_KEY, and not the key")
-
-
-@frozen(kw_only=True)
-class SandboxSettings:
-    enabled: bool = True
-    network: bool = False
-    writable: tuple[str, ...] = ()
-    hidden: tuple[str, ...] = ()
 
 
 @frozen(kw_only=True)

@@ -11,8 +11,8 @@ from typing import Any
 
 from attrs import frozen
 
+from fc_agent.base.homes import Homes
 from fc_agent.settings.files import read_json_object
-from fc_agent.settings.homes import Homes
 from fc_agent.settings.layers import Layer, Settings, environment_layers, flattened, merge
 from fc_agent.settings.remembered import remembered_file, remembered_layer
 from fc_agent.settings.schema import ALIASES

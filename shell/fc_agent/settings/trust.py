@@ -9,10 +9,10 @@ from typing import Any, Literal
 import orjson
 from attrs import frozen
 
-from fc_agent.errors import SettingsError, StorageError
+from fc_agent.base.atomic import make_private_directory
+from fc_agent.base.errors import SettingsError, StorageError
+from fc_agent.base.homes import Homes
 from fc_agent.settings.files import MAX_BYTES, read_json_object
-from fc_agent.settings.homes import Homes
-from fc_agent.storage.files import make_private_directory
 from fc_core.jsonvalue import canonical, clean_text, digest
 
 Part = Literal["scripts", "mcp"]

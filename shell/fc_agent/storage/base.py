@@ -9,7 +9,7 @@ from typing import Protocol
 
 from attrs import frozen
 
-from fc_agent.errors import SessionError
+from fc_agent.base.errors import SessionError
 from fc_core.records import Record
 
 

@@ -11,8 +11,9 @@ from typing import BinaryIO
 
 import trio
 
-from fc_agent.errors import NoSuchSession, SessionError, StorageError
-from fc_agent.settings.homes import Homes
+from fc_agent.base.atomic import make_private_directory
+from fc_agent.base.errors import NoSuchSession, SessionError, StorageError
+from fc_agent.base.homes import Homes
 from fc_agent.storage.base import Journal, SessionInfo, check_session_id
 from fc_agent.storage.journal_format import Contents, header_line, parse_header, parse_journal, record_line
 from fc_core.records import Record
@@ -203,12 +204,6 @@ class FileStore:
                 f"The session {directory.name} is in use by another agent. Wait for it to end, or fork the session."
             ) from None
         return lock
-
-
-def make_private_directory(path: Path) -> None:
-    if not path.is_dir():
-        make_private_directory(path.parent)
-        path.mkdir(mode=0o700, exist_ok=True)
 
 
 def _write_private(path: Path, data: bytes) -> None:

@@ -7,7 +7,7 @@ from functools import reduce
 
 import trio
 
-from fc_agent.errors import SessionError, StorageError
+from fc_agent.base.errors import SessionError, StorageError
 from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store, new_session_id
 from fc_agent.storage.files import FileStore
 from fc_core.config import Change

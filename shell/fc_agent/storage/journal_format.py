@@ -8,7 +8,7 @@ import orjson
 from attrs import evolve, frozen
 from returns.pipeline import is_successful
 
-from fc_agent.errors import SessionError
+from fc_agent.base.errors import SessionError
 from fc_agent.storage.base import DamagedJournal, SessionInfo
 from fc_core.events import Event
 from fc_core.records import Caused, Record, decode_as, decode_record, encode_record

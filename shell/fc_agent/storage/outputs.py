@@ -11,7 +11,7 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fc_agent.storage.files import make_private_directory
+from fc_agent.base.atomic import make_private_directory
 from fc_core.jsonvalue import clean_text, digest
 from fc_core.outcomes import ToolDone
 

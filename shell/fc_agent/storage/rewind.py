@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 import trio
 from attrs import frozen
 
-from fc_agent.errors import SessionError, StorageError
+from fc_agent.base.atomic import write_atomically
+from fc_agent.base.errors import SessionError, StorageError
 from fc_agent.storage.base import SessionInfo, Store
 from fc_agent.storage.files import FileStore
 from fc_agent.storage.undo import FileChange, UndoLog
-from fc_agent.workspace.atomic import write_atomically
 from fc_agent.workspace.paths import label
 from fc_core.events import Configured, TurnStarted
 from fc_core.jsonvalue import digest

@@ -8,7 +8,7 @@ from typing import BinaryIO, Literal
 from attrs import define
 from returns.pipeline import is_successful
 
-from fc_agent.errors import SessionError
+from fc_agent.base.errors import SessionError
 from fc_agent.storage.base import SessionInfo
 from fc_agent.storage.files import ARCHIVE, FileStore, open_journal
 from fc_agent.storage.journal_format import NewerFormat, is_sound, parse_header

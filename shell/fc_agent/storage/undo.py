@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fc_agent.storage.files import make_private_directory
+from fc_agent.base.atomic import make_private_directory
 from fc_core.jsonvalue import digest
 
 _LOG = "changes.jsonl"

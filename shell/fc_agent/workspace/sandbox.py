@@ -12,8 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from fc_agent.settings.homes import Homes
-from fc_agent.settings.schema import SandboxSettings
+from fc_agent.base.homes import Homes
 from fc_agent.workspace._gitfiles import repository_root
 from fc_agent.workspace._guards import (
     Watch,
@@ -25,6 +24,7 @@ from fc_agent.workspace._guards import (
     stand_in,
 )
 from fc_agent.workspace.processes import StartError, run_process
+from fc_agent.workspace.sandbox_settings import SandboxSettings
 
 _View: TypeAlias = Literal["writable", "read-only", "hidden"]
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from rich.text import Text
 
-from fc_agent.cli.activity import call_summary
 from fc_agent.cli.approval import call_preview
-from fc_agent.cli.printing import inert, one_line
-from fc_agent.words import counted
+from fc_agent.views.activity import call_summary
+from fc_agent.views.printing import inert, one_line
+from fc_agent.views.wording import counted
 from fc_core.events import ToolFinished
 from fc_core.messages import ToolCall
 

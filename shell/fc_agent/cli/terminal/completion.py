@@ -9,8 +9,8 @@ from itertools import islice
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from fc_agent.cli.printing import inert
 from fc_agent.cli.terminal.screen import View
+from fc_agent.views.printing import inert
 from fc_agent.workspace.walk import walk
 from fc_core.config import MODES
 

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from fc_agent import Agent, AgentError, FileStore, Harness, Update
+from fc_agent.base.homes import Homes
 from fc_agent.cli.terminal import blocks, slash
 from fc_agent.cli.terminal.narrator import Narrator
 from fc_agent.cli.terminal.questions import Questions
 from fc_agent.cli.terminal.screen import Action, Screen
 from fc_agent.cli.terminal.shell_escape import run_for_context
-from fc_agent.settings.homes import Homes
 from fc_core.inbox import Item
 from fc_core.messages import Image, UserMessage
 
 if TYPE_CHECKING:
-    from fc_agent.extensions.commands import Command
-    from fc_agent.extensions.skills import Skill
+    from fc_agent.features.commands import Command
+    from fc_agent.features.skills import Skill
 
 
 class Controller:
@@ -57,8 +57,8 @@ class Controller:
         return self._doing is not None or bool(self._waiting) or self.agent.status == "running"
 
     def attach(self, agent: Agent, title: str) -> None:
-        from fc_agent.extensions.commands import load_commands
-        from fc_agent.extensions.skills import skill_commands
+        from fc_agent.features.commands import load_commands
+        from fc_agent.features.skills import skill_commands
 
         self._unsubscribe()
         self.agent, self.narrator = agent, Narrator(agent, self.screen)
@@ -81,7 +81,7 @@ class Controller:
         await self.release(previous)
 
     async def release(self, agent: Agent) -> None:
-        from fc_agent.extensions.memory import before_leaving
+        from fc_agent.features.memory import before_leaving
 
         try:
             agent.cancel(keep_inbox=True)

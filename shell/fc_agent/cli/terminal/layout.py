@@ -21,11 +21,11 @@ from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
-from fc_agent.cli.printing import one_line
 from fc_agent.cli.terminal.blocks import output_lines
 from fc_agent.cli.terminal.editor import Editor
 from fc_agent.cli.terminal.rendering import ansi_lines
 from fc_agent.cli.terminal.screen import Prose, View
+from fc_agent.views.printing import one_line
 
 STYLE = Style.from_dict(
     {

@@ -3,15 +3,14 @@
 import time
 
 from fc_agent import Agent, Frame, Totals, Update
-from fc_agent.cli.activity import call_summary
-from fc_agent.cli.phrases import early_end
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.paragraphs import Paragraphs
 from fc_agent.cli.terminal.screen import Prose, Screen
-from fc_agent.words import cost_phrase
+from fc_agent.views.activity import call_summary
+from fc_agent.views.wording import cost_phrase, early_end
 from fc_core import events as e
 from fc_core.messages import AssistantMessage, ToolCall, UserMessage
-from fc_core.policies.compaction import Compacted
+from fc_core.policies.context.compaction import Compacted
 from fc_core.usage import NO_USAGE
 
 _LIVE_OUTPUT_CHARS, _RECALLED_MESSAGES = 2_000, 10

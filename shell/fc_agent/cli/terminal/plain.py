@@ -7,8 +7,8 @@ from contextlib import suppress
 import trio
 from rich.text import Text
 
-from fc_agent.cli.printing import STDOUT, Printer, inert, text_line
 from fc_agent.cli.terminal.screen import Action, Block, Driven, Question, View
+from fc_agent.views.printing import STDOUT, Printer, inert, text_line
 
 
 class PlainScreen:

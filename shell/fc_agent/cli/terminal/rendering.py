@@ -11,9 +11,9 @@ from rich.syntax import Syntax
 from rich.text import Text
 from rich.theme import Theme
 
-from fc_agent.cli.printing import inert
 from fc_agent.cli.terminal.blocks import styled
 from fc_agent.cli.terminal.screen import Block
+from fc_agent.views.printing import inert
 
 # rich would drop `List<int>` as HTML, and an entity could spell a control character.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("entity")

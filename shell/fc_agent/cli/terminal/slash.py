@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from fc_agent import AgentError, FileStore
-from fc_agent.cli.phrases import ABOUT_MODES
-from fc_agent.cli.printing import one_line
 from fc_agent.cli.terminal import blocks
-from fc_agent.providers.presets import named_provider
+from fc_agent.settings.presets import named_provider
 from fc_agent.storage.summaries import Summary, summaries
-from fc_agent.words import cost_phrase, counted
+from fc_agent.views.printing import one_line
+from fc_agent.views.wording import ABOUT_MODES, cost_phrase, counted
 from fc_core.config import MODES
 
 if TYPE_CHECKING:
     from fc_agent import Rewound
     from fc_agent.cli.terminal.controller import Controller
-    from fc_agent.extensions.commands import Command
-    from fc_agent.extensions.skills import Skill
+    from fc_agent.features.commands import Command
+    from fc_agent.features.skills import Skill
 
 _SESSIONS_OFFERED = 30
 _REWINDS = {
@@ -205,13 +204,13 @@ async def _usage(controller: "Controller", arguments: str) -> None:
 
 
 async def _memory(controller: "Controller", arguments: str) -> None:
-    from fc_agent.extensions.memory import describe
+    from fc_agent.features.memory import describe
 
     _say(controller, describe(controller.agent))
 
 
 async def _mcp(controller: "Controller", arguments: str) -> None:
-    from fc_agent.extensions.mcp import describe
+    from fc_agent.features.mcp import describe
 
     _say(controller, describe(controller.agent))
 

@@ -8,19 +8,19 @@ from typing import Any
 import trio
 
 from fc_agent import TurnResult, open_harness
+from fc_agent.base.homes import Homes
 from fc_agent.cli import ready
 from fc_agent.cli.choosing import SessionChoice
-from fc_agent.cli.printing import STDOUT, Printer
 from fc_agent.cli.run import image_at, stop_signals
-from fc_agent.cli.stdin import read_prompt
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.controller import Controller, is_blank
 from fc_agent.cli.terminal.plain import PlainScreen
 from fc_agent.cli.terminal.questions import Questions
 from fc_agent.cli.terminal.screen import Action, Screen
-from fc_agent.cli.views import exit_code
 from fc_agent.runtime.agent import hurry_session_end
-from fc_agent.settings.homes import Homes
+from fc_agent.views.json_views import exit_code
+from fc_agent.views.printing import STDOUT, Printer
+from fc_agent.views.stdin import read_prompt
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import Image, ToolCall
 from fc_core.policies import Approval

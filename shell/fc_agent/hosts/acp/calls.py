@@ -6,7 +6,7 @@ from typing import Any
 
 from acp import schema as s
 
-from fc_agent.cli.activity import call_summary
+from fc_agent.views.activity import call_summary
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import Image, ToolCall
 

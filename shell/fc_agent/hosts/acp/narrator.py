@@ -8,9 +8,9 @@ import trio
 from acp import schema as s
 from attrs import define, evolve
 
-from fc_agent.cli.conversation import ending_notice, with_prompts
 from fc_agent.hosts.acp.calls import block, described, proposed_diff, shown
 from fc_agent.runtime.updates import Frame, Update
+from fc_agent.views.conversation import ending_notice, with_prompts
 from fc_core import events as e
 from fc_core.messages import AssistantMessage, Image, Message, ToolCall, ToolResult, UserMessage
 from fc_core.policies import todo_list

@@ -12,8 +12,8 @@ import trio
 from acp.exceptions import RequestError
 from pydantic import BaseModel, ValidationError
 
-from fc_agent.cli.printing import json_line
-from fc_agent.errors import AgentError, NoSuchSession
+from fc_agent.base.errors import AgentError, NoSuchSession
+from fc_agent.views.printing import json_line
 
 PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
 FAILED, NOT_FOUND = -32603, -32002

@@ -14,12 +14,12 @@ from acp.exceptions import RequestError
 from acp.meta import PROTOCOL_VERSION
 
 from fc_agent import FileStore, Harness, Store, open_harness
-from fc_agent.cli.printing import STDERR, STDOUT, Printer
 from fc_agent.hosts.acp.incoming import server_settings, user_message
 from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, NOT_FOUND, Method, Peer
 from fc_agent.hosts.acp.session import Session
 from fc_agent.runtime.agent import hurry_session_end
 from fc_agent.storage.base import new_session_id
+from fc_agent.views.printing import STDERR, STDOUT, Printer
 
 _GRACE_S = 5
 """How long requests that are under way get to be answered, after the end of input."""

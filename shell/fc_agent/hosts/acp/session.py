@@ -11,10 +11,10 @@ from acp.exceptions import RequestError
 from attrs import evolve
 
 from fc_agent import Agent, Plugin, Setup, ToolContext, TurnResult
-from fc_agent.cli.phrases import ABOUT_MODES, early_end
 from fc_agent.hosts.acp.calls import changed_path, described, diff, proposed_diff, shown, text_at
 from fc_agent.hosts.acp.narrator import Narrator
 from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, Peer
+from fc_agent.views.wording import ABOUT_MODES, early_end
 from fc_agent.workspace.images import UnusableImage
 from fc_core.config import MODES
 from fc_core.events import Event

@@ -13,10 +13,10 @@ from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from fc_agent.errors import SessionError, SettingsError
+from fc_agent.base.errors import SessionError, SettingsError
+from fc_agent.base.homes import Homes
 from fc_agent.hosts.temporal.codec import ClaimCheck
 from fc_agent.hosts.temporal.messages import WORKFLOW, Session, Start
-from fc_agent.settings.homes import Homes
 from fc_core.inputs import Input, Send
 from fc_core.serde import to_json
 

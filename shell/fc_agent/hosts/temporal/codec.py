@@ -11,8 +11,9 @@ from pathlib import Path
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
-from fc_agent.errors import StorageError
-from fc_agent.storage.files import make_private_directory, sync_directory
+from fc_agent.base.atomic import make_private_directory
+from fc_agent.base.errors import StorageError
+from fc_agent.storage.files import sync_directory
 
 MAX_INLINE_BYTES = 4096
 _ENCODING = b"fc-agent/claim-check"

@@ -8,18 +8,18 @@ from contextlib import suppress
 
 import trio
 
-from fc_agent.cli.activity import activity_line, call_summary, closing_lines
-from fc_agent.cli.printing import STDOUT, Printer, json_line, text_line
-from fc_agent.cli.views import event_view, exit_code, result_view
-from fc_agent.errors import SessionError
+from fc_agent.base.errors import SessionError
+from fc_agent.base.homes import Homes
 from fc_agent.hosts.temporal.client import Remote
 from fc_agent.hosts.temporal.journal import Tail
 from fc_agent.runtime.accounting import Accounting
-from fc_agent.runtime.notices import Notices, latest_cache_status
 from fc_agent.runtime.results import PromptWatch, TurnResult
 from fc_agent.runtime.updates import Frame, Observers, Update
-from fc_agent.settings.homes import Homes
 from fc_agent.storage.files import JOURNAL
+from fc_agent.views.activity import activity_line, call_summary, closing_lines
+from fc_agent.views.json_views import event_view, exit_code, result_view
+from fc_agent.views.notices import Notices, latest_cache_status
+from fc_agent.views.printing import STDOUT, Printer, json_line, text_line
 from fc_core.events import Answered, Asked, Event, Inserted, TurnStarted
 from fc_core.inputs import Cancel, Send
 from fc_core.machine import apply, initial_state

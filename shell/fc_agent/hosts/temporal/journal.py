@@ -9,7 +9,7 @@ from pathlib import Path
 import trio
 from returns.pipeline import is_successful
 
-from fc_agent.errors import SessionError
+from fc_agent.base.errors import SessionError
 from fc_agent.storage.journal_format import is_sound
 from fc_core.records import Record, decode_record
 

@@ -8,7 +8,11 @@ from pathlib import Path
 import trio
 from attrs import define, field
 
-from fc_agent.errors import NoSuchSession, SessionError, SettingsError
+from fc_agent.base.errors import NoSuchSession, SessionError, SettingsError
+from fc_agent.features.hooks import end_session
+from fc_agent.features.permissions import remember_approval
+from fc_agent.harness.harness import Harness, lifecycle_of
+from fc_agent.harness.lifecycle import Opened, first_input, workspace_at
 from fc_agent.hosts.temporal.journal import Tail, append_at, read_page, records_in, shared_lock
 from fc_agent.hosts.temporal.messages import Job, Session, dump, load
 from fc_agent.hosts.temporal.stand_ins import Deliver, FollowingDriver, NoJobs, UnwrittenJournal
@@ -16,11 +20,7 @@ from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.driver import Running, Work, describe_exception
 from fc_agent.runtime.handlers import handle
-from fc_agent.runtime.harness import Harness, lifecycle_of
-from fc_agent.runtime.hooks import end_session
-from fc_agent.runtime.lifecycle import Opened, first_input, workspace_at
-from fc_agent.runtime.permitting import remember_approval
-from fc_agent.runtime.services import Services
+from fc_agent.runtime.session import Services
 from fc_agent.runtime.updates import Frame, Observers, Update, log_failure
 from fc_agent.storage.base import SessionInfo, check_session_id
 from fc_agent.storage.files import JOURNAL, FileStore

@@ -7,16 +7,16 @@ from typing import TypeAlias
 
 from attrs import define
 
-from fc_agent.errors import SessionError
+from fc_agent.base.errors import SessionError
+from fc_agent.features.jobs import Body, Jobs
+from fc_agent.harness.harness import lifecycle_of
+from fc_agent.harness.lifecycle import Opened
 from fc_agent.hosts.temporal.journal import Tail
 from fc_agent.runtime.driver import Driver
 from fc_agent.runtime.handlers import handle
-from fc_agent.runtime.harness import lifecycle_of
-from fc_agent.runtime.jobs import Body, Jobs
-from fc_agent.runtime.lifecycle import Opened
-from fc_agent.runtime.services import Services
+from fc_agent.runtime.session import Services
+from fc_agent.runtime.tool import ToolContext, ToolError
 from fc_agent.runtime.updates import log_failure
-from fc_agent.tools.base import ToolContext, ToolError
 from fc_core.events import Event
 from fc_core.inputs import Input
 from fc_core.machine import Transition, apply

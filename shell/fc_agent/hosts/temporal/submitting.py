@@ -8,16 +8,16 @@ from typing import Any
 import trio
 from attrs import frozen
 
-from fc_agent.cli.printing import STDOUT, Printer, json_line, text_line
-from fc_agent.cli.stdin import read_prompt
-from fc_agent.errors import AgentError
+from fc_agent.base.errors import AgentError
+from fc_agent.base.homes import Homes
+from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.hosts.temporal.client import Remote, connect, is_unserved
 from fc_agent.hosts.temporal.journal import Tail
 from fc_agent.hosts.temporal.messages import Session
-from fc_agent.runtime.lifecycle import workspace_at
-from fc_agent.settings.homes import Homes
 from fc_agent.storage.base import SessionInfo, new_session_id
 from fc_agent.storage.files import JOURNAL, FileStore
+from fc_agent.views.printing import STDOUT, Printer, json_line, text_line
+from fc_agent.views.stdin import read_prompt
 from fc_core.inputs import Cancel, Send
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import UserMessage

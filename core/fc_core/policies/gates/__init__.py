@@ -1,0 +1,1 @@
+"""Stop gates: what must hold before a turn may complete."""

@@ -1,0 +1,120 @@
+"""A turn that changed files completes only when the project's check passes."""
+
+from typing import Literal
+
+from attrs import evolve, field, frozen
+from attrs.validators import ge, gt
+
+from fc_core.checkpoints import Some, Stopping, StoppingVerdict
+from fc_core.events import Continued, Event, FilesReported, ToolFinished, TurnStarted
+from fc_core.jsonvalue import clean_text
+from fc_core.outcomes import Failed
+from fc_core.payloads import Note, Reply, Request
+from fc_core.policies.gates._shared import changes_files, give_up, is_steered
+from fc_core.policy import Policy
+from fc_core.state import State
+from fc_core.verdicts import Ask, Continue, Pass
+
+_REPAIR = """\
+The project's check ran after your changes and failed: `{0.command}` {0.reason}. Its output ends:
+<output>
+{0.output}
+</output>
+If your changes caused this, fix the cause; the check runs again when you finish. Do not weaken or bypass the check. \
+If they did not cause it, do not repair it: leave the files as they are and tell the user what fails."""
+
+
+@frozen
+class RunCheck(Request):
+    """Run `command`, or with None the one that the project declares. Reply with `Checked`."""
+
+    type = "verify/run"
+    command: str | None
+    timeout_s: float
+    output_chars: int
+
+
+@frozen
+class Checked(Reply, Note):
+    """The host's reply, which the gate passes on as an event."""
+
+    type = "verify/checked"
+    status: Literal["passed", "failed", "skipped", "unavailable"]
+    """`skipped`: there is no command that may run. `unavailable`: there is one, and it could not be run."""
+    command: str = field(default="", converter=clean_text)
+    reason: str = field(default="", converter=clean_text)
+    """With `failed`, as in "exited with code 1". Otherwise a sentence, or nothing."""
+    output: str = field(default="", converter=clean_text)
+
+
+@frozen
+class Checks:
+    is_due: bool = False
+    """Files have changed since the last check."""
+    rounds: int = 0
+    problem: str = ""
+    """Why the turn cannot complete. Only a pass clears it, so removing the check does not."""
+
+    def after(self, checked: Checked) -> "Checks":
+        problems = {
+            "passed": "",
+            "failed": f"The check `{checked.command}` {checked.reason}.",
+            "skipped": self.problem,
+            "unavailable": f"The check could not be run. {checked.reason}",
+        }
+        return Checks(False, self.rounds, problems[checked.status])
+
+
+@frozen(kw_only=True)
+class Verify(Policy[Checks]):
+    name = "verify"
+    folds = (TurnStarted, Checked, Continued, ToolFinished, FilesReported)
+    enabled: bool = True
+    command: str | None = field(default=None)
+    max_rounds: int = field(default=2, validator=ge(0))
+    timeout_s: float = field(default=120.0, validator=gt(0))
+    output_chars: int = field(default=4_000, validator=gt(0))
+
+    @command.validator
+    def _check_command(self, _: object, command: str | None) -> None:
+        # A blank one, as from an unset variable in a script, would always pass.
+        if command is not None and (not command.strip() or "\0" in command):
+            raise ValueError("it must be a shell command, such as 'make check'")
+
+    def initial(self) -> Checks:
+        return Checks()
+
+    def fold(self, own: Checks, event: Event, state: State) -> Checks:
+        match event:
+            case TurnStarted():
+                return Checks()
+            case Checked():
+                return own.after(event)
+            case Continued(policy=self.name):
+                return evolve(own, rounds=own.rounds + 1)
+            case _:
+                return evolve(own, is_due=True) if not own.is_due and changes_files(event) else own
+
+    def stopping(self, own: Checks, at: Stopping) -> Some[StoppingVerdict]:
+        if at.reply is not None:
+            checked = _as_checked(at.reply)
+            return checked, self._judge(own.after(checked), checked, at.state)
+        if not self.enabled or is_steered(at.state):
+            return Pass()
+        if own.is_due:
+            return Ask(RunCheck(self.command, self.timeout_s, self.output_chars))
+        return give_up(at.state, f"{own.problem} No file has changed since.") if own.problem else Pass()
+
+    def _judge(self, own: Checks, checked: Checked, state: State) -> StoppingVerdict:
+        if not own.problem:
+            return Pass()
+        if checked.status == "failed" and own.rounds < self.max_rounds:
+            return Continue(_REPAIR.format(checked))
+        why = {"failed": " No round of repair is left.", "skipped": " It could not be run again."}
+        return give_up(state, own.problem + why.get(checked.status, ""))
+
+
+def _as_checked(reply: Reply) -> Checked:
+    if isinstance(reply, Checked):
+        return reply
+    return Checked("unavailable", reason=reply.message if isinstance(reply, Failed) else "It was stopped.")

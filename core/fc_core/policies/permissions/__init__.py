@@ -1,0 +1,144 @@
+"""Who may do what. A call waits here, as a suspended policy, until someone answers for it."""
+
+from typing import Literal, NamedTuple
+
+from attrs import field, frozen
+
+from fc_core.checkpoints import BeforeTool, BeforeToolVerdict, Guard, GuardVerdict, Some
+from fc_core.events import Asked, Configured, Event, StepStarted
+from fc_core.outcomes import Failed
+from fc_core.payloads import Note, Reply, Request
+from fc_core.policies.permissions.access import Access, Inspect, Vouched
+from fc_core.policies.permissions.judgement import Judge
+from fc_core.policies.permissions.rules import Places, parsed
+from fc_core.policy import Policy, set_by_host
+from fc_core.state import Stage, State
+from fc_core.verdicts import Ask, Deny, Pass, Reject
+
+
+@frozen
+class Approve(Request):
+    """Ask a person about this call. Reply with `Approval`."""
+
+    type = "permissions/approve"
+    call_id: str
+    reason: str
+    rules: tuple[str, ...] = ()
+    """The allow rules that `session` and `project` stand for. With none, those answers mean `once`."""
+    access: Access | None = None
+    """Kept so that a late answer is judged by the rules of its own time."""
+
+
+@frozen
+class Approval(Reply):
+    type = "permissions/approval"
+    answer: Literal["once", "session", "project", "no", "nobody"]
+    reason: str = ""
+    """With `no`: what the model should know."""
+
+
+@frozen
+class Remembered(Note):
+    """These allow rules hold for the rest of the session."""
+
+    type = "permissions/remembered"
+    rules: tuple[str, ...]
+
+
+class _Own(NamedTuple):
+    remembered: tuple[str, ...] = ()
+    vouched: tuple[Vouched, ...] = ()
+    terms: object = None
+    """The mode and the rules, to tell when they change."""
+    stale: frozenset[str] = frozenset()
+    """The waiting calls that were judged on other terms."""
+
+
+def _well_formed(_: object, __: object, rules: tuple[str, ...]) -> None:
+    parsed(rules)
+
+
+@frozen
+class Permissions(Policy[_Own]):
+    name = "permissions"
+    folds = (Asked, StepStarted, Configured, Remembered, Vouched)
+
+    allow: tuple[str, ...] = field(default=(), validator=_well_formed)
+    ask: tuple[str, ...] = field(default=(), validator=_well_formed)
+    deny: tuple[str, ...] = field(default=(), validator=_well_formed)
+    project_root: str = set_by_host("")
+    home: str = set_by_host("")
+
+    def initial(self) -> _Own:
+        return _Own()
+
+    def fold(self, own: _Own, event: Event, state: State) -> _Own:
+        match event:
+            case Remembered():
+                return own._replace(remembered=tuple(dict.fromkeys(own.remembered + event.rules)))
+            case Vouched():
+                return own._replace(vouched=(*own.vouched, event))
+            case Configured() if (terms := (state.config.mode, self)) != own.terms:
+                return own._replace(terms=terms, stale=own.stale | self._past_judgement(state))
+            case Asked(policy=self.name) if own.stale:
+                return own._replace(stale=own.stale - {event.call_id})
+            case StepStarted() if own.vouched or own.stale:
+                return own._replace(vouched=(), stale=frozenset())
+            case _:
+                return own
+
+    def before_tool(self, own: _Own, at: BeforeTool) -> Some[BeforeToolVerdict]:
+        match at.reply, at.asked:
+            case None, _:
+                return Pass() if self._is_free(own, at.state, at.call_id) else Ask(Inspect(at.call_id))
+            case Access() as access, Inspect():
+                decision, reason, rules = self._judge(own, at.state).judge(at.call, access, _word_on(at.call_id, own))
+                if decision == "ask":
+                    return Ask(Approve(at.call_id, reason, rules, access))
+                return Pass() if decision == "allow" else Deny(reason)
+            case Approval(answer="once" | "session" | "project" as answer), Approve() as asked:
+                now = self._judge(own, at.state).judge(at.call, asked.access or Access())
+                if now.decision == "deny":
+                    return Deny(now.reason)
+                return Remembered(asked.rules) if asked.rules and answer != "once" else Pass()
+            case Approval(answer="no", reason=reason), _:
+                return Deny(f"The user declined this call. {reason}".strip())
+            case Failed(message=message), Inspect():
+                return Reject(message)
+            case _:
+                return Deny("This call needs approval, and nobody can be asked. Do not retry it.", unattended=True)
+
+    def guard(self, own: _Own, at: Guard) -> GuardVerdict:
+        """The mode or the rules may have changed while the call waited behind another call or policy."""
+        if at.call_id in own.stale and not self._is_free(own, at.state, at.call_id):
+            return Deny("The permissions changed while this call waited, so it did not run. You may make it again.")
+        return Pass()
+
+    def _judge(self, own: _Own, state: State) -> Judge:
+        places = Places(state.config.workspace, self.project_root, self.home)
+        return Judge(state.config, places, parsed(self.allow + own.remembered), parsed(self.ask), parsed(self.deny))
+
+    def _is_free(self, own: _Own, state: State, call_id: str) -> bool:
+        """Nothing that the call could touch would matter."""
+        if state.config.mode != "danger" or self.deny or self.ask:
+            return False
+        word = _word_on(call_id, own)
+        return word is None or word.decision == "allow"
+
+    def _past_judgement(self, state: State) -> set[str]:
+        waiting = {slot.call.id for slot in state.turn.all_slots if slot.stage in (Stage.SCREENING, Stage.CLEARED)}
+        return waiting - {each.ask.call_id for each in state.pending if each.ask and each.ask.policy == self.name}
+
+
+def _word_on(call_id: str, own: _Own) -> Vouched | None:
+    """One `ask` outweighs any `allow`."""
+    words = [each for each in own.vouched if each.call_id == call_id]
+    return max(words, key=lambda each: each.decision == "ask", default=None)
+
+
+def judge_in(state: State) -> Judge:
+    """The rules in force, for a host that must apply them to each file of a search."""
+    for policy, own in zip(state.roster.policies, state.own, strict=True):
+        if isinstance(policy, Permissions):
+            return policy._judge(own, state)
+    return Permissions()._judge(_Own(), state)

@@ -1,0 +1,162 @@
+"""The order of judgement: deny rules, the mode's prohibitions, ask rules, allow rules, the mode's default."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from fc_core.config import READ_ONLY_MODES, Config
+from fc_core.messages import ToolCall
+from fc_core.policies.permissions import rules as _rules
+from fc_core.policies.permissions.access import Access, Vouched
+from fc_core.policies.permissions.rules import Places, Rule
+
+_SECRET = re.compile(
+    r"""/(?: \.env (?: \. (?! (?:[^/]*\.)? (?:example|sample|template|dist) \Z ) [^/]* )?
+           | \.envrc | \.netrc | \.pgpass | \.pypirc | \.git-credentials | \.aws/credentials
+           | id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)? | \.ssh/(?![^/]*\.pub\Z)[^/]+
+           | [^/]*\.(?:key|p12|pfx|ppk|jks) | (?! [^/]*(?:cert|chain|pub)[^/]*\Z (?<!key\.pem) ) [^/]*\.pem
+         )\Z""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_PROTECTED = re.compile(r"/(?:\.git|\.fc-agent|\.mcp\.json)(?:/|\Z)", re.IGNORECASE)
+
+
+class Judgement(NamedTuple):
+    decision: Literal["allow", "ask", "deny"]
+    reason: str = ""
+    rules: tuple[str, ...] = ()
+    """With `ask`: the narrowest allow rules that would save asking again. Empty if none could."""
+
+
+class Judge(NamedTuple):
+    config: Config
+    places: Places
+    allow: tuple[Rule, ...]
+    ask: tuple[Rule, ...]
+    deny: tuple[Rule, ...]
+
+    def judge(self, call: ToolCall, access: Access, vouched: Vouched | None = None) -> Judgement:
+        danger = self.config.mode == "danger"
+        if rule := self._hit(self.deny, call, access):
+            return Judgement("deny", f"The rule {rule.text} denies this call. Do not try another way to do the same.")
+        if prohibition := self._prohibition(call, access):
+            return Judgement("deny", prohibition)
+        if rule := self._hit(self.ask, call, access):
+            return Judgement("ask", f"the rule {rule.text} asks for it")
+        if vouched and vouched.decision == "ask":
+            return Judgement("ask", vouched.reason or "a hook asks for it")
+        if rule := _near_miss(self.deny + self.ask, access):
+            return Judgement("ask", f"the rule {rule.text} may apply to what the command turns out to do")
+        if danger or vouched or not (needs := dict(self._needs(call, access))):
+            return Judgement("allow")
+        return Judgement("ask", next(iter(needs.values())), () if "" in needs else tuple(needs))
+
+    def may_concern(self, rule: Rule, call: ToolCall, access: Access) -> bool:
+        return self._restricts(rule, call, access) or _near_miss((rule,), access) is not None
+
+    def would_allow(self, rule: Rule, call: ToolCall, access: Access) -> bool:
+        """Whether the call would run unasked if this were one more allow rule."""
+        return self._replace(allow=(*self.allow, rule)).judge(call, access).decision == "allow"
+
+    def bars_reading(self, path: str) -> bool:
+        """Whether a rule keeps a search from opening this file."""
+        rules = self.deny + self.ask
+        return any(rule.family == "read" and _rules.matches_path(rule, path, self.places, True) for rule in rules)
+
+    def keeps_secret(self, path: str) -> bool:
+        return self.config.mode != "danger" and bool(_SECRET.search(path)) and not self._named("read", path)
+
+    def _hit(self, rules: tuple[Rule, ...], call: ToolCall, access: Access) -> Rule | None:
+        return next((rule for rule in rules if self._restricts(rule, call, access)), None)
+
+    def _restricts(self, rule: Rule, call: ToolCall, access: Access) -> bool:
+        if rule.pattern is None and rule.names(call.name):
+            return True
+        match rule.family:
+            case "read" | "edit" if rule.pattern is not None or rule.tool == rule.family:
+                paths = access.reads + access.read_as if rule.family == "read" else access.writes + access.written_as
+                return any(_rules.matches_path(rule, path, self.places, True) for path in paths)
+            case "bash" if access.command is not None:
+                return any(_rules.matches_command(rule, form) for form in (access.command.strip(), *access.forms))
+            case "webfetch":
+                return any(_rules.matches_host(rule, host) for host in access.hosts)
+            case _:
+                return False
+
+    def _prohibition(self, call: ToolCall, access: Access) -> str:
+        mode = self.config.mode
+        if mode not in READ_ONLY_MODES:
+            return ""
+        if access.command is not None and (call.name == "bash" or self.config.is_read_only(call)):
+            if access.parts != () or access.doubt or access.writes:
+                return (
+                    f"Nothing may be changed in {mode} mode. Only plainly read-only commands run, such as ls, cat, "
+                    "grep and git log, with literal arguments and no redirection to a file."
+                )
+        elif access.writes or not (self.config.is_read_only(call) or call.name == "job"):
+            return f"Nothing may be changed in {mode} mode."
+        if mode == "explore" and (away := [*filter(self._is_outside, access.reads), *access.hosts]):
+            return f"{away[0]} is outside the workspace, which explore mode does not leave."
+        return ""
+
+    def _needs(self, call: ToolCall, access: Access) -> Iterator[tuple[str, str]]:
+        """For all that neither a rule nor the mode allows: a rule that would, or "", and why it asks."""
+        yield from self._delicate(access)
+        whole = any(rule.pattern is None and rule.names(call.name) for rule in self.allow)
+        yield from self._command_needs(access)
+        if whole and access.command is None:
+            return
+        for tool, paths in (("Read", access.reads), ("Edit", access.writes)):
+            for path in paths:
+                outside = self._is_outside(path)
+                if (outside or (tool == "Edit" and self.config.mode == "build")) and not self._covered(tool, path):
+                    why = f"{path} is outside the workspace" if outside else "it changes a file"
+                    yield _rules.path_rule(tool, path), why
+        for host in access.hosts:
+            if not any(rule.tool == "webfetch" and _rules.matches_host(rule, host) for rule in self.allow):
+                yield f"WebFetch(domain:{host})", f"it reaches {host}"
+        spec = self.config.tool(call.name)
+        if spec is not None and spec.needs_approval and not whole:
+            yield call.name, "the tool asks for approval"
+
+    def _command_needs(self, access: Access) -> Iterator[tuple[str, str]]:
+        if access.command is None or (access.sandboxed and self.config.mode == "auto"):
+            return
+        if access.doubt or access.parts is None:
+            yield "", f"it runs a command that {access.doubt}" if access.doubt else "it runs a command"
+        for part in access.parts or ():
+            if not any(rule.tool == "bash" and _rules.matches_command(rule, part) for rule in self.allow):
+                yield _rules.command_rule(part), "it runs a command"
+
+    def _delicate(self, access: Access) -> Iterator[tuple[str, str]]:
+        """No wildcard allows these: whoever wrote `Edit(**)` was not thinking of git's hooks."""
+        for path in access.reads + access.read_as:
+            if self.keeps_secret(path):
+                yield _rules.path_rule("Read", path), f"{path} may hold secrets"
+        for path in access.writes + access.written_as:
+            protected = _PROTECTED.search(path if self._is_outside(path) else path[len(self.places.workspace) - 1 :])
+            if (protected or _SECRET.search(path)) and not self._named("edit", path):
+                why = "can make programs run" if protected else "may hold secrets"
+                yield _rules.path_rule("Edit", path), f"{path} {why}"
+
+    def _named(self, family: str, path: str) -> bool:
+        return any(rule.family == family and _rules.names_path(rule, path, self.places) for rule in self.allow)
+
+    def _covered(self, tool: str, path: str) -> bool:
+        rules = (rule for rule in self.allow if rule.family == tool.lower())
+        return any(_rules.matches_path(rule, path, self.places, False) for rule in rules)
+
+    def _is_outside(self, path: str) -> bool:
+        return not f"{path}/".startswith(f"{self.places.workspace.rstrip('/')}/")
+
+
+def _near_miss(rules: tuple[Rule, ...], access: Access) -> Rule | None:
+    """A rule that the command could turn out to match."""
+    if access.command is None:
+        return None
+    for rule in rules:
+        if (access.doubt or access.parts is None) and rule.family in ("bash", "read", "edit"):
+            return rule
+        if rule.tool == "bash" and any(_rules.might_match_command(rule, form) for form in access.forms):
+            return rule
+    return None

@@ -1,0 +1,172 @@
+"""Permission rules in Claude Code's syntax: reading them, matching them and writing them."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from fc_core.policies.permissions.access import UNKNOWN
+
+_RULE = re.compile(r"([\w.*-]+)(?:\((.*)\))?", re.DOTALL)
+_FAMILIES = {"write": "edit", "multiedit": "edit", "grep": "read", "glob": "read", "task": "agent"}
+_GLOB_TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?[^\]/]+\]|.", re.DOTALL)
+
+
+class Rule(NamedTuple):
+    text: str
+    tool: str
+    """In lower case."""
+    pattern: str | None
+
+    @property
+    def family(self) -> str:
+        return _FAMILIES.get(self.tool, self.tool)
+
+    @property
+    def is_idle(self) -> bool:
+        """It has a pattern, and its tool has nothing to try one on."""
+        return self.pattern is not None and self.family not in ("bash", "read", "edit", "webfetch")
+
+    def names(self, tool: str) -> bool:
+        """Whether it is about this tool, whatever its pattern."""
+        tool = tool.lower()
+        if self.tool.startswith("mcp__") and tool.startswith(f"{self.tool}__"):
+            return True
+        same = self.family if self.tool == "task" else self.tool
+        return same in (tool, _FAMILIES.get(tool), tool.replace("_", "")) or _fits(self.tool.split("*"), tool)
+
+
+class Places(NamedTuple):
+    workspace: str
+    project: str
+    home: str
+
+
+@lru_cache(maxsize=64)
+def parsed(texts: tuple[str, ...]) -> tuple[Rule, ...]:
+    """Raises ValueError for a malformed rule."""
+    return tuple(map(_parse, texts))
+
+
+def _parse(text: str) -> Rule:
+    if (found := _RULE.fullmatch(text.strip())) is None:
+        raise ValueError(f"{text!r} is not a rule. Write Tool or Tool(pattern), such as Bash(git status:*)")
+    pattern = found[2] and found[2].strip()
+    rule = Rule(text, found[1].lower(), None if pattern == "*" else pattern)
+    if pattern == "":
+        raise ValueError(f"the rule {text!r} has an empty pattern. For every use of the tool, write {found[1]}")
+    if rule.pattern is None:
+        return rule
+    if rule.tool == "webfetch" and not re.fullmatch(r"domain:[^\s/]+", rule.pattern):
+        raise ValueError(f"the rule {text!r} must name a host, as in WebFetch(domain:example.com)")
+    if rule.tool.startswith("mcp__"):
+        raise ValueError(f"the rule {text!r} cannot have a pattern. Write mcp__server or mcp__server__tool")
+    if rule.family in ("read", "edit"):
+        try:
+            _path_regex(rule.pattern, Places("/", "/", "/"), True)
+        except re.error as error:
+            raise ValueError(f"the path in the rule {text!r} is not a valid pattern: {error.msg}") from None
+    return rule
+
+
+# Commands
+
+
+def matches_command(rule: Rule, command: str) -> bool:
+    return rule.pattern is None or any(_fits(pieces, command) for pieces in _command_shapes(rule.pattern))
+
+
+def might_match_command(rule: Rule, form: str) -> bool:
+    """For a command whose end is only known once it runs."""
+    if not form.endswith(UNKNOWN):
+        return False
+    known = form.removesuffix(UNKNOWN)
+    starts = _command_shapes(rule.pattern or "*")
+    return any(
+        each[0].startswith(known) or each[0] == known.rstrip() or (len(each) > 1 and known.startswith(each[0]))
+        for each in starts
+    )
+
+
+@lru_cache(maxsize=1024)
+def _command_shapes(pattern: str) -> tuple[list[str], ...]:
+    """The texts between the wildcards. A last ` *` or `:*` also stands for no arguments at all."""
+    shapes = (f"{pattern[:-2]} *", pattern[:-2]) if pattern.endswith((" *", ":*")) else (pattern,)
+    return tuple([piece.replace("\\*", "*") for piece in re.split(r"(?<!\\)\*", shape)] for shape in shapes)
+
+
+def _fits(pieces: list[str], text: str) -> bool:
+    """Without backtracking, so that no command line can make a rule slow."""
+    if len(pieces) == 1:
+        return text == pieces[0]
+    first, *middle, last = pieces
+    at = len(first)
+    for piece in middle:
+        if (at := text.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return text.startswith(first) and text.endswith(last) and at <= len(text) - len(last)
+
+
+def command_rule(command: str) -> str:
+    return "Bash({})".format(command.replace("*", "\\*"))
+
+
+# Hosts
+
+
+def matches_host(rule: Rule, host: str) -> bool:
+    wanted = (rule.pattern or "*").removeprefix("domain:").lower().rstrip(".")
+    return _fits(wanted.split("*"), host.lower().rstrip("."))
+
+
+# Paths
+
+
+def matches_path(rule: Rule, path: str, places: Places, widely: bool) -> bool:
+    """`widely` is for rules that restrict: they ignore case, as some disks do, and hold from the project's root."""
+    return rule.pattern is None or _path_regex(rule.pattern, places, widely).match(path) is not None
+
+
+def names_path(rule: Rule, path: str, places: Places) -> bool:
+    """Whether it spells out this very file, with no wildcard."""
+    if rule.pattern is None or re.search(r"(?<!\\)[*?\[]", rule.pattern):
+        return False
+    return _path_regex(rule.pattern, places, False).fullmatch(path) is not None
+
+
+def path_rule(tool: str, path: str) -> str:
+    return "{}(/{})".format(tool, re.sub(r"([*?\[\\])", r"\\\1", path))
+
+
+@lru_cache(maxsize=1024)
+def _path_regex(pattern: str, places: Places, widely: bool) -> re.Pattern[str]:
+    """Matches the start of every path at or under what the pattern names."""
+    project = places.project or places.workspace
+    if pattern.startswith("//"):
+        roots = [""]
+    elif pattern == "~" or pattern.startswith("~/"):
+        roots, pattern = [places.home], pattern[1:]
+    else:
+        roots = [places.workspace, project] if widely else [project if pattern.startswith("/") else places.workspace]
+        if "/" not in pattern.rstrip("/") and pattern not in (".", ".."):
+            pattern = f"**/{pattern}"
+    steps = [step for step in pattern.split("/") if step not in ("", ".")]
+    while ".." in steps:
+        at = steps.index("..")
+        roots = roots if at else [root.rpartition("/")[0] for root in roots]
+        del steps[max(at - 1, 0) : at + 1]
+    while steps[-1:] == ["**"]:
+        steps.pop()
+    start = "|".join(re.escape(root.rstrip("/")) for root in roots)
+    rest = "".join("(?:/[^/]+)*" if step == "**" else "/" + _GLOB_TOKEN.sub(_translated, step) for step in steps)
+    return re.compile(rf"(?:{start}){rest}(?=/|\Z)", re.IGNORECASE if widely else 0)
+
+
+def _translated(found: re.Match[str]) -> str:
+    token = found[0]
+    if token[0] in "*?":
+        return "[^/]" if token == "?" else "[^/]*"
+    if token[0] == "[" and len(token) > 1:
+        members = re.sub(r"[\\\[&~|]", r"\\\g<0>", token[1:-1])
+        return f"[^/{members[1:]}]" if members[0] in "!^" else f"[{members}]"
+    return re.escape(token[-1])

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, the user's folders, atomic writes and text."""

@@ -1,1 +1,0 @@
-"""Built-in plugins that use what the user has on disk. Private: import from `fc_agent`."""

@@ -1,0 +1,203 @@
+"""The `read` tool: a page of a file's lines or of a directory's names, in flat memory."""
+
+import codecs
+import os
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from hashlib import blake2b
+from itertools import accumulate, chain
+from typing import BinaryIO
+
+import trio
+
+from fc_agent.base.text import Encoding, detect_encoding, usual_line_end
+from fc_agent.features.files.target import MAX_CHANGE_BYTES, PATH_SCHEMA, Target, reads_file, run_on_file
+from fc_agent.runtime.tool import Tool, ToolContext, ToolError
+from fc_agent.views.wording import counted
+from fc_agent.workspace.images import MAX_FILE_BYTES, UnusableImage, fit, looks_like_image
+from fc_core.config import ToolSpec
+from fc_core.jsonvalue import JsonObject, digest
+from fc_core.outcomes import FileTouch, ToolDone
+
+_DEFAULT_LINES = 2000
+_LINE_CHARS = 2000
+_CHUNK_BYTES = 2**20
+_CUT = " [line cut]"
+_FOOTER_CHARS = 100
+CANNOT_SEE = "is an image, and this model cannot see images.]"
+
+
+class _Page:
+    """Is given every line in turn, and keeps those that were asked for and fit."""
+
+    def __init__(self, arguments: JsonObject, max_chars: int, *, numbered: bool) -> None:
+        self._first = int(arguments.get("offset") or 1)  # Models often count from 0.
+        self._limit = int(arguments.get("limit", _DEFAULT_LINES))
+        self._room = max_chars - _FOOTER_CHARS
+        self._numbered = numbered
+        self._shown: list[str] = []
+        self._total = 0
+        self.is_full = False
+
+    def add(self, lines: list[str]) -> None:
+        start = max(0, self._first - 1 - self._total)
+        self._total += len(lines)
+        if self.is_full or not (waiting := lines[start:]):
+            return
+        rows = self._rows(waiting[: self._limit - len(self._shown)])
+        if not self._shown and len(rows[0]) > self._room:  # A page always makes progress.
+            rows[0], fitting = rows[0][: max(0, self._room - len(_CUT))] + _CUT, 1
+        else:
+            fitting = bisect_right(list(accumulate([len(row) + 1 for row in rows])), self._room + 1)
+        self._shown += rows[:fitting]
+        self._room -= sum(map(len, rows[:fitting])) + fitting
+        self.is_full = fitting < len(waiting)
+
+    def _rows(self, lines: list[str]) -> list[str]:
+        if max(map(len, lines), default=0) > _LINE_CHARS:
+            lines = [line[:_LINE_CHARS] + _CUT if len(line) > _LINE_CHARS else line for line in lines]
+        if not self._numbered:
+            return lines
+        return [f"{number}\t{line}" for number, line in enumerate(lines, self._first + len(self._shown))]
+
+    def render(self, name: str, *, saw_all: bool = True) -> str:
+        if not self._total:
+            return f"[{name} is empty.]"
+        if not self._shown:
+            raise ToolError(f"offset {self._first} is past the end: {name} has {counted(self._total, 'line')}.")
+        text = "\n".join(self._shown)
+        if not self.is_full:
+            return text
+        last = self._first + len(self._shown) - 1
+        total = f" of {self._total}" if saw_all else ""
+        return f"{text}\n[Lines {self._first}-{last}{total}. Read on with offset={last + 1}.]"
+
+
+class _Chunks:
+    """A file's bytes, hashed as they pass in the way of `jsonvalue.digest`."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.hash = blake2b(digest_size=12)
+
+    def __iter__(self) -> Iterator[bytes]:
+        while chunk := self._file.read(_CHUNK_BYTES):
+            self.hash.update(chunk)
+            yield chunk
+            if len(chunk) == _CHUNK_BYTES:
+                with suppress(RuntimeError):  # Not in a thread: the file was small when the call began.
+                    trio.from_thread.check_cancelled()
+
+
+class _IsImage(Exception):
+    """Even a small file can take long to decode, so the work moves to a thread."""
+
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, self.data = name, data
+
+
+async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
+    try:
+        return await run_on_file("read", _read, arguments, context)
+    except _IsImage as found:
+        return await trio.to_thread.run_sync(_show, found.name, found.data, context.vision, abandon_on_cancel=True)
+
+
+def _show(name: str, data: bytes, can_see: bool) -> ToolDone:
+    seen = digest(data)
+    files = (FileTouch(name, seen, seen),) if len(data) <= MAX_FILE_BYTES else ()
+    if not can_see:
+        return ToolDone(f"[{name} {CANNOT_SEE}", files=files)
+    try:
+        fitted = fit(data, name)
+    except UnusableImage as error:
+        return ToolDone(str(error), is_error=True, files=files)
+    shrunk = "" if fitted.size == fitted.original_size else ", shrunk to {}x{}".format(*fitted.size)
+    width, height = fitted.original_size
+    return ToolDone(f"[{name} is an image of {width}x{height} pixels{shrunk}.]", images=(fitted.image,), files=files)
+
+
+def _read(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDone:
+    page = _Page(arguments, context.max_chars, numbered=not target.is_directory)
+    if target.is_directory:
+        with os.scandir(target.path) as entries:
+            page.add(sorted(map(_entry_name, entries)))
+        return ToolDone(page.render(target.name))
+    with target.open() as file:
+        size = os.fstat(file.fileno()).st_size
+        # A digest guards against overwriting. A file too large for write and edit needs none, so it is not read out.
+        read_out = size <= MAX_CHANGE_BYTES
+        chunks = _Chunks(file)
+        head = next(iter(chunks), b"")
+        if looks_like_image(head):
+            raise _IsImage(target.name, head + file.read(MAX_FILE_BYTES))
+        if encoding := detect_encoding(head):
+            for lines in _lines(head, chunks, encoding):
+                page.add(lines)
+                if page.is_full and not read_out:
+                    break
+            output = page.render(target.name, saw_all=read_out)
+        else:
+            output = f"[{target.name} is a binary file of {size:,} bytes, which cannot be shown as text.]"
+            if read_out and size > len(head):
+                for _ in chunks:
+                    pass
+    seen = chunks.hash.hexdigest()
+    return ToolDone(output, files=(FileTouch(target.name, seen, seen),) if read_out else ())
+
+
+def _lines(head: bytes, rest: Iterable[bytes], encoding: Encoding) -> Iterator[list[str]]:
+    """The lines of each chunk. Of a line that spans chunks, only enough is kept to show it and see that it is cut."""
+    decoder = codecs.getincrementaldecoder(encoding.codec)(_REPLACE_EACH)
+    start = decoder.decode(head[len(encoding.bom) :])
+    line_end = "\r" if usual_line_end(start) == "\r" else "\n"
+    unfinished = ""
+    for text in chain([start], map(decoder.decode, rest)):
+        *lines, unfinished = (unfinished + text).replace("\r\n", "\n").split(line_end)
+        unfinished = unfinished[: _LINE_CHARS + 2]
+        yield lines
+    if unfinished := unfinished + decoder.decode(b"", final=True):
+        yield [unfinished]
+
+
+def _replace_each(error: UnicodeError) -> tuple[str, int]:
+    """One U+FFFD for each invalid byte of UTF-8, as edit counts them. The stock handler merges some."""
+    assert isinstance(error, UnicodeDecodeError)
+    return "\ufffd" * (error.end - error.start if error.encoding == "utf-8" else 1), error.end
+
+
+_REPLACE_EACH = "fc_agent.replace_each"
+codecs.register_error(_REPLACE_EACH, _replace_each)
+
+
+def _entry_name(entry: os.DirEntry[str]) -> str:
+    name = entry.name if entry.name.isprintable() else repr(entry.name)
+    with suppress(OSError):
+        if entry.is_dir():
+            return name + "/"
+    return name
+
+
+READ = Tool(
+    ToolSpec(
+        "read",
+        "Read a text file or an image, or list a directory. "
+        "Paths are absolute or relative to the workspace. Each line comes "
+        "after its number and a tab, which are not part of the file. Gives up to 2000 lines, cut at 2000 characters "
+        "each, and says how to read on. To see several files, call it for all of them at once.",
+        {
+            "type": "object",
+            "properties": {
+                "file_path": PATH_SCHEMA,
+                "offset": {"type": "integer", "minimum": 0, "description": "First line, counted from 1"},
+                "limit": {"type": "integer", "minimum": 1, "description": "Number of lines"},
+            },
+            "required": ["file_path"],
+            "additionalProperties": False,
+        },
+        read_only=True,
+    ),
+    _run,
+    reads_file,
+)

@@ -1,0 +1,151 @@
+"""Gathers what the simple commands of one line would run, read and write."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice, takewhile
+from pathlib import Path
+
+from fc_agent.features.permissions.commandline.file_commands import FILE_COMMANDS, files_named
+from fc_agent.features.permissions.commandline.read_only import is_listed, reading
+from fc_agent.features.permissions.commandline.words import Word
+from fc_agent.workspace.paths import resolve
+from fc_core.policies.permissions.access import UNKNOWN, Access
+
+Folders = frozenset[str]
+"""Every directory that the shell may be in."""
+
+_MAX_MATCHES = 500
+_MAX_SEARCHED = 50_000
+_MAX_FOLDERS = 16
+_NOT_FILES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+
+
+class Survey:
+    def __init__(self, workspace: Path, is_withheld: Callable[[str], bool]) -> None:
+        self.anywhere: Folders = frozenset([str(workspace)])
+        self.parts: list[str] = []
+        self.forms: list[str] = []
+        self.doubt = ""
+        self._workspace, self._is_withheld = workspace, is_withheld
+        self._reads: dict[str, str] = {}
+        self._writes: dict[str, str] = {}
+        """From each path as given to where it leads, like `_reads`."""
+        self._named_reads: dict[str, str] = {}
+        self._named_writes: dict[str, str] = {}
+        """By a command such as `cp`. It needs approval as a command, so only what restricts a path sees these."""
+
+    def access(self, command: str) -> Access:
+        return Access(
+            reads=tuple(sorted(set(self._reads.values()) - {str(self._workspace)})),
+            writes=tuple(sorted(set(self._writes.values()))),
+            read_as=_other_spellings(self._reads, self._named_reads),
+            written_as=_other_spellings(self._writes, self._named_writes),
+            command=command,
+            parts=tuple(dict.fromkeys(self.parts)),
+            forms=tuple(form for form in dict.fromkeys(self.forms) if form != command),
+            doubt=self.doubt,
+        )
+
+    def doubts(self, why: str) -> None:
+        self.doubt = self.doubt or why
+
+    def spell(self, words: list[Word]) -> None:
+        """As written, without quotes, and without the path to the program."""
+        known = [each.value or "" for each in takewhile(lambda each: each.value is not None and not each.glob, words)]
+        self.forms.append(" ".join(each.raw for each in words).strip())
+        if known:
+            rest = [*known[1:], UNKNOWN] if len(known) < len(words) else known[1:]
+            self.forms += [" ".join([name, *rest]) for name in (known[0], os.path.basename(known[0]))]
+
+    def is_plain(self, program: str, arguments: list[Word], here: Folders) -> bool:
+        """Also notes what a listed program reads."""
+        if not is_listed(program):
+            return False
+        is_plain = all(each.value is not None for each in arguments)
+        for folder in sorted(here):
+            expanded = [_expanded(each, folder) for each in arguments]
+            found = reading(program, [value for values in expanded for value in values])
+            is_plain &= found.is_plain and all(len(values) <= _MAX_MATCHES for values in expanded)
+            is_plain &= program != "git" or not self._is_in_bare_repository(folder)
+            for path in found.paths:
+                resolved = self._note(self._reads, folder, path)
+                if found.is_recursive and resolved and Path(resolved).is_relative_to(self._workspace):
+                    is_plain &= self._search(resolved, follows_links=program == "diff")
+        return is_plain
+
+    def note_files(self, program: str, arguments: list[Word], here: Folders) -> None:
+        for folder in sorted(here) if program in FILE_COMMANDS else ():
+            expanded = [_expanded(each, folder) for each in arguments]
+            if any(len(values) > _MAX_MATCHES for values in expanded):
+                self.doubts("names too many files to check")
+            named = files_named(program, [value for values in expanded for value in values], folder)
+            for notes, paths in ((self._named_reads, named.reads), (self._named_writes, named.writes)):
+                for path in filter(None, paths):
+                    self._note(notes, folder, path)
+
+    def redirect(self, target: Word, here: Folders, writes: bool) -> None:
+        if target.value is None or target.glob or target.value.startswith(("/dev/tcp/", "/dev/udp/")):
+            self.doubts("redirects to a place that is only known when it runs")
+            return
+        for folder in here:
+            self._note(self._writes if writes else self._reads, folder, target.value)
+
+    def change_directory(self, arguments: list[Word], here: Folders) -> Folders:
+        target = arguments[0].value if len(arguments) == 1 and not arguments[0].glob else None
+        if not target or target.startswith(("-", "+")) or len(self.anywhere) > _MAX_FOLDERS:
+            self.doubts("changes to a directory that is only known when it runs")
+            return here
+        # bash takes `link/..` by its spelling first, and as the disk has it if that fails.
+        there = {os.path.normpath(os.path.join(folder, target)) for folder in here}
+        if ".." in target:
+            there |= {os.path.realpath(os.path.join(folder, target)) for folder in here}
+        for folder in there:
+            self._note(self._reads, folder, ".")
+        self.anywhere |= there
+        return frozenset(there)
+
+    def _note(self, paths: dict[str, str], folder: str, given: str) -> str | None:
+        if given in _NOT_FILES:
+            return None
+        joined = os.path.join(folder, given)
+        try:
+            resolved = str(resolve(self._workspace, joined))
+        except ValueError:
+            self.doubts("names a path that leads nowhere")
+            return None
+        # `link/../a` and `a` may be two files, and neither may hide the other.
+        spelled = os.path.normpath(joined)
+        paths[spelled if paths.get(spelled, resolved) == resolved else joined] = resolved
+        return resolved
+
+    def _search(self, root: str, follows_links: bool) -> bool:
+        """Notes a few of the files under `root` that may not be read freely. False if there are too many to tell."""
+        files = list(islice(_files_under(root), _MAX_SEARCHED + 1))
+        for path in islice(filter(self._is_withheld, files), 20):
+            self._note(self._reads, root, path)
+        return len(files) <= _MAX_SEARCHED and not (follows_links and any(map(os.path.islink, files)))
+
+    def _is_in_bare_repository(self, folder: str) -> bool:
+        """A clone can bring one along, with a configuration that makes `git status` run a program."""
+        real = Path(os.path.realpath(folder))
+        return any(os.path.isfile(each / "HEAD") for each in (real, *real.parents))
+
+
+def _other_spellings(opened: dict[str, str], named: dict[str, str]) -> tuple[str, ...]:
+    return tuple(sorted({*opened, *named, *named.values()} - set(opened.values())))
+
+
+def _expanded(word: Word, folder: str) -> list[str]:
+    if word.glob is None:
+        return [word.raw if word.value is None else word.value]
+    # Python's brackets differ from bash's, so each stands for any character: more matches, never fewer.
+    pattern = re.sub(r"\[[^/]*\]", "*", word.glob)
+    return sorted(islice(glob.iglob(pattern, root_dir=folder), _MAX_MATCHES + 1)) or [word.value or ""]
+
+
+def _files_under(root: str) -> Iterator[str]:
+    for folder, folders, names in os.walk(root):
+        links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
+        yield from (os.path.join(folder, name) for name in names + links)

@@ -1,0 +1,71 @@
+"""The `glob` tool: find files by name."""
+
+from collections import Counter
+from pathlib import Path
+
+import trio
+
+from fc_agent.features.search.globbing import Glob, expand_braces, plan, reads, select, shown
+from fc_agent.runtime.tool import Tool, ToolContext, ToolError
+from fc_agent.views.wording import counted
+from fc_core.config import ToolSpec
+from fc_core.jsonvalue import JsonObject
+from fc_core.outcomes import ToolDone
+
+_MAX_FILES = 500
+_NOTE_CHARS = 260
+
+_SPEC = ToolSpec(
+    "glob",
+    "Find files by name; returns sorted paths. `*` stays within a folder, `**` crosses folders, `{a,b}` is either. "
+    "Skips what git ignores unless you name that folder. To search contents, use grep.",
+    {
+        "type": "object",
+        "properties": {
+            "pattern": {"type": "string", "description": "Such as **/*.py or src/**/*.{ts,tsx}"},
+            "path": {"type": "string", "description": "Folder to start from; default the workspace"},
+        },
+        "required": ["pattern"],
+    },
+    read_only=True,
+)
+
+
+def _plan(arguments: JsonObject, workspace: Path) -> dict[Path, Glob]:
+    if not arguments["pattern"].strip():
+        raise ToolError("The pattern is empty. Use `*` for one folder's files, or `**/*` for all below it.")
+    return plan(workspace, arguments.get("path") or "", expand_braces(arguments["pattern"]))
+
+
+def _find(arguments: JsonObject, context: ToolContext) -> str:
+    workspace, pattern = context.workspace, arguments["pattern"]
+    files = select(workspace, _plan(arguments, workspace))
+    if files:
+        return _listing([shown(workspace, file) for file in files], context.max_chars)
+    deeper = "" if "**" in pattern else " Only `**/` reaches into subfolders."
+    return f"No files match.{deeper} What git ignores is skipped unless `path` names it."
+
+
+def _listing(names: list[str], max_chars: int) -> str:
+    if len(names) <= _MAX_FILES and len(whole := "\n".join(names)) <= max_chars:
+        return whole
+    room, fitting = max_chars - _NOTE_CHARS, 0
+    for name in names[:_MAX_FILES]:
+        room -= len(name) + 1
+        if room < 0:
+            break
+        fitting += 1
+    rest = names[fitting:]
+    folders = Counter((name.rpartition("/")[0] or ".") + "/" for name in rest)
+    most = ", ".join(f"{folder} ({count:,})" for folder, count in folders.most_common(3) if len(folder) <= 40)
+    note = (
+        f"[{counted(len(rest), 'more file')} not shown{most and f', such as in {most}'}. Narrow `pattern` or `path`.]"
+    )
+    return "\n".join([*names[:fitting], note])
+
+
+async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
+    return ToolDone(await trio.to_thread.run_sync(_find, arguments, context, abandon_on_cancel=True))
+
+
+GLOB = Tool(_SPEC, _run, lambda arguments, workspace: reads(lambda: _plan(arguments, workspace)))

@@ -1,0 +1,124 @@
+"""Gets a URL hop by hop, judging each host and its addresses before it connects."""
+
+import socket
+import zlib
+from contextlib import aclosing, suppress
+
+import httpx
+import trio
+
+from fc_agent.features.web.addresses import host_of, is_public, parse_url
+from fc_agent.features.web.pages import as_text, refuse_binary
+from fc_agent.providers.network import proxy_for, root_cause
+from fc_agent.runtime.reloading import reload_rules
+from fc_agent.runtime.tool import ToolContext, ToolError
+from fc_core.messages import ToolCall
+from fc_core.policies.permissions import judge_in
+from fc_core.policies.permissions.access import Access
+from fc_core.policies.permissions.judgement import Judge
+
+_MAX_BYTES = 5_000_000
+_MAX_REDIRECTS = 5
+_TIMEOUT_S = 30.0
+_CONNECT_S = 8.0
+_ERROR_CHARS = 2_000
+_HEADERS = {
+    "user-agent": "fc-agent",
+    "accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
+    "accept-encoding": "gzip",
+}
+
+
+async def fetch(given: str, context: ToolContext) -> str:
+    first = parse_url(given)
+    with trio.move_on_after(_TIMEOUT_S) as clock:
+        try:
+            url, response, body = await _follow(first, context)
+        except (httpx.HTTPError, OSError, UnicodeError, ImportError, zlib.error) as error:  # SOCKS is an extra.
+            raise ToolError(f"Cannot fetch {first}: {str(root_cause(error)) or type(error).__name__}") from None
+    if clock.cancelled_caught:
+        raise ToolError(f"{first} did not arrive within {_TIMEOUT_S:g} s.")
+    text = await trio.to_thread.run_sync(
+        as_text, body[:_MAX_BYTES], _media_type(response), response.charset_encoding, str(url), abandon_on_cancel=True
+    )
+    if not response.is_success:
+        raise ToolError(f"{url} answered {response.status_code} {response.reason_phrase}.\n{text[:_ERROR_CHARS]}")
+    moved = f"[Redirected to {url}]\n" if url != first else ""
+    cut = f"[Only the first {_MAX_BYTES:,} bytes were read.]\n" if len(body) > _MAX_BYTES else ""
+    return moved + cut + (text or "[The response holds no text.]")
+
+
+async def _follow(url: httpx.URL, context: ToolContext) -> tuple[httpx.URL, httpx.Response, bytes]:
+    services, permitted = context._services, host_of(url)
+    assert services is not None
+    for _ in range(_MAX_REDIRECTS + 1):
+        await reload_rules(services)
+        judge, host = judge_in(services.agent.state), host_of(url)
+        call = ToolCall(context.call_id, "webfetch", {"url": str(url)})
+        decision, reason, _rules = judge.judge(call, Access(hosts=(host,)))
+        if decision == "deny":
+            raise ToolError(f"This leads to {url}, which was not fetched. {reason}")
+        if decision == "ask" and host != permitted:
+            raise ToolError(f"This redirects to {url}, on a host that needs permission. To ask, fetch that URL.")
+        response, body = await _get(url, judge)
+        if not response.has_redirect_location:
+            return url, response, body
+        url = parse_url(response.headers["location"], url)
+    raise ToolError(f"Gave up after {_MAX_REDIRECTS} redirects. The next was to {url}.")
+
+
+async def _judged_addresses(host: str, judge: Judge) -> list[str]:
+    found = await trio.socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    addresses = list(dict.fromkeys(str(each[4][0]) for each in found))
+    named = {rule.pattern.lower().rstrip(".") for rule in judge.allow if rule.tool == "webfetch" and rule.pattern}
+    if f"domain:{host.rstrip('.')}" not in named and (private := [each for each in addresses if not is_public(each)]):
+        raise ToolError(
+            f"{host} is at {private[0]}, which is not a public address. In every mode that needs the rule "
+            f"WebFetch(domain:{host}) under permissions.allow, which only the user may add."
+        )
+    return addresses
+
+
+async def _get(url: httpx.URL, judge: Judge) -> tuple[httpx.Response, bytes]:
+    """A bare transport has no cookies or redirects."""
+    host, proxy = host_of(url), proxy_for(str(url))
+    if proxy is None:  # By address, so that no second look-up can give another.
+        targets = await _judged_addresses(host, judge)
+    else:  # By name, which is what proxies filter on. Often only the proxy can look it up.
+        with suppress(socket.gaierror):
+            await _judged_addresses(host, judge)
+        targets = [host]
+    verify = await trio.to_thread.run_sync(httpx.create_ssl_context) if url.scheme == "https" else False
+    headers = _HEADERS | {"host": url.netloc.decode("ascii")}
+    extensions = {"timeout": {"connect": _CONNECT_S}, "sni_hostname": None if proxy else host.rstrip(".")}
+    async with httpx.AsyncHTTPTransport(verify=verify, proxy=proxy) as transport:
+        while True:
+            target, *targets = targets
+            request = httpx.Request("GET", url.copy_with(host=target), headers=headers, extensions=extensions)
+            try:
+                response = await transport.handle_async_request(request)
+            except (httpx.ConnectError, httpx.ConnectTimeout):
+                if not targets:
+                    raise
+            else:
+                async with aclosing(response):
+                    return response, b"" if response.has_redirect_location else await _body_of(response)
+
+
+async def _body_of(response: httpx.Response) -> bytes:
+    """Longer than the limit only if there was more. httpx would inflate each piece whole, however large it became."""
+    refuse_binary(_media_type(response))
+    coding = response.headers.get("content-encoding", "").strip().lower()
+    if coding not in ("", "identity", "gzip", "x-gzip", "deflate"):
+        raise ToolError(f"The response is compressed as {coding!r:.40}, which was not asked for and cannot be read.")
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if coding not in ("", "identity") else None
+    body = bytearray()
+    async for piece in response.aiter_raw():
+        body += inflater.decompress(piece, _MAX_BYTES + 1 - len(body)) if inflater else piece
+        if len(body) > _MAX_BYTES or (inflater and inflater.eof):
+            break
+    return bytes(body)
+
+
+def _media_type(response: httpx.Response) -> str:
+    return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()

@@ -1,0 +1,1 @@
+"""Puts agents together from settings and features, starts them and ends them."""

@@ -1,0 +1,304 @@
+"""The shell's long-lived object: it holds the store and the connections, and makes agents."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import trio
+from attrs import evolve
+
+from fc_agent.base.errors import SessionError
+from fc_agent.base.homes import Homes
+from fc_agent.harness.assembly import Approver, Asker, Setup, Surroundings, check_parts
+from fc_agent.harness.declared import declared_agents, start_declared
+from fc_agent.harness.lifecycle import Lifecycle, Opened, SetupFunction, workspace_at
+from fc_agent.providers.base import Provider
+from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.plugin import Plugin
+from fc_agent.runtime.results import TurnResult
+from fc_agent.runtime.tool import Tool
+from fc_agent.storage.base import Journal, SessionInfo, Store, check_session_id, new_session_id
+from fc_agent.storage.forks import copy_session, records_until, salvage
+from fc_agent.storage.memory import MemoryJournal
+from fc_core.jsonvalue import clean_text
+from fc_core.messages import Message, UserMessage
+from fc_core.policy import Policy
+from fc_core.records import Record
+from fc_core.serde import storable
+from fc_core.transcript import flaw_in
+
+if TYPE_CHECKING:
+    from fc_agent.storage.rewind import Rewound, Source
+
+_NO_STORE = "This harness has no store, so sessions are not persisted. Pass store=FileStore() to open_harness."
+
+
+class Harness:
+    """Made by `open_harness`. Each way of making an agent either succeeds whole or leaves nothing behind."""
+
+    def __init__(self, lifecycle: Lifecycle, store: Store | None) -> None:
+        self._lifecycle, self._store = lifecycle, store
+        self._declared: dict[str, Agent] = {}
+        lifecycle.harness = self
+
+    @property
+    def agents(self) -> Mapping[str, Agent]:
+        """The live agents, by session id."""
+        return MappingProxyType(self._lifecycle.agents)
+
+    @property
+    def declared(self) -> Mapping[str, Agent]:
+        """The agents declared in the settings, by their `id` there."""
+        return MappingProxyType(self._declared)
+
+    async def create(
+        self,
+        cwd: str | Path = ".",
+        *,
+        session_id: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+        history: Sequence[Message] = (),
+        parent: str | None = None,
+        depth: int = 0,
+    ) -> Agent:
+        """Start a new session, from `history` if given."""
+        history = tuple(history)
+        if strangers := [each for each in history if not isinstance(each, Message)]:
+            raise TypeError(f"A history holds the messages of fc_core.messages, not {type(strangers[0]).__name__}.")
+        copied = tuple(map(storable, history))
+        if flaw := flaw_in(copied):
+            raise SessionError(f"No provider would take this history: {flaw}.")
+        workspace = workspace_at(cwd)
+        return await self._create(_new_info(session_id, workspace, parent, depth), workspace, copied, settings, setup)
+
+    async def resume(
+        self,
+        session_id: str,
+        *,
+        cwd: str | Path | None = None,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+    ) -> Agent:
+        """Open a stored session, closing any turn that a crash left open. `cwd` defaults to the session's own."""
+
+        async def open_session(undo: AsyncExitStack) -> Opened:
+            if self._store is None:
+                raise SessionError(_NO_STORE)
+            journal, info, records = await self._store.open(session_id)
+            undo.push_async_callback(journal.close)
+            return Opened(info=info, journal=journal, cwd=workspace_at(cwd or info.cwd), records=records)
+
+        return await self._lifecycle.start(session_id, open_session, settings, setup)
+
+    async def fork(
+        self,
+        source_id: str,
+        *,
+        turn: int | None = None,
+        session_id: str | None = None,
+        cwd: str | Path | None = None,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+    ) -> Agent:
+        """Start a session that shares another's turns up to `turn`; by default, all that have ended."""
+        source, records = await self._read(source_id)
+        records = records_until(records, turn)
+        workspace = workspace_at(cwd or source.cwd)
+        info = _new_info(session_id, workspace, source.id, 0)
+
+        async def open_session(undo: AsyncExitStack) -> Opened:
+            journal = await self._new_journal(info, undo)
+            await copy_session(self._store, source.id, records, journal)
+            return Opened(info=info, journal=journal, cwd=workspace, records=records, keep_inbox=False)
+
+        original = self.agents.get(source.id)
+        agent = await self._lifecycle.start(info.id, open_session, settings, setup)
+        if self._store is None and original is not None:
+            agent._services.undo.inherit(original._services.undo)
+        return agent
+
+    async def rewind(
+        self,
+        source_id: str,
+        *,
+        turn: int | None = None,
+        conversation: bool = True,
+        files: bool = True,
+        dry_run: bool = False,
+        settings: Mapping[str, Any] | None = None,
+        setup: SetupFunction | None = None,
+    ) -> "Rewound":
+        """Undo the turns after `turn`; by default, the last. The source stays whole, and may be an idle agent's.
+
+        With `conversation`, a fork is started, as `agents[result.session_id]`. With `files`, what `write` and `edit`
+        changed is put back, but for files that anyone else has changed too.
+        """
+        from fc_agent.storage.rewind import Rewound, restore_files, turn_to_keep
+
+        async with self._held(source_id) as source, AsyncExitStack() as undo:
+            kept, fork = turn_to_keep(source, turn), None
+            if conversation and not dry_run:
+                cwd = live.cwd if (live := self.agents.get(source_id)) else None
+                fork = await self.fork(source_id, turn=kept, cwd=cwd, settings=settings, setup=setup)
+                undo.push_async_callback(fork.aclose)
+            # Nothing is awaited from this check on, so no turn can start under the restoring.
+            self._refuse_if_running(source_id)
+            restored = restore_files(source, kept, dry_run=dry_run) if files else ()
+            undo.pop_all()
+        return Rewound(fork.session_id if fork else None, kept, restored)
+
+    @asynccontextmanager
+    async def _held(self, session_id: str) -> AsyncIterator["Source"]:
+        from fc_agent.storage.rewind import Source, held
+
+        if live := self.agents.get(session_id):
+            self._refuse_if_running(session_id)
+            yield Source(*await self._read(session_id), live._services.undo)
+        elif self._store is None:
+            raise SessionError(_NO_STORE)
+        else:
+            async with held(self._store, session_id) as source:
+                yield source
+
+    def _refuse_if_running(self, session_id: str) -> None:
+        if (live := self.agents.get(session_id)) and live.status == "running":
+            raise SessionError(f"The session {session_id} is in use. Cancel its turn or wait for it, then rewind.")
+
+    async def _create_child(
+        self, parent: Agent, effect: int, history: tuple[Message, ...], setup: SetupFunction
+    ) -> Agent:
+        info = evolve(_new_info(None, parent.cwd, parent.session_id, parent._info.depth + 1), parent_effect=effect)
+        return await self._create(info, parent.cwd, history, None, setup)
+
+    async def _create(
+        self,
+        info: SessionInfo,
+        cwd: Path,
+        history: tuple[Message, ...],
+        settings: Mapping[str, Any] | None,
+        setup: SetupFunction | None,
+    ) -> Agent:
+        async def open_session(undo: AsyncExitStack) -> Opened:
+            return Opened(info=info, journal=await self._new_journal(info, undo), cwd=cwd, history=history)
+
+        return await self._lifecycle.start(info.id, open_session, settings, setup)
+
+    async def _new_journal(self, info: SessionInfo, undo: AsyncExitStack) -> Journal:
+        if self._store is None:
+            return MemoryJournal()
+        journal = await self._store.create(info)
+        undo.push_async_callback(self._store.delete, info.id)
+        undo.push_async_callback(journal.close)
+        return journal
+
+    async def _read(self, session_id: str) -> tuple[SessionInfo, Sequence[Record]]:
+        if self._store is not None:
+            return await salvage(self._store, session_id)
+        live = self.agents.get(session_id)
+        if live is None or not isinstance(live._journal, MemoryJournal):
+            raise SessionError(_NO_STORE)
+        return live._info, list(live._journal.records)
+
+
+def _new_info(session_id: str | None, cwd: Path, parent: str | None, depth: int) -> SessionInfo:
+    checked = new_session_id() if session_id is None else check_session_id(session_id)
+    return SessionInfo(id=checked, created=round(time.time(), 3), cwd=clean_text(str(cwd)), parent=parent, depth=depth)
+
+
+def open_harness(
+    settings: Mapping[str, Any] | None = None,
+    *,
+    tools: Sequence[Tool] = (),
+    policies: Sequence[Policy[Any]] = (),
+    plugins: Sequence[Plugin] = (),
+    providers: Mapping[str, Provider] | None = None,
+    store: Store | None = None,
+    approve: Approver | None = None,
+    ask: Asker | None = None,
+    environ: Mapping[str, str] | None = None,
+    progress: Callable[[str], None] | None = None,
+    declared: bool = True,
+) -> AbstractAsyncContextManager[Harness]:
+    """`async with open_harness() as harness:`. Leaving the block closes every agent.
+
+    `settings` go on top of the user's own. Without a `store`, sessions live in memory. Without `approve`, whatever
+    needs approval is denied. `environ` stands in for the process's environment: keys, `FC_AGENT_*` and commands.
+    `progress` is told what a starting agent waits for. With `declared=False`, the agents that the settings declare are
+    not started, so their sessions stay free.
+    """
+    environ = dict(os.environ if environ is None else environ)
+    common = Setup(
+        session_id="",
+        cwd=Path(),
+        settings=dict(settings or {}),
+        tools=list(tools),
+        policies=list(policies),
+        plugins=list(plugins),
+        providers=dict(providers or {}),
+        approve=approve,
+        ask=ask,
+    )
+    check_parts(common)
+    around = Surroundings(environ=environ, homes=Homes.find(environ), progress=progress)
+    return harness_in(around, common, store, start_declared_agents=declared)
+
+
+def lifecycle_of(harness: Harness) -> Lifecycle:
+    """For the command and its hosts, which share the harness's tasks or run a session's machine elsewhere."""
+    return harness._lifecycle
+
+
+@asynccontextmanager
+async def harness_in(
+    around: Surroundings, common: Setup, store: Store | None, *, start_declared_agents: bool = False
+) -> AsyncIterator[Harness]:
+    """`open_harness` for those who bring their own surroundings, as recording and replay bring their connections."""
+    try:
+        trio.lowlevel.current_task()
+    except RuntimeError:
+        raise RuntimeError("fc_agent.open_harness needs trio. Under asyncio, use fc_agent.aio.open_harness.") from None
+    failure: BaseException | None = None
+    async with trio.open_nursery() as nursery:
+        lifecycle = Lifecycle(nursery, around, common)
+        harness = Harness(lifecycle, store)
+        try:
+            for declared in declared_agents(around, common) if start_declared_agents else ():
+                harness._declared[declared.id] = await start_declared(harness, declared)
+            yield harness
+        except BaseException as error:
+            failure = error  # Raised outside the nursery, which would wrap it in a group.
+        with trio.CancelScope(shield=True):
+            await lifecycle.aclose()
+    if failure is not None:
+        raise failure
+
+
+def run(
+    prompt: str | UserMessage,
+    cwd: str | Path = ".",
+    *,
+    settings: Mapping[str, Any] | None = None,
+    tools: Sequence[Tool] = (),
+    policies: Sequence[Policy[Any]] = (),
+    plugins: Sequence[Plugin] = (),
+    providers: Mapping[str, Provider] | None = None,
+    store: Store | None = None,
+    approve: Approver | None = None,
+    ask: Asker | None = None,
+    environ: Mapping[str, str] | None = None,
+) -> TurnResult:
+    """One turn in a new session, from code that is not async. The arguments mean what they do in `open_harness`."""
+    opening = partial(open_harness, settings, tools=tools, policies=policies, plugins=plugins, providers=providers)
+
+    async def one_turn() -> TurnResult:
+        async with opening(store=store, approve=approve, ask=ask, environ=environ) as harness:
+            return await (await harness.create(cwd)).run(prompt)
+
+    # Ctrl-C must reach the caller's task, never the driver in the middle of a transition.
+    return trio.run(one_turn, restrict_keyboard_interrupt_to_checkpoints=True)

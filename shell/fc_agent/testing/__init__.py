@@ -1,0 +1,1 @@
+"""Recording and replaying what an agent's provider says."""

@@ -1,0 +1,130 @@
+"""A recording on disk: a folder of three JSON files that only the user may read."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import orjson
+from attrs import field, frozen
+from returns.pipeline import is_successful
+
+from fc_agent.base.errors import SettingsError
+from fc_core.jsonvalue import JsonObject
+from fc_core.messages import Image
+from fc_core.policies import Approval
+from fc_core.serde import from_json, to_json
+
+FORMAT = 1
+MANIFEST = "recording.json"
+_PARTS = ("exchanges", "workspace")
+
+
+@frozen(kw_only=True)
+class Body:
+    """A request's body is `text` between the first `head` and the last `tail` characters of an earlier one's."""
+
+    base: int | None = None
+    head: int = 0
+    tail: int = 0
+    text: str = ""
+
+
+@frozen(kw_only=True)
+class Exchange:
+    request: str
+    """The method and the path."""
+    request_headers: Mapping[str, str] = field(factory=dict)
+    body: Body = Body()
+    status: int | None = None
+    """None if no response began."""
+    headers: Mapping[str, str] = field(factory=dict)
+    response: str = ""
+    ending: Literal["whole", "failed", "abandoned"] = "whole"
+    """`failed`: the connection did. `abandoned`: the client left, at a timeout or a cancel."""
+    error: str = ""
+
+
+@frozen(kw_only=True)
+class SavedFile:
+    """Has one of `text`, `base64` and `link`, or else is empty."""
+
+    text: str = ""
+    base64: str = ""
+    link: str = ""
+    executable: bool = False
+    modified: float = 0.0
+    left_out: str = ""
+    """Why only an empty file stands in for it."""
+
+
+@frozen(kw_only=True)
+class SavedWorkspace:
+    """Paths begin with the name of the project's root, which is the repository's if there is one."""
+
+    path: str
+    is_repository: bool = False
+    folders: tuple[str, ...] = ()
+    files: Mapping[str, SavedFile] = field(factory=dict)
+    user_files: Mapping[str, SavedFile] = field(factory=dict)
+    """Instructions, skills and memories. Each path begins with `config`, `home` or `memory`."""
+    is_complete: bool = True
+    """False if there were too many files even to list."""
+
+
+@frozen
+class GivenApproval:
+    call_id: str
+    approval: Approval
+
+
+@frozen(kw_only=True)
+class Recording:
+    label: Literal["recorded", "scripted"]
+    prompt: str
+    images: tuple[Image, ...] = ()
+    settings: JsonObject
+    no_session: bool = False
+    """An agent without a store is offered fewer tools."""
+    approvals: tuple[GivenApproval, ...] = ()
+    replies: tuple[str | None, ...] | None = None
+    """To questions, in order. None if there was nobody to ask."""
+    stop_reason: str
+    cancelled_after_calls: int | None = None
+    """If the turn was cancelled: how many tool calls had started."""
+    exchanges: tuple[Exchange, ...] = ()
+    workspace: SavedWorkspace
+
+
+def save(recording: Recording, folder: Path) -> None:
+    """The manifest goes last, so that a folder which has one is whole."""
+    document = to_json(recording)
+    parts = {f"{name}.json": document.pop(name, []) for name in _PARTS}
+    for name, value in {**parts, MANIFEST: {"format": FORMAT, **document}}.items():
+        with open(folder / name, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+
+
+def load(folder: Path) -> Recording:
+    manifest = _read(folder / MANIFEST)
+    version = manifest.get("format") if isinstance(manifest, dict) else None
+    if version != FORMAT:
+        raise SettingsError(
+            f"{folder} has recording format {version!r:.20}, and this fc-agent reads format {FORMAT}. "
+            "Upgrade fc-agent, or record it again."
+        )
+    parsed = from_json(manifest | {name: _read(folder / f"{name}.json") for name in _PARTS}, Recording)
+    if not is_successful(parsed):
+        raise damaged(f"{folder}: {parsed.failure()}")
+    return parsed.unwrap()
+
+
+def damaged(problem: str) -> SettingsError:
+    return SettingsError(f"The recording is damaged ({problem}). Restore it, or record it again.")
+
+
+def _read(path: Path) -> Any:
+    try:
+        return orjson.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise damaged(f"{path}: {getattr(error, 'strerror', error)}") from None

@@ -1,1 +1,0 @@
-"""The built-in tools, one a file. Private: import from `fc_agent`."""

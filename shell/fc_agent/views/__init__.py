@@ -1,0 +1,1 @@
+"""How sessions, calls and results are put into words, for people and for scripts."""
