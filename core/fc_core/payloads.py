@@ -73,3 +73,6 @@ class Unknown(Request, Reply, Note):
 
     type = "unknown"
     data: JsonObject
+
+    def for_people(self) -> Wording:
+        return Wording(str(self.data.get("type", self.type)))

@@ -1,7 +1,7 @@
 """All that the machine knows. Policies may read any of it; only `apply` makes a new one."""
 
 from enum import Enum, IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from attrs import frozen
 
@@ -17,7 +17,10 @@ from fc_core.transcript import Transcript
 from fc_core.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
-    from fc_core.policy import Roster
+    from fc_core.policy import Policy, Roster
+
+_Own = TypeVar("_Own")
+_Kind = TypeVar("_Kind", bound="Policy[Any]")
 
 
 class Phase(Enum):
@@ -167,3 +170,12 @@ class State:
     @property
     def system(self) -> str:
         return self.config.system if self.turn.system is None else self.turn.system
+
+    def policy(self, kind: type[_Kind]) -> _Kind | None:
+        """The session's policy of this class, with the settings in force. None if no such policy decides."""
+        found = (each for each in self.roster.policies if isinstance(each, kind) and each.name in self.roster.active)
+        return next(found, None)
+
+    def state_of(self, policy: "Policy[_Own]") -> _Own:
+        """What one of the session's policies has folded so far."""
+        return cast(_Own, self.own[[each.name for each in self.roster.policies].index(policy.name)])

@@ -7,7 +7,7 @@ from attrs import evolve, frozen
 from fc_core.checkpoints import BeforeRequest, TurnEnd
 from fc_core.config import Change, Header, Route
 from fc_core.events import Answered, Configured, Event, Invalidated, RequestSent
-from fc_core.payloads import Note
+from fc_core.payloads import Note, Wording
 from fc_core.policy import Policy
 from fc_core.state import State
 from fc_core.usage import NO_USAGE, Usage
@@ -25,6 +25,10 @@ class CacheMissed(Note):
     expected: int
     """Tokens that should have come from the cache."""
     read: int
+
+    def for_people(self) -> Wording:
+        notice = f"The prompt cache missed: {self.read:,} of an expected {self.expected:,} tokens came from it."
+        return Wording("cache miss", notice, {"expected": self.expected, "read": self.read}, is_warning=True)
 
 
 def cache_status(usage: Usage, previous: Usage, *, has_cached: bool) -> CacheStatus:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
-from attrs import evolve, field, frozen
+from attrs import asdict, evolve, field, frozen
 from attrs.validators import ge, gt, le
 
 from fc_core import events as e
@@ -24,7 +24,7 @@ from fc_core.checkpoints import (
 from fc_core.config import Route
 from fc_core.messages import UserMessage
 from fc_core.outcomes import Failed
-from fc_core.payloads import Note, Request
+from fc_core.payloads import Note, Request, Wording
 from fc_core.policies._clipping import clipped
 from fc_core.policies.context import _summary, pruning
 from fc_core.policies.context._compact_hooks import between_hooks
@@ -62,6 +62,15 @@ class Compacted(Note):
     method: Literal["pruned", "summary", "model_free"]
     tokens_before: int
     tokens_after: int
+
+    def for_people(self) -> Wording:
+        how = {
+            "pruned": "by pruning old tool results",
+            "summary": "with a summary",
+            "model_free": "without a summary from the model",
+        }
+        sizes = f"from about {self.tokens_before:,} tokens to {self.tokens_after:,}"
+        return Wording("compaction", f"Compacted the context {sizes}, {how[self.method]}.", asdict(self))
 
 
 class _Own(NamedTuple):

@@ -17,3 +17,9 @@ def is_steered(state: State) -> bool:
 
 def give_up(state: State, detail: str) -> End | Pass:
     return Pass() if is_steered(state) else End("unverified", detail)
+
+
+def excerpt(text: str) -> str:
+    """The last few lines that say something, indented to follow a notice."""
+    lines = [line for line in text.splitlines() if any(map(str.isalnum, line))]
+    return "".join(f"\n    {line:.160}" for line in lines[-4:])

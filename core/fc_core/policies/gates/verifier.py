@@ -9,9 +9,9 @@ from attrs.validators import ge
 from fc_core.checkpoints import Some, Stopping, StoppingVerdict
 from fc_core.events import Claimed, Event, FilesReported, ToolFinished, TurnStarted
 from fc_core.outcomes import Failed
-from fc_core.payloads import Note, Reply
+from fc_core.payloads import Note, Reply, Wording
 from fc_core.policies._clipping import clipped
-from fc_core.policies.gates._shared import changes_files, give_up, is_steered
+from fc_core.policies.gates._shared import changes_files, excerpt, give_up, is_steered
 from fc_core.policies.requests import RunSubagent, SubagentEnded
 from fc_core.policy import Policy
 from fc_core.state import State
@@ -21,6 +21,13 @@ Finding: TypeAlias = Literal["pass", "fail", "partial", "garbled", "unavailable"
 """`garbled` is a report without a clear verdict, and counts as `partial`. `unavailable` is no report at all."""
 
 _LINES: dict[str, Finding] = {"VERDICT: PASS": "pass", "VERDICT: FAIL": "fail", "VERDICT: PARTIAL": "partial"}
+_NOTICES: dict[Finding, str] = {
+    "pass": "The verifier's verdict: PASS.",
+    "fail": "The verifier's verdict: FAIL.",
+    "partial": "The verifier's verdict: PARTIAL. It could not confirm the work.",
+    "garbled": "The verifier gave no clear verdict, which counts as PARTIAL. It has not confirmed the work.",
+    "unavailable": "The verifier did not finish, so it has not confirmed the work.",
+}
 _MAX_REQUEST_CHARS, _MAX_REPORT_CHARS, _MAX_DETAIL_CHARS, _MAX_PATHS, _EARLIER_REQUESTS = 12_000, 4_000, 600, 100, 2
 _clipped = partial(clipped, marker="\n[...]\n")
 
@@ -58,6 +65,11 @@ class Judged(Note):
     type = "verifier/judged"
     finding: Finding
     report: str = ""
+
+    def for_people(self) -> Wording:
+        is_warning = self.finding != "pass"
+        notice = _NOTICES[self.finding] + (excerpt(self.report) if is_warning else "")
+        return Wording("gate", notice, {"gate": "verifier", "result": self.finding}, self.report, is_warning)
 
 
 @frozen

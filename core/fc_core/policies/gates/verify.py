@@ -9,8 +9,8 @@ from fc_core.checkpoints import Some, Stopping, StoppingVerdict
 from fc_core.events import Continued, Event, FilesReported, ToolFinished, TurnStarted
 from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import Failed
-from fc_core.payloads import Note, Reply, Request
-from fc_core.policies.gates._shared import changes_files, give_up, is_steered
+from fc_core.payloads import Note, Reply, Request, Wording
+from fc_core.policies.gates._shared import changes_files, excerpt, give_up, is_steered
 from fc_core.policy import Policy
 from fc_core.state import State
 from fc_core.verdicts import Ask, Continue, Pass
@@ -45,6 +45,19 @@ class Checked(Reply, Note):
     reason: str = field(default="", converter=clean_text)
     """With `failed`, as in "exited with code 1". Otherwise a sentence, or nothing."""
     output: str = field(default="", converter=clean_text)
+
+    def for_people(self) -> Wording:
+        notices = {
+            "passed": "The check passed.",
+            "failed": f"The check failed: it {self.reason}.{excerpt(self.output)}",
+        }
+        return Wording(
+            "gate",
+            notices.get(self.status, self.reason and f"The check was not run. {self.reason}"),
+            {"gate": "verify", "result": self.status},
+            detail="\n".join(filter(None, (self.command, self.reason, self.output))),
+            is_warning=self.status in ("failed", "unavailable"),
+        )
 
 
 @frozen

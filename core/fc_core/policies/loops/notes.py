@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from attrs import frozen
 
-from fc_core.payloads import Note
+from fc_core.payloads import Note, Wording
 from fc_core.usage import Usage
 
 Reason: TypeAlias = Literal["repeated_identical_tool", "oscillation_detected", "repeated_reasoning", "no_progress"]
@@ -24,6 +24,10 @@ class LoopWarned(Note):
     reminded: bool
     """False while the model changes nothing but still learns something. It is not told then."""
 
+    def for_people(self) -> Wording:
+        notice = f"The model may be going round in circles, and has been told so. {self.detail}"
+        return Wording("loop warning", notice if self.reminded else "", {"reason": self.reason}, self.detail, True)
+
 
 @frozen
 class Redirected(Note):
@@ -35,9 +39,18 @@ class Redirected(Note):
     evidence: tuple[int, ...]
     """The sequence numbers of the events that the supervisor was told of."""
 
+    def for_people(self) -> Wording:
+        notice = "A supervisor suggested other directions to the model."
+        return Wording("redirected", notice, {"reason": self.reason}, is_warning=True)
+
 
 @frozen
 class RedirectSkipped(Note):
     type = "redirect/skipped"
     reason: Skip
     warning: Reason
+
+    def for_people(self) -> Wording:
+        was_asked = self.reason in ("timeout", "provider_error", "unparseable")
+        notice = f"The supervisor gave no advice ({self.reason}). The turn goes on without it."
+        return Wording("not redirected", notice if was_asked else "", {"reason": self.reason})

@@ -155,9 +155,9 @@ class _Builder:
             case ev.UsageReported() if event.usage:
                 self._spend(self._effects.get(event.effect), event.usage)
             case _ if note := describe(event):
-                span = self._begin("note", note.name, **note.facts)
+                span = self._begin("note", note.label, **note.facts)
                 _tell(span, detail=note.detail)
-                self._end(span, note.status)
+                self._end(span, "warning" if note.is_warning else "ok")
             case _:
                 pass
 
