@@ -17,11 +17,10 @@ from fc_agent.base.errors import SettingsError
 from fc_agent.storage.base import SessionInfo
 from fc_agent.storage.files import FileStore
 from fc_agent.storage.usage import append_usage
-from fc_agent.views.tracing.building import build
-from fc_agent.views.tracing.exporting import Collector, ExportFailed
-from fc_agent.views.tracing.loading import load, pricing
-from fc_agent.views.tracing.otlp import converted
+from fc_agent.views.tracing.otlp import Collector, ExportFailed, converted
+from fc_agent.views.tracing.span_builder import build
 from fc_agent.views.tracing.spans import Times, times
+from fc_agent.views.tracing.stored import load, pricing
 from fc_agent.views.tracing.terminal import timeline
 from fc_core import events as ev
 from fc_core.config import CallOptions, Route

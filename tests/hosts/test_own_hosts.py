@@ -14,8 +14,7 @@ import trio
 
 import fc_core
 from fc_agent import Tool, open_harness
-from fc_agent.storage.base import SessionInfo
-from fc_agent.storage.memory import MemoryJournal
+from fc_agent.storage.base import MemoryJournal, SessionInfo
 from fc_core import decode_record, effects, encode_record, inputs, outcomes
 from fc_core.policies import Approval, Approve, default_policies
 from fc_core.testing import Checker, Violation, check_host

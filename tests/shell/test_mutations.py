@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from fc_agent.workspace import _index, _inventory
+from fc_agent.workspace import inventory
 from fc_agent.workspace.mutations import MutationTracker
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import FileTouch
@@ -33,10 +33,10 @@ async def changed(tracker, folder, command):
 @pytest.fixture(params=["small", "large", "large and old"])
 def repo(request, tmp_path, monkeypatch):
     if request.param == "large and old":  # No file is stamped just for being new, so git has to name it.
-        monkeypatch.setattr(_index, "_GIT_TICK_NS", 0)
+        monkeypatch.setattr(inventory, "_GIT_TICK_NS", 0)
     if request.param != "small":
-        monkeypatch.setattr(_inventory, "_LARGE_FILES", 0)
-        monkeypatch.setattr(_inventory, "_READ_AHEAD_FILES", 2)
+        monkeypatch.setattr(inventory, "_LARGE_FILES", 0)
+        monkeypatch.setattr(inventory, "_READ_AHEAD_FILES", 2)
     sh(tmp_path, "git init -q; mkdir src; echo 1 | tee a b src/c dirty; echo '*.log' > .gitignore")
     sh(tmp_path, "git add .; git commit -m 1; echo 2 > dirty; echo 1 > loose; echo 1 > old.log; sleep 0.03")
     return tmp_path
@@ -99,8 +99,8 @@ async def test_sees_what_git_status_passes_over(repo, setup, command, paths):
 
 @pytest.mark.parametrize("repo", ["large and old"], indirect=True)
 async def test_a_large_repository_is_listed_only_when_git_cannot_say(repo, monkeypatch):
-    tracker, listings, list_files = MutationTracker(repo), [], _inventory.list_files
-    monkeypatch.setattr(_inventory, "list_files", lambda folder: listings.append(folder) or list_files(folder))
+    tracker, listings, list_files = MutationTracker(repo), [], inventory.list_files
+    monkeypatch.setattr(inventory, "list_files", lambda folder: listings.append(folder) or list_files(folder))
     assert await changed(tracker, repo, "echo 2 | tee a new") == "a new"
     assert await changed(tracker, repo, "echo 2 > b; git add .; git commit -m 2") == "b" and not listings
     assert await changed(tracker, repo, "rm -r .git src") == "src/c" and listings == [repo]
@@ -108,7 +108,7 @@ async def test_a_large_repository_is_listed_only_when_git_cannot_say(repo, monke
 
 @pytest.mark.parametrize("keeps_its_copy", [True, False])
 async def test_the_index_of_the_moment_decides_what_is_ignored(repo, monkeypatch, keeps_its_copy):
-    monkeypatch.setattr(_inventory, "_READ_AHEAD_FILES", 100 if keeps_its_copy else 0)
+    monkeypatch.setattr(inventory, "_READ_AHEAD_FILES", 100 if keeps_its_copy else 0)
     tracker = MutationTracker(repo)
     assert await changed(tracker, repo, "git add -f old.log; git rm --cached a b; echo a >> .git/info/exclude") == ""
     assert await changed(tracker, repo, "echo 2 | tee a b old.log") == "b old.log"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.features.permissions.commandline.parsing import inspect_command
-from fc_agent.settings.remembered import remembered_layer
+from fc_agent.settings.sources import remembered_layer
 from fc_core.config import MODES, ToolSpec, lesser_mode
 from fc_core.effects import Dispatch, Perform
 from fc_core.events import ToolStarted

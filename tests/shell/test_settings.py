@@ -6,7 +6,7 @@ from attrs import frozen
 from fc_agent import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.settings.layers import Layer, merge
-from fc_agent.settings.standing import load_standing
+from fc_agent.settings.sources import load_standing
 from fc_core import Policy
 from fc_core.policies import default_policies
 

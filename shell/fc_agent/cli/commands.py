@@ -59,8 +59,8 @@ def run(prompt: tuple[str, ...], images: tuple[str, ...], output: str, record: s
 
     With no PROMPT, or with -, the prompt is read from stdin. Beside a PROMPT, piped stdin is context.
     """
-    from fc_agent.cli.choosing import SessionChoice
     from fc_agent.cli.run import run_command
+    from fc_agent.cli.session_choice import SessionChoice
 
     settings = take_settings(given)
     return run_command(" ".join(prompt), settings, SessionChoice(**given), output, record, images)
@@ -84,7 +84,7 @@ def _terminal(prompt: tuple[str, ...], images: tuple[str, ...], **given: Any) ->
     """Work with the agent at the terminal, starting with PROMPT if given. For the commands: fc-agent --help"""
     if prompt and "--" not in sys.argv:
         _refuse_mistyped_command(prompt)
-    from fc_agent.cli.choosing import SessionChoice
+    from fc_agent.cli.session_choice import SessionChoice
     from fc_agent.cli.terminal.start import terminal_command
 
     settings = take_settings(given)

@@ -1,6 +1,8 @@
-"""`fc-agent run --record DIR`."""
+"""`fc-agent run --record DIR`, and `fc-agent replay DIR`, which runs that turn again with all real but the network."""
 
 import inspect
+import os
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,19 +11,22 @@ import orjson
 from attrs import evolve
 
 from fc_agent.base.errors import SettingsError
-from fc_agent.cli.choosing import SessionChoice
+from fc_agent.base.homes import Homes
 from fc_agent.cli.run import run_turn
+from fc_agent.cli.session_choice import SessionChoice
 from fc_agent.harness.assembly import Approver, Asker, Assembly, Surroundings
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.keys import is_secret_name
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.updates import Update
-from fc_agent.testing.recording.format import GivenApproval, Recording, save
-from fc_agent.testing.recording.masking import Mask
-from fc_agent.testing.recording.transports import Recorder
-from fc_agent.testing.recording.workspace import capture, omissions, project_root
-from fc_agent.views.printing import print_error
+from fc_agent.runtime.updates import Live, Update
+from fc_agent.settings.presets import PRESETS
+from fc_agent.settings.schema import ALIASES
+from fc_agent.testing.recording.format import GivenApproval, Recording, load, save
+from fc_agent.testing.recording.masking import SECRET, Mask
+from fc_agent.testing.recording.transports import Player, Recorder
+from fc_agent.testing.recording.workspace import capture, inside, omissions, project_root, restore
+from fc_agent.views.printing import STDERR, inert, print_error, print_text, write
 from fc_core.events import Cancelled, ToolStarted, TurnEnded
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import ToolCall, UserMessage
@@ -151,3 +156,127 @@ def _effective(assembly: Assembly) -> JsonObject:
     # What trust let in is among these already.
     given = {key: settings.value_of(key) for key in settings.origins if key not in ("agents", "trust")}
     return given | {"provider": route.provider, "model": route.model, "base_url": route.base_url}
+
+
+_SILENCE_S = 0.5
+"""A recorded response comes at once or never, so a timeout need not take as long as it did."""
+
+
+def replay_recording(folder: Path, overrides: JsonObject, *, ask_first: bool) -> int:
+    recording = load(folder)
+    if ask_first and os.isatty(0) and os.isatty(STDERR):
+        _confirm(folder)
+    with tempfile.TemporaryDirectory(prefix="fc-agent-replay-", ignore_cleanup_errors=True) as temporary:
+        scratch = Path(temporary).resolve()
+        workspace, home = inside(scratch / "work", recording.workspace.path), scratch / "home"
+        home.mkdir()
+        environ = _environment(home, scratch / "config")
+        homes = Homes.find(environ)
+        root = scratch / "work" / Path(recording.workspace.path).parts[0]
+        mask = Mask({"workspace": workspace, "root": root, "config": homes.config, "home": home})
+        restore(recording.workspace, scratch / "work", homes, home, mask)
+        playback = _Playback(recording, mask)
+        print_error(
+            f"replaying a {recording.label} turn in a temporary copy of its workspace. "
+            "No model is called, but its commands run for real."
+        )
+        around = Surroundings(environ=environ, homes=homes, connections=Connections(playback.player.wrap))
+        prompt = UserMessage(mask.expand(recording.prompt), recording.images)
+        settings = _settings(recording, overrides, mask)
+        choice = SessionChoice(cwd=str(workspace), no_session=recording.no_session)
+        code = run_turn(prompt, settings, choice, "text", around, playback)
+    if code > 128 and not playback.has_cancelled:
+        return code
+    if problem := playback.problem():
+        print_text(f"Diverged. {problem}\nLeft out of the recording: {omissions(recording.workspace)}.")
+        return 1
+    print_text(f"Identical: every request is as recorded ({len(recording.exchanges)} in all).")
+    return 0
+
+
+def _confirm(folder: Path) -> None:
+    question = (
+        f"{folder} is a recording. A replay runs the commands, hooks and file changes in it with your rights, and "
+        "under the recording's permissions, not yours.\nRun it only if you would run a script from its author. "
+        "Run it? [y/N] "
+    )
+    write(STDERR, inert(question).encode(errors="replace"))
+    if os.read(0, 4096).strip().lower() not in (b"y", b"yes"):
+        raise SettingsError(f"Nothing ran. To see what it would do, read the files in {folder}.")
+
+
+def _environment(home: Path, config: Path) -> dict[str, str]:
+    """The user's programs, without the user's settings, secrets and folders."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("FC_AGENT_", "XDG_", "GIT_")) and "PWD" not in name and not is_secret_name(name)
+    }
+    keys = {preset.key_variable: SECRET for preset in PRESETS.values() if preset.key_variable}
+    return kept | keys | {"HOME": str(home), "FC_AGENT_HOME": str(config)}
+
+
+def _settings(recording: Recording, overrides: JsonObject, mask: Mask) -> dict[str, Any]:
+    settings: dict[str, Any] = orjson.loads(mask.expand(orjson.dumps(recording.settings).decode(), in_json=True))
+    settings |= {ALIASES.get(key, key): value for key, value in overrides.items()}
+    exchanges = recording.exchanges if recording.cancelled_after_calls is None else recording.exchanges[:-1]
+    if any(exchange.ending == "abandoned" for exchange in exchanges):
+        settings |= {"header_timeout_s": _SILENCE_S, "stall_timeout_s": _SILENCE_S}
+    return settings
+
+
+class _Playback:
+    """Stands in for the person: gives their answers, and cancels where they did."""
+
+    def __init__(self, recording: Recording, mask: Mask) -> None:
+        self.player = Player(recording.exchanges, mask, self._cancel_if_due)
+        self.has_cancelled = False
+        self._recording, self._mask = recording, mask
+        self._answers = list(recording.approvals)
+        self._agent: Agent | None = None
+        self._calls = 0
+        self._stop_reason = "no turn"
+
+    def approver(self, person: Approver | None) -> Approver:
+        return self._answer
+
+    def asker(self, person: Asker | None) -> Asker | None:
+        if self._recording.replies is None:
+            return None
+        replies = (reply and self._mask.expand(reply) for reply in self._recording.replies)
+        return lambda question, options: next(replies, None)
+
+    def watch(self, agent: Agent) -> None:
+        self._agent = agent
+        agent.subscribe(self._note)
+
+    def problem(self) -> str | None:
+        total, recorded = len(self._recording.exchanges), self._recording.stop_reason
+        if self.player.mismatch:
+            return self.player.mismatch
+        if self.player.unused:
+            return f"The recording was not used up: {self.player.unused} of its {total} requests were never made."
+        if self._stop_reason != recorded:
+            return f"The turn ended as {self._stop_reason}, but the recorded one ended as {recorded}."
+        return None
+
+    def _answer(self, call: ToolCall, reason: str) -> Approval:
+        for answer in self._answers:
+            if answer.call_id == call.id:
+                self._answers.remove(answer)
+                return Approval(answer.approval.answer, self._mask.expand(answer.approval.reason))
+        return Approval("nobody")
+
+    def _note(self, update: Update) -> None:
+        self._calls += isinstance(update, ToolStarted)
+        if isinstance(update, TurnEnded):
+            self._stop_reason = update.stop_reason
+        elif not isinstance(update, Live):
+            self._cancel_if_due()
+
+    def _cancel_if_due(self) -> None:
+        calls = self._recording.cancelled_after_calls
+        is_due = self.player.mismatch or (calls is not None and self._calls >= calls and not self.player.unused)
+        if is_due and self._agent is not None and not self.has_cancelled:
+            self.has_cancelled = True
+            self._agent.cancel()

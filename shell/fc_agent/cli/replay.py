@@ -17,15 +17,13 @@ def replay(target: str, assignments: tuple[str, ...], yes: bool) -> int:
     `run --record` goes through the real tools in a temporary copy of its workspace: its commands run for real,
     outside any sandbox, so at a terminal you are asked first.
     """
-    from fc_agent.cli.overrides import parse_overrides
+    from fc_agent.cli.replay_session import parse_overrides, replay_session
     from fc_agent.testing.recording.format import MANIFEST
 
     overrides, path = parse_overrides(assignments), Path(target)
     folder = path.parent if path.name == MANIFEST else path
     if os.path.isfile(folder / MANIFEST):
-        from fc_agent.cli.replay_wire import replay_recording
+        from fc_agent.cli.recording import replay_recording
 
         return replay_recording(folder, overrides, ask_first=not yes)
-    from fc_agent.cli.replay_decisions import replay_session
-
     return replay_session(target, overrides)

@@ -14,7 +14,7 @@ from fc_agent.base.errors import SettingsError, StorageError
 from fc_agent.base.homes import Homes
 from fc_agent.cli import ready
 from fc_agent.cli.approval import ask_approval, ask_choice, terminal
-from fc_agent.cli.choosing import SessionChoice
+from fc_agent.cli.session_choice import SessionChoice
 from fc_agent.harness.assembly import Approver, Asker, Setup, Surroundings
 from fc_agent.harness.harness import harness_in, lifecycle_of
 from fc_agent.runtime.agent import Agent, hurry_session_end, watch_events

@@ -69,7 +69,7 @@ def fork(given: str, turn: int | None) -> None:
     """Copy a session and print the new id. Of a damaged one, copy the turns before the damage."""
     import trio
 
-    from fc_agent.cli.choosing import read_for_fork
+    from fc_agent.cli.session_choice import read_for_fork
     from fc_agent.storage.forks import records_until, write_fork
 
     store = _store()

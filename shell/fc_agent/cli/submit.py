@@ -52,7 +52,7 @@ def submit(prompt: tuple[str, ...], **given: Any) -> int:
     if given["follow"] and actions and not given["steer"]:
         raise click.UsageError(f"--follow follows a prompt, and {actions[0]} sends none.")
     need_temporal("submit")
-    from fc_agent.hosts.temporal.submitting import Submission, submit_command
+    from fc_agent.hosts.temporal.submission import Submission, submit_command
 
     settings = take_settings(given)
     return submit_command(Submission(prompt=" ".join(prompt), settings=settings, **given))

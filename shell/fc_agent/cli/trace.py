@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import click
 
 from fc_agent.base.errors import SettingsError, missing_extra
-from fc_agent.views.printing import STDERR, STDOUT, json_line, print_error, text_line, write
+from fc_agent.views.printing import STDERR, STDOUT, Screen, json_line, print_error, text_line, write
 
 if TYPE_CHECKING:
     from fc_agent.storage.files import FileStore
-    from fc_agent.views.tracing.building import Pricing
+    from fc_agent.views.tracing.span_builder import Pricing
     from fc_agent.views.tracing.spans import Span
 
 
@@ -28,11 +28,10 @@ def trace(
     import trio
 
     from fc_agent.base.homes import Homes
-    from fc_agent.cli.choosing import latest_session
+    from fc_agent.cli.session_choice import latest_session
     from fc_agent.storage.files import FileStore
     from fc_agent.views.tracing import terminal
-    from fc_agent.views.tracing.loading import load, pricing
-    from fc_agent.views.tracing.screen import Screen
+    from fc_agent.views.tracing.stored import load, pricing
 
     exports = html is not None or otlp is not None
     if exports and (follow or as_json):
@@ -65,8 +64,7 @@ def _follow(store: "FileStore", session_id: str, prices: "Pricing", as_json: boo
     import trio
 
     from fc_agent.views.tracing import terminal
-    from fc_agent.views.tracing.following import follow
-    from fc_agent.views.tracing.screen import Screen
+    from fc_agent.views.tracing.stored import follow
 
     def show(depth: int, span: "Span") -> bool:
         if as_json:
@@ -98,8 +96,7 @@ def _export(session: "Span", url: str, with_content: bool) -> bool:
     import trio
 
     try:
-        from fc_agent.views.tracing.exporting import Collector, ExportFailed
-        from fc_agent.views.tracing.otlp import converted
+        from fc_agent.views.tracing.otlp import Collector, ExportFailed, converted
     except ModuleNotFoundError:
         raise missing_extra("otel", "--otlp") from None
 

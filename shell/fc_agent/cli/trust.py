@@ -15,7 +15,7 @@ def trust(cwd: str, show: bool, revoke: bool) -> int:
     """Trust this project's settings, hooks, MCP servers and package scripts, as they now stand."""
     from fc_agent.base.homes import Homes
     from fc_agent.harness.lifecycle import workspace_at
-    from fc_agent.settings.standing import load_standing
+    from fc_agent.settings.sources import load_standing
     from fc_agent.settings.trust import PARTS
     from fc_core.policies import default_policies
 

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import click
 
 from fc_agent.base.errors import StorageError
-from fc_agent.views.printing import STDOUT, json_line, write
+from fc_agent.views.printing import STDOUT, Screen, json_line, write
 
 
 @click.command()
@@ -17,7 +17,6 @@ def usage(days: int, as_json: bool) -> int:
     from fc_agent.base.homes import Homes
     from fc_agent.storage.usage import read_usage
     from fc_agent.views.tracing import usage_report
-    from fc_agent.views.tracing.screen import Screen
 
     today = date.today()
     since = today - timedelta(days - 1)

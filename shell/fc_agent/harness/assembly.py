@@ -13,16 +13,15 @@ from fc_agent.harness.builtin import BUILT_IN_TOOLS, why_not_offered
 from fc_agent.harness.prompt import system_prompt
 from fc_agent.providers.base import Provider
 from fc_agent.providers.connections import Connections
-from fc_agent.providers.fallbacks import fallback_routes
 from fc_agent.providers.prices import priced
 from fc_agent.providers.probe import probe
-from fc_agent.providers.routes import resolve_route
+from fc_agent.providers.routes import fallback_routes, resolve_route
 from fc_agent.runtime.plugin import LISTENABLE, Plugin, overriding
 from fc_agent.runtime.tool import Tool
 from fc_agent.settings.layers import Layer, Settings, merge
 from fc_agent.settings.presets import named_provider
 from fc_agent.settings.schema import Options
-from fc_agent.settings.standing import Standing
+from fc_agent.settings.sources import Standing
 from fc_agent.settings.trust import Trust
 from fc_agent.workspace.folders import memory_files, memory_folder
 from fc_agent.workspace.instructions import load_instructions

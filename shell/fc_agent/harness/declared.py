@@ -9,7 +9,7 @@ from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.runtime.agent import Agent
 from fc_agent.settings.layers import Layer, merge, overlaid
 from fc_agent.settings.schema import DeclaredAgent
-from fc_agent.settings.standing import load_standing
+from fc_agent.settings.sources import load_standing
 from fc_core.jsonvalue import JsonObject
 
 if TYPE_CHECKING:

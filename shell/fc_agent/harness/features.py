@@ -10,7 +10,7 @@ from attrs import field, frozen
 from fc_agent.harness.assembly import Setup, Surroundings
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.settings.layers import Settings
-from fc_agent.settings.standing import Standing
+from fc_agent.settings.sources import Standing
 from fc_agent.workspace.folders import folders_of
 
 

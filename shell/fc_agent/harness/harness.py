@@ -22,9 +22,8 @@ from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.tool import Tool
-from fc_agent.storage.base import Journal, SessionInfo, Store, check_session_id, new_session_id
+from fc_agent.storage.base import Journal, MemoryJournal, SessionInfo, Store, check_session_id, new_session_id
 from fc_agent.storage.forks import copy_session, records_until, salvage
-from fc_agent.storage.memory import MemoryJournal
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import Message, UserMessage
 from fc_core.policy import Policy

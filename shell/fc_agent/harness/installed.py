@@ -9,7 +9,7 @@ from fc_agent.harness.assembly import Setup, policies_of
 from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.settings.layers import Layer, Settings, merge
-from fc_agent.settings.standing import Standing, load_standing
+from fc_agent.settings.sources import Standing, load_standing
 from fc_core.jsonvalue import JsonObject
 
 GROUP = "fc_agent.plugins"

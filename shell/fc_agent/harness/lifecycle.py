@@ -22,9 +22,8 @@ from fc_agent.runtime.plugin import Announcement, Plugin
 from fc_agent.runtime.session import Services
 from fc_agent.runtime.updates import Status, log_failure
 from fc_agent.settings.layers import overlaid
-from fc_agent.storage.base import Journal, SessionInfo
+from fc_agent.storage.base import Journal, MemoryJournal, SessionInfo
 from fc_agent.storage.journal_format import events_of
-from fc_agent.storage.memory import MemoryJournal
 from fc_agent.workspace.snapshot import project_snapshot
 from fc_core.inputs import Cancel, Configure, Recover
 from fc_core.machine import apply, initial_state

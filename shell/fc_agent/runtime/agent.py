@@ -21,8 +21,7 @@ from fc_agent.runtime.session import Services
 from fc_agent.runtime.tool import Tool
 from fc_agent.runtime.updates import Update, UpdateStream
 from fc_agent.settings.layers import overlaid
-from fc_agent.storage.base import Journal, SessionInfo
-from fc_agent.storage.memory import MemoryJournal
+from fc_agent.storage.base import Journal, MemoryJournal, SessionInfo
 from fc_agent.views.notices import Notices
 from fc_agent.workspace.folders import memory_folder
 from fc_core.config import Change

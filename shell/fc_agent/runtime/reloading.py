@@ -10,7 +10,7 @@ from fc_agent.base.errors import SettingsError
 from fc_agent.harness.assembly import policies_of
 from fc_agent.runtime.session import Services
 from fc_agent.settings.layers import Layer, merge
-from fc_agent.settings.standing import load_standing, stamp_of
+from fc_agent.settings.sources import load_standing, stamp_of
 from fc_core.config import Change
 from fc_core.inputs import Configure
 

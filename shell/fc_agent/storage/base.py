@@ -72,3 +72,21 @@ def check_session_id(session_id: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,127}", session_id, re.ASCII):
         raise SessionError(f"{session_id!r} is not a session id. Use up to 128 letters, digits, '_', '.' and '-'.")
     return session_id
+
+
+class MemoryJournal:
+    """That of a session that has no store."""
+
+    directory = None
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+
+    async def append(self, record: Record, *, sync: bool) -> None:
+        self.records.append(record)
+
+    async def sync(self) -> None:
+        """There is nothing more durable to reach."""
+
+    async def close(self) -> None:
+        self.records = []

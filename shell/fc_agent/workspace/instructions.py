@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fc_agent.base.text import decode_text, is_binary
-from fc_agent.workspace._gitfiles import repository_root
+from fc_agent.workspace.gitfiles import repository_root
 from fc_core.jsonvalue import clean_text
 
 _NAMES = ("AGENTS.md", "CLAUDE.md")

@@ -13,9 +13,7 @@ from pathlib import Path, PurePosixPath
 import trio
 from attrs import frozen
 
-from fc_agent.workspace._inventory import Inventory
-from fc_agent.workspace._listing import is_ignored
-from fc_agent.workspace._stamps import Stamp, ancestors, stamps_of
+from fc_agent.workspace.inventory import Inventory, Stamp, ancestors, is_ignored, stamps_of
 from fc_core.outcomes import FileTouch
 
 _CLOCK_LAG_NS = 12_000_000

@@ -1,5 +1,11 @@
-"""Confining a command with bubblewrap."""
+"""Confining a command with bubblewrap.
 
+Some files would let a command get code run outside the sandbox later, as git's hooks do. They are guarded: one that
+exists is mounted read-only. A missing one, or a link, cannot be: a folder gets an empty stand-in for as long as
+commands run, and the rest is looked at when the command has ended.
+"""
+
+import fcntl
 import os
 import re
 import shutil
@@ -9,22 +15,15 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
+from itertools import count, islice
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from fc_agent.base.homes import Homes
-from fc_agent.workspace._gitfiles import repository_root
-from fc_agent.workspace._guards import (
-    Watch,
-    git_storage,
-    guarded_by_git,
-    guarded_in,
-    nested_repositories,
-    real,
-    stand_in,
-)
+from fc_agent.workspace.gitfiles import common_dir, read_small, repository_root
 from fc_agent.workspace.processes import StartError, run_process
 from fc_agent.workspace.sandbox_settings import SandboxSettings
+from fc_agent.workspace.walk import Folder
 
 _View: TypeAlias = Literal["writable", "read-only", "hidden"]
 
@@ -197,3 +196,145 @@ def _mounts(views: dict[Path, _View], temporary: str) -> Iterator[str]:
             yield from ("--bind" if views[path] == "writable" else "--ro-bind", source, str(path))
     for path in emptied:
         yield from ("--remount-ro", str(path))
+
+
+_MAX_FOLDERS = 1_000
+_MAX_ENTRIES = 500
+_MAX_NESTED = 32
+"""Each adds mounts to every command."""
+_IN_A_GIT_DIR = ("config", "config.worktree", "commondir", "hooks")
+_NAMES_A_PATH = r'(?im)^\s*(hookspath|path)\s*=\s*"?([^"#;\n]+?)"?\s*(?:[#;].*)?$'
+_HARMLESS_LINE = (
+    r'(?i)\s*(\[(core|user|commit|init|extensions|(remote|branch) "[\w./-]+")\]|(repositoryformatversion|filemode|bare'
+    r"|logallrefupdates|ignorecase|symlinks|precomposeunicode|autocrlf|objectformat|refstorage|name|email|gpgsign"
+    r"|defaultbranch|url|fetch|remote|merge)\s*=[^\\]*)?\s*"
+)
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _git_dir(root: Path) -> Path:
+    return real(root / (read_small(root / ".git").removeprefix("gitdir:").strip() or ".git"))
+
+
+def git_storage(workspace: Path) -> Path | None:
+    """Where a worktree or a submodule commits to. That must point back, or a `.git` file could open up any folder."""
+    own = _git_dir(workspace)
+    if own.parent.name == "worktrees" and real(own / read_small(own / "gitdir").strip()) == workspace / ".git":
+        return own.parent.parent
+    back = re.search(r"(?m)^\s*worktree = (.+)$", read_small(own / "config"))
+    return own if back and real(own / back[1]) == workspace else None
+
+
+def guarded_in(folder: Path) -> Iterator[Path]:
+    """They need not exist."""
+    yield from (folder / ".fc-agent", folder / ".mcp.json")
+    if root := repository_root(folder):
+        yield from guarded_by_git(root)
+
+
+def guarded_by_git(root: Path) -> Iterator[Path]:
+    if (root / ".git").is_symlink() or not (root / ".git").is_dir():
+        yield root / ".git"
+    for git_dir in _with_dependants(real(common_dir(root))):
+        yield from (git_dir / name for name in _IN_A_GIT_DIR)
+        for key, value in re.findall(_NAMES_A_PATH, read_small(git_dir / "config")):
+            yield (git_dir if key.lower() == "path" else root) / os.path.expanduser(value)
+
+
+def nested_repositories(workspace: Path) -> list[Path]:
+    """The shallowest ones. Ignored folders are left out: a build must be able to delete the clones that it keeps."""
+    found: list[Path] = []
+    folders = [Folder.open(workspace, workspace)]  # It grows as it is read, a level at a time.
+    for folder in islice(folders, _MAX_FOLDERS):
+        folders += folder.list(_MAX_ENTRIES).folders
+        if folder.relative and os.path.exists(os.path.join(folder.path, ".git")):
+            found.append(Path(folder.path))
+    return found[:_MAX_NESTED]
+
+
+def _with_dependants(git_dir: Path) -> Iterator[Path]:
+    yield git_dir
+    for kind in ("worktrees", "modules"):
+        for folder, below, files in os.walk(git_dir / kind):
+            if "HEAD" in files:
+                below.clear()
+                yield from _with_dependants(Path(folder))
+
+
+@contextmanager
+def stand_in(folder: Path) -> Iterator[None]:
+    """An empty folder to mount over, which git does not show. Its sticky bit marks it, and its last user removes it."""
+    try:
+        with suppress(FileExistsError):
+            folder.mkdir(0o1777 & ~0o022)
+        held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        held = None
+    if held is None:
+        yield
+        return
+    try:
+        with suppress(OSError):
+            fcntl.flock(held, fcntl.LOCK_SH)
+        yield
+    finally:
+        with suppress(OSError):
+            if os.fstat(held).st_mode & stat.S_ISVTX:
+                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                folder.rmdir()
+        os.close(held)
+
+
+class Watch:
+    """Made before a command. `undo` renames what has appeared since, and never deletes: it may be the user's."""
+
+    def __init__(self, paths: Iterable[Path], workspace: Path) -> None:
+        paths = list(paths)
+        self._missing = [each for path in paths for each in {path, real(path)} if not os.path.lexists(each)]
+        self._links = {each: _target(each) for path in paths for each in (path, *path.parents) if _target(each)}
+        self._no_repository = None if os.path.lexists(workspace / ".git") else workspace / ".git"
+
+    def undo(self) -> list[str]:
+        """A line for each file that was set aside."""
+        changed = {link: target for link, target in self._links.items() if _target(link) != target}
+        suspects = [*changed, *self._missing, *(_unsafe_in(self._no_repository) if self._no_repository else ())]
+        lines = [_set_aside(path) for path in suspects if os.path.lexists(path)]
+        for link, target in changed.items():
+            with suppress(OSError):
+                link.symlink_to(target)
+        return lines
+
+
+def _target(path: Path) -> str:
+    return os.readlink(path) if os.path.islink(path) else ""
+
+
+def _unsafe_in(new: Path) -> Iterator[Path]:
+    """A plain `git init` may stay."""
+    if os.path.islink(new) or not os.path.isdir(new):
+        yield new
+        return
+    config, hooks = new / "config", new / "hooks"
+    yield from (new / "commondir", new / "config.worktree")
+    if os.path.islink(config) or not all(re.fullmatch(_HARMLESS_LINE, each) for each in read_small(config).split("\n")):
+        yield config
+    try:
+        if hooks.is_symlink() or not all(name.endswith(".sample") for name in os.listdir(hooks)):
+            yield hooks
+    except OSError:
+        yield hooks
+
+
+def _set_aside(path: Path) -> str:
+    names = (path.with_name(f"{path.name}.blocked{number or ''}") for number in count())
+    aside = next(each for each in names if not os.path.lexists(each))
+    try:
+        if not os.access(path.parent, os.W_OK):
+            path.parent.chmod(path.parent.stat().st_mode | stat.S_IRWXU)
+        path.rename(aside)
+    except OSError as error:
+        return f"{path} appeared during a sandboxed command, can run code, and could not be renamed: {error.strerror}."
+    return f"{path} appeared during a sandboxed command and can run code, so it was renamed to {aside.name}."

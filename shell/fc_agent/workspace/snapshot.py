@@ -6,7 +6,7 @@ from collections import deque
 from datetime import datetime
 from pathlib import Path
 
-from fc_agent.workspace._gitfiles import describe_head, repository_root
+from fc_agent.workspace.gitfiles import describe_head, repository_root
 from fc_agent.workspace.walk import Folder, Listing, one_line
 
 _TREE_CHARS = 2_500

@@ -1,18 +1,27 @@
-"""What the keys do. All of it runs in the screen's thread."""
+"""The input line: what its keys do, its completions and its history. All of it runs in the screen's thread."""
 
+import heapq
+import os
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
 from typing import Literal
 
+import orjson
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.completion import ThreadedCompleter
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, ThreadedCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
-from fc_agent.cli.terminal.completion import Completions
 from fc_agent.cli.terminal.screen import Action, Question, View
+from fc_agent.views.printing import inert
+from fc_agent.workspace.walk import walk
+from fc_core.config import MODES
 from fc_core.jsonvalue import clean_text
 
 _QUIET_S, _TWICE_S = 0.4, 2.0
@@ -118,3 +127,63 @@ class Editor:
     def _finish(self, answer: str | None) -> None:
         self.withdraw()
         self._reply(answer)
+
+
+_MAX_FILES, _OFFERED, _FRESH_S = 50_000, 50, 5.0
+
+
+class Completions(Completer):
+    """Of slash commands and `@file` mentions."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._files: list[str] = []
+        self._stale_at = 0.0
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        text = document.text_before_cursor
+        if re.fullmatch(r"/\S*", text):
+            for name, description in self._view.commands.items():
+                if name.startswith(text[1:]):
+                    yield Completion(inert(f"/{name}"), -len(text), display_meta=description)
+        elif found := re.fullmatch(r"/mode +(\w*)", text):
+            yield from (Completion(mode, -len(found[1])) for mode in MODES if mode.startswith(found[1]))
+        elif found := re.search(r"(?<!\S)@(\S*)$", document.current_line_before_cursor):
+            for path in self._matching(found[1].lower()):
+                yield Completion(f'@"{path}"' if " " in path else f"@{path}", -len(found[0]), display=path)
+
+    def _matching(self, part: str) -> list[str]:
+        """Those whose own name starts with it come first."""
+        if time.monotonic() > self._stale_at:
+            self._files = list(map(inert, islice(walk(self._view.workspace, self._view.workspace), _MAX_FILES)))
+            self._stale_at = time.monotonic() + _FRESH_S
+        return heapq.nsmallest(
+            _OFFERED,
+            (path for path in self._files if part in path.lower()),
+            key=lambda path: (not path.rpartition("/")[2].lower().startswith(part), len(path), path),
+        )
+
+
+_LOADED_BYTES = 1_000_000
+
+
+class PrivateHistory(History):
+    """One JSON string a line, in a file that only the user can read. Trouble with it is no reason to stop."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+
+    def load_history_strings(self) -> Iterator[str]:
+        with suppress(OSError), self._path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOADED_BYTES))
+            for line in reversed(file.readlines()):
+                with suppress(orjson.JSONDecodeError):
+                    if isinstance(entry := orjson.loads(line), str):
+                        yield entry
+
+    def store_string(self, string: str) -> None:
+        with suppress(OSError):
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(orjson.dumps(clean_text(string)) + b"\n")

@@ -10,8 +10,8 @@ import trio
 from fc_agent import TurnResult, open_harness
 from fc_agent.base.homes import Homes
 from fc_agent.cli import ready
-from fc_agent.cli.choosing import SessionChoice
 from fc_agent.cli.run import image_at, stop_signals
+from fc_agent.cli.session_choice import SessionChoice
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.controller import Controller, is_blank
 from fc_agent.cli.terminal.plain import PlainScreen
@@ -45,7 +45,7 @@ def _inline_screen(homes: Homes, choice: SessionChoice) -> Screen | None:
         return None
     from prompt_toolkit.history import InMemoryHistory
 
-    from fc_agent.cli.terminal.history import PrivateHistory
+    from fc_agent.cli.terminal.editor import PrivateHistory
     from fc_agent.cli.terminal.inline import InlineScreen
 
     return InlineScreen(InMemoryHistory() if choice.no_session else PrivateHistory(homes.data / "history.jsonl"))

@@ -88,7 +88,7 @@ async def _ask(services: Services, call: ToolCall, reason: str) -> Approval:
 
 
 async def remember_approval(services: Services, approval: Approval, rules: tuple[str, ...]) -> Approval:
-    from fc_agent.settings.remembered import remember
+    from fc_agent.settings.sources import remember
 
     if not rules:
         services.notify("Allowed once: no allow rule can cover this call.")

@@ -6,8 +6,7 @@ mirror      a worker's copy of a session, on which the shell's handlers run
 stand_ins   the driver, journal and jobs of such a copy
 journal     reading and appending without holding the session open
 messages    what passes through Temporal
-codec       keeps large values out of Temporal's history
-client      connecting and sending
-submitting  what `fc-agent submit` does
-following   showing a turn as it reaches the journal
+client      connecting and sending, with large values kept out of Temporal's history
+submission  what `fc-agent submit` does
+follower    showing a turn as it reaches the journal
 """

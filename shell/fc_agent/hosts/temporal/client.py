@@ -1,22 +1,30 @@
 """Connecting to Temporal, and talking to a session's workflow."""
 
-from collections.abc import Iterator
+import asyncio
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from hashlib import sha256
+from pathlib import Path
 
+from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowUpdateFailedError
-from temporalio.converter import DataConverter
+from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from fc_agent.base.errors import SessionError, SettingsError
+from fc_agent.base.atomic import make_private_directory
+from fc_agent.base.errors import SessionError, SettingsError, StorageError
 from fc_agent.base.homes import Homes
-from fc_agent.hosts.temporal.codec import ClaimCheck
 from fc_agent.hosts.temporal.messages import WORKFLOW, Session, Start
+from fc_agent.storage.files import sync_directory
 from fc_core.inputs import Input, Send
 from fc_core.serde import to_json
 
@@ -103,3 +111,50 @@ class Remote:
             if error.status is RPCStatusCode.NOT_FOUND and "namespace" not in error.message.lower():
                 raise SessionError(f"The session {self._handle.id} is not running on this Temporal server.") from None
             raise SessionError(f"Temporal refused: {error.message}") from None
+
+
+MAX_INLINE_BYTES = 4096
+_ENCODING = b"fc-agent/claim-check"
+
+
+class ClaimCheck(PayloadCodec):
+    """A large payload goes to a file in the shared folder, and Temporal keeps only its digest."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [
+            await asyncio.to_thread(self._check_in, each) if each.ByteSize() > MAX_INLINE_BYTES else each
+            for each in payloads
+        ]
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [
+            await asyncio.to_thread(self._claim, each) if each.metadata.get("encoding") == _ENCODING else each
+            for each in payloads
+        ]
+
+    def _check_in(self, payload: Payload) -> Payload:
+        data = payload.SerializeToString(deterministic=True)
+        name = sha256(data).hexdigest()
+        try:
+            os.utime(self._folder / name)  # Its age is that of its last use, so that old files can be deleted.
+        except FileNotFoundError:
+            make_private_directory(self._folder)
+            with tempfile.NamedTemporaryFile(dir=self._folder, suffix=".partial", delete=False) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(file.name, self._folder / name)
+            sync_directory(self._folder)
+        return Payload(metadata={"encoding": _ENCODING}, data=name.encode())
+
+    def _claim(self, check: Payload) -> Payload:
+        name = check.data.decode(errors="replace")
+        path = self._folder / name
+        if not re.fullmatch(r"[0-9a-f]{64}", name) or not path.is_file():
+            raise StorageError(f"The payload {path} is missing. Give every worker and client the same FC_AGENT_HOME.")
+        if sha256(data := path.read_bytes()).hexdigest() != name:
+            raise StorageError(f"The payload {path} is damaged. Restore it from a backup.")
+        return Payload.FromString(data)

@@ -15,8 +15,8 @@ from fc_agent.base.homes import Homes
 from fc_agent.providers.keys import is_secret_name
 from fc_agent.testing.recording.format import SavedFile, SavedWorkspace, damaged
 from fc_agent.testing.recording.masking import Mask
-from fc_agent.workspace._gitfiles import repository_root
 from fc_agent.workspace.folders import folders_of, memory_files, memory_folder
+from fc_agent.workspace.gitfiles import repository_root
 from fc_agent.workspace.walk import Folder
 from fc_core.jsonvalue import clean_text
 

@@ -6,9 +6,8 @@ from typing import Any
 from attrs import asdict
 from rich.cells import cell_len, set_cell_size
 
-from fc_agent.views.printing import one_line
-from fc_agent.views.tracing import words
-from fc_agent.views.tracing.screen import paint
+from fc_agent.views.printing import one_line, paint
+from fc_agent.views.tracing import labels
 from fc_agent.views.tracing.spans import Span, times
 
 _BAR = 16
@@ -17,12 +16,12 @@ _STATUS_COLOURS = {"warning": "33", "aborted": "33", "error": "31", "no_outcome"
 
 
 def timeline(session: Span, width: int, colour: bool) -> Iterator[str]:
-    yield paint(one_line(f"Session {session.session_id} {words.models(session)}", 200), "1", colour)
-    yield words.tally(session)
-    yield f"Time    {words.time_split(session)}"
-    yield f"Tokens  {words.tokens(session.usage)}"
-    yield f"Cost    {words.dollars(session.cost_usd)}"
-    if lost := words.unanswered(session):
+    yield paint(one_line(f"Session {session.session_id} {labels.models(session)}", 200), "1", colour)
+    yield labels.tally(session)
+    yield f"Time    {labels.time_split(session)}"
+    yield f"Tokens  {labels.tokens(session.usage)}"
+    yield f"Cost    {labels.dollars(session.cost_usd)}"
+    if lost := labels.unanswered(session):
         yield paint(lost, "1;31", colour)
     for turn in session.children:
         yield ""
@@ -33,17 +32,17 @@ def timeline(session: Span, width: int, colour: bool) -> Iterator[str]:
 def row(span: Span, depth: int, width: int, colour: bool, scale: Span | None = None) -> str:
     """Only the gist is cut to fit. With `scale`, a bar shows where the span lies in that one."""
     hue = _KIND_COLOURS.get(span.kind, "")
-    took = "" if span.kind == "note" else words.duration(span.seconds)
+    took = "" if span.kind == "note" else labels.duration(span.seconds)
     pieces = [
         (f"{took:>7}", "2"),
         (_bar(span, scale) if scale else "", hue or "2"),
         ("  " * depth + one_line(span.name, 60), hue),
-        (words.flag(span), _STATUS_COLOURS.get(span.status, "")),
-        (one_line(words.figures(span), 200), ""),
+        (labels.flag(span), _STATUS_COLOURS.get(span.status, "")),
+        (one_line(labels.figures(span), 200), ""),
     ]
     room = width - sum(cell_len(text) + 1 for text, _ in pieces if text)
     if room >= 8:
-        gist = one_line(words.gist(span), room)
+        gist = one_line(labels.gist(span), room)
         pieces.append((gist if cell_len(gist) <= room else f"{set_cell_size(gist, room - 1)}…", "2"))
     return " ".join(paint(text, code, colour) for text, code in pieces if text)
 

@@ -8,9 +8,8 @@ from typing import Any
 from attrs import asdict
 
 from fc_agent.storage.usage import DailyUsage
-from fc_agent.views.printing import one_line
-from fc_agent.views.tracing.screen import paint
-from fc_agent.views.tracing.words import dollars
+from fc_agent.views.printing import one_line, paint
+from fc_agent.views.tracing.labels import dollars
 from fc_core.usage import NO_USAGE
 
 _SHADES = "·░▒▓█"

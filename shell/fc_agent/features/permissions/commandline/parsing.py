@@ -10,8 +10,8 @@ from pathlib import Path
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from fc_agent.features.permissions.commandline.expansion import Word, literal, text_of, word_of
 from fc_agent.features.permissions.commandline.survey import Folders, Survey
-from fc_agent.features.permissions.commandline.words import Word, literal, text_of, word_of
 from fc_agent.features.permissions.commandline.wrappers import inner_commands
 from fc_core.policies.permissions.access import Access
 

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from pathlib import Path
 
-from fc_agent.features.permissions.commandline.file_commands import FILE_COMMANDS, files_named
-from fc_agent.features.permissions.commandline.read_only import is_listed, reading
-from fc_agent.features.permissions.commandline.words import Word
+from fc_agent.features.permissions.commandline.expansion import Word
+from fc_agent.features.permissions.commandline.programs import FILE_COMMANDS, files_named, is_listed, reading
 from fc_agent.workspace.paths import resolve
 from fc_core.policies.permissions.access import UNKNOWN, Access
 

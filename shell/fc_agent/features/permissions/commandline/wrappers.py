@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from fc_agent.features.permissions.commandline.words import Word
+from fc_agent.features.permissions.commandline.expansion import Word
 
 _UNKNOWN = Word("", None)
 _SHELLS = frozenset(("bash", "sh", "dash", "zsh", "ksh", "ash", "fish", "su"))

@@ -90,7 +90,7 @@ async def _send(asked: Submission, message: Send, homes: Homes, printer: Printer
             view = {"type": "submitted", "session_id": session_id}
             printer.put(STDOUT, text_line(session_id) if asked.output == "text" else json_line(view))
             return 0
-        from fc_agent.hosts.temporal.following import Follower
+        from fc_agent.hosts.temporal.follower import Follower
 
         follower = Follower(session_id, homes, asked.output, printer, asked.wait_for_approval or is_running)
         await remote.send(message, session, asked.queue)

@@ -1,20 +1,24 @@
-"""The settings that stand outside any one run: the user's file, the project's files and the environment.
+"""Where settings come from besides a run's own: the user's file, the project's, remembered answers and the environment.
 
 A project's file may be a stranger's. Until it is trusted, only what can neither run nor loosen anything is taken.
 """
 
+import fcntl
+import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import orjson
 from attrs import frozen
 
+from fc_agent.base.atomic import make_private_directory, write_atomically
+from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.settings.files import read_json_object
 from fc_agent.settings.layers import Layer, Settings, environment_layers, flattened, merge
-from fc_agent.settings.remembered import remembered_file, remembered_layer
 from fc_agent.settings.schema import ALIASES
 from fc_agent.settings.trust import Trust, scripts_named_in
 from fc_agent.workspace.instructions import project_folders
@@ -142,3 +146,33 @@ def _is_harmless(key: str, value: Any, user: Settings) -> bool:
     if key == "tools":
         return user.options.tools is None or set(value or ("all",)) <= set(user.options.tools)
     return any(key == each or (each.endswith(".") and key.startswith(each)) for each in _HARMLESS)
+
+
+def remembered_file(homes: Homes, workspace: Path) -> Path:
+    """For the approvals given for a whole project. It is with the user's data, where no project can supply it."""
+    return homes.data / "permissions" / f"{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]}.json"
+
+
+def remembered_layer(homes: Homes, workspace: Path) -> Layer:
+    path = remembered_file(homes, workspace)
+    rules = _rules_in(path)
+    return Layer(str(path), {"permissions": {"allow": rules}} if rules else {})
+
+
+def remember(homes: Homes, workspace: Path, rules: Sequence[str]) -> None:
+    """Raises OSError or SettingsError."""
+    path = remembered_file(homes, workspace)
+    make_private_directory(path.parent)
+    for each in (path, path.with_suffix(".lock")):
+        each.touch(0o600)  # Writing keeps the mode.
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Another session may be adding its own.
+        content = {"workspace": clean_text(str(workspace)), "allow": list(dict.fromkeys([*_rules_in(path), *rules]))}
+        write_atomically(path, orjson.dumps(content, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+
+
+def _rules_in(path: Path) -> list[str]:
+    rules = read_json_object(path).get("allow", [])
+    if not isinstance(rules, list) or not all(isinstance(each, str) for each in rules):
+        raise SettingsError(f"{path}: allow must be a list of rules. Mend it, or remove the file.")
+    return rules

@@ -1,9 +1,44 @@
-"""The commands that are plainly read-only. Options are listed by what is safe, so an unknown one is not."""
+"""What common programs do with their arguments: which files they name, and whether they plainly only read.
 
+Options are listed by what is safe, so a command with an unknown one is not read-only.
+"""
+
+import os
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
-from fc_agent.features.permissions.commandline.options import split_arguments
+
+class Arguments(NamedTuple):
+    """Told apart as getopt does."""
+
+    options: list[tuple[str, str | None]]
+    """Each as `-x` or `--name`, with its value if it has one."""
+    operands: list[str]
+
+    def has(self, *names: str) -> bool:
+        return any(name in names for name, _ in self.options)
+
+
+def split_arguments(words: list[str], valued: str, valued_long: Collection[str] = ()) -> Arguments:
+    """`valued` are the short options that take a value. `valued_long` take the next word if they have no `=`."""
+    options: list[tuple[str, str | None]] = []
+    operands, rest = [], iter(words)
+    for word in rest:
+        if word == "--":
+            operands += list(rest)
+        elif word.startswith("--"):
+            name, equals, value = word.partition("=")
+            options.append((name, value if equals else next(rest, None) if name in valued_long else None))
+        elif word.startswith("-") and word != "-":
+            for at, letter in enumerate(word[1:], 2):
+                if letter in valued:
+                    options.append((f"-{letter}", word[at:] or next(rest, None)))
+                    break
+                options.append((f"-{letter}", None))
+        else:
+            operands.append(word)
+    return Arguments(options, operands)
 
 
 class Reading(NamedTuple):
@@ -93,3 +128,49 @@ def _git(arguments: list[str]) -> Reading:
     operands = [each for each in rest if not each.startswith("-")]
     is_plain = all(_GIT_OPTIONS.fullmatch(each) for each in rest if each.startswith("-"))
     return Reading(is_plain, [".", *operands, *(each.rpartition(":")[2] for each in operands if ":" in each)])
+
+
+class Named(NamedTuple):
+    reads: list[str]
+    writes: list[str]
+
+
+_COPIERS = {"cp": "St", "mv": "St", "ln": "St", "install": "Stgmo"}
+_CHANGERS = {"rm": "", "rmdir": "", "unlink": "", "tee": "", "touch": "drt", "mkdir": "m", "truncate": "rs"}
+"""With the short options that take a value, like `_COPIERS`."""
+_OF_ATTRIBUTES = ("chmod", "chown", "chgrp")
+FILE_COMMANDS = frozenset((*_COPIERS, *_CHANGERS, *_OF_ATTRIBUTES, "sed", "sort", "dd"))
+
+
+def files_named(program: str, words: list[str], folder: str) -> Named:
+    """For the rules that restrict paths. Nothing is allowed because of this."""
+    if program in _COPIERS:
+        return _copying(program, split_arguments(words, _COPIERS[program], ["--target-directory"]), folder)
+    if program in _CHANGERS:
+        return Named([], split_arguments(words, _CHANGERS[program]).operands)
+    if program in _OF_ATTRIBUTES:
+        operands = split_arguments(words, "").operands
+        return Named([], operands[1:] or operands)  # In `chmod -x a` the mode looks like an option.
+    if program == "sed":
+        given = split_arguments(words, "efl", ["--expression", "--file"])
+        files = given.operands if given.has("-e", "-f", "--expression", "--file") else given.operands[1:]
+        return Named(files, files if given.has("-i", "--in-place") else [])
+    if program == "sort":
+        return Named([], _values(split_arguments(words, "kto", ["--output"]), "-o", "--output"))
+    return Named(*([word[3:] for word in words if word.startswith(key)] for key in ("if=", "of=")))
+
+
+def _copying(program: str, given: Arguments, folder: str) -> Named:
+    if targets := _values(given, "-t", "--target-directory"):
+        sources, target = given.operands, targets[-1]
+    elif len(given.operands) > 1:
+        *sources, target = given.operands
+    else:
+        sources, target = given.operands, "."
+    is_folder = os.path.isdir(os.path.join(folder, target)) and not given.has("-T", "--no-target-directory")
+    made = [os.path.join(target, os.path.basename(each.rstrip("/"))) for each in sources] if is_folder else [target]
+    return Named(sources, made + sources if program == "mv" else made)
+
+
+def _values(given: Arguments, *names: str) -> list[str]:
+    return [value for name, value in given.options if name in names and value]
