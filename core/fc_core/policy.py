@@ -1,10 +1,13 @@
-"""The interface that every policy gets, built-in or not."""
+"""The interface that every policy gets, built-in or not. docs/policies.md teaches it.
+
+The machine knows how a turn goes, and policies decide all the rest: what may run, when to retry, when the work is done.
+A policy folds events into a state of its own, and answers at checkpoints with verdicts.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import attrs
-from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from fc_core import checkpoints as at_
@@ -21,6 +24,11 @@ Own = TypeVar("Own")
 def set_by_host(default: Any) -> Any:
     """A field of a policy that is journalled like a setting, but that users cannot set."""
     return attrs.field(default=default, metadata={"set_by_host": True})
+
+
+def added_setting(default: Any, *, before: Any, validator: Any = None) -> Any:
+    """A setting that is newer than some journals. One that lacks it was written when the policy acted as `before`."""
+    return attrs.field(default=default, validator=validator, metadata={"before": before})
 
 
 class Policy(Generic[Own]):
@@ -75,7 +83,7 @@ class Policy(Generic[Own]):
     def settings(self) -> JsonObject:
         """Every field that JSON can hold, defaults included, so that a later default cannot change a replay."""
         values = {}
-        for field in attrs.fields(cast(Any, type(self))) if attrs.has(type(self)) else ():
+        for field in self._fields():
             try:
                 values[field.name] = clean_json(to_json(getattr(self, field.name)))
             except ValueError:
@@ -93,12 +101,23 @@ class Policy(Generic[Own]):
         if not changed:
             return Success(self)
         fields = attrs.fields_dict(attrs.resolve_types(cast(Any, type(self))))
-        values = {}
+        values: Result[dict[str, Any], str] = Success({})
         for name, value in changed.items():
             parsed = from_json(value, cast(Any, fields[name].type or Any))
-            if not is_successful(parsed):
-                return Failure(parsed.failure())
-            values[fields[name].alias or name] = parsed.unwrap()
+            values = Result.do({**earlier, fields[name].alias or name: new} for earlier in values for new in parsed)
+        return values.bind(self._evolved)
+
+    def as_journalled(self, settings: JsonObject) -> Self:
+        """The policy that wrote these settings. Those that no longer fit are ignored, since old journals must load."""
+        added = (each for each in self._fields() if "before" in each.metadata and each.name not in settings)
+        before = {each.alias: each.metadata["before"] for each in added}
+        then = self._evolved(before).unwrap() if before else self
+        return then.with_settings(settings).value_or(then)
+
+    def _fields(self) -> Sequence[Any]:
+        return attrs.fields(cast(Any, type(self))) if attrs.has(type(self)) else ()
+
+    def _evolved(self, values: Mapping[str, Any]) -> Result[Self, str]:
         try:
             return Success(attrs.evolve(cast(Any, self), **values))
         except (TypeError, ValueError) as error:
@@ -134,8 +153,9 @@ class Roster:
         return cls(tuple(policies), active, by_method)
 
     def configured(self, settings: Mapping[str, JsonObject]) -> "Roster":
-        """Settings that no longer fit a policy are ignored: old journals must load under new policies."""
-        policies = [policy.with_settings(settings.get(policy.name, {})).value_or(policy) for policy in self.policies]
+        policies = [
+            each.as_journalled(settings[each.name]) if each.name in settings else each for each in self.policies
+        ]
         return Roster.of(policies, frozenset(settings))
 
     def folding(self, event: type) -> tuple[tuple[int, Policy[Any]], ...]:

@@ -61,6 +61,12 @@ class Slot:
     amended: str | None = None
     parent: str = ""
 
+    @property
+    def shown(self) -> str:
+        """The result as the model gets it, after any `Amend`."""
+        assert self.result is not None
+        return self.result.output if self.amended is None else self.amended
+
 
 @frozen
 class Pending:
@@ -171,10 +177,18 @@ class State:
     def system(self) -> str:
         return self.config.system if self.turn.system is None else self.turn.system
 
+    @property
+    def asks(self) -> tuple[Asked, ...]:
+        """What policies have asked the host, and still wait for."""
+        return tuple(each.ask for each in self.pending if each.ask)
+
+    @property
+    def policies(self) -> "tuple[Policy[Any], ...]":
+        """Those that decide, in their order and with the settings in force."""
+        return tuple(each for each in self.roster.policies if each.name in self.roster.active)
+
     def policy(self, kind: type[_Kind]) -> _Kind | None:
-        """The session's policy of this class, with the settings in force. None if no such policy decides."""
-        found = (each for each in self.roster.policies if isinstance(each, kind) and each.name in self.roster.active)
-        return next(found, None)
+        return next((each for each in self.policies if isinstance(each, kind)), None)
 
     def state_of(self, policy: "Policy[_Own]") -> _Own:
         """What one of the session's policies has folded so far."""

@@ -14,6 +14,7 @@ from fc_core.outcomes import Failed, FileTouch, ToolDone
 from fc_core.policies.context.compaction import Compact, Compacted, Compaction
 from fc_core.policies.context.pruning import Pruning, is_replaced
 from fc_core.policies.context.read_dedup import ReadDedup
+from fc_core.policies.gates.todos import Todos
 from fc_core.policies.mode_notice import ModeNotice
 from fc_core.policies.recovery import Recovery
 from fc_core.testing import ScriptedHost, answer, call
@@ -26,7 +27,7 @@ OVERFLOW = Failed("context_overflow", "Too long.")
 
 
 def started(window=100_000, budget=200_000):
-    policies = [Pruning(budget_chars=budget), ReadDedup(), Compaction(), Recovery(), ModeNotice()]
+    policies = [Pruning(budget_chars=budget), ReadDedup(), Compaction(), Recovery(), ModeNotice(), Todos(enabled=False)]
     host = ScriptedHost(policies, route=Route("p", "openai-chat", "m", window=window))
     host.send(TASK)
     return host

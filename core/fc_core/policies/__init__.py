@@ -6,8 +6,10 @@ from typing import Any
 from fc_core.policies.arguments import Coercion, Validation
 from fc_core.policies.context.cache_watch import CacheWatch
 from fc_core.policies.context.compaction import Compacted, Compaction
+from fc_core.policies.context.compaction.partner import CompactionPartner
 from fc_core.policies.context.pruning import Pruning
 from fc_core.policies.context.read_dedup import ReadDedup
+from fc_core.policies.context.restating import Restating
 from fc_core.policies.gates.todos import Todos
 from fc_core.policies.gates.verifier import Verifier
 from fc_core.policies.gates.verify import Checked, RunCheck, Verify
@@ -32,6 +34,7 @@ __all__ = [
     "CallModel",
     "Checked",
     "Compacted",
+    "CompactionPartner",
     "Inspect",
     "RunCheck",
     "RunSubagent",
@@ -62,6 +65,7 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
         Todos(),
         Verify(),
         Verifier(),
+        Restating(),
     )
     built_in = {policy.name for policy in early + late}
     replacing = {policy.name: policy for policy in extra if policy.name in built_in}

@@ -7,7 +7,6 @@ from typing import Any
 import fastjsonschema
 import orjson
 from attrs import frozen
-from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from fc_core.checkpoints import BeforeTool, BeforeToolVerdict
@@ -45,7 +44,7 @@ class Validation(Policy[None]):
         tool = at.state.config.tool(at.call.name)
         assert tool is not None
         checked = validator_for(tool.parameters).bind(lambda validate: validate(at.call.arguments))
-        return Pass() if is_successful(checked) else Reject(f"Invalid arguments for {tool.name}: {checked.failure()}")
+        return checked.swap().map(lambda why: Reject(f"Invalid arguments for {tool.name}: {why}")).value_or(Pass())
 
 
 Validator = Callable[[JsonObject], Result[None, str]]

@@ -27,7 +27,7 @@ class Extended(Note):
 
 @frozen
 class Spent:
-    """Since the turn began, or was last extended."""
+    """What the turn has used since it began, or was last extended."""
 
     tokens: float = 0
     usd: float = 0

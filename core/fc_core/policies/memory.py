@@ -1,17 +1,18 @@
 """Brings notes from earlier sessions into the conversation. The host keeps the notes, and searches them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from attrs import field, frozen
 from attrs.validators import ge, le
 
 from fc_core.checkpoints import BeforeRequest, BeforeRequestVerdict, Some
-from fc_core.events import Event, TurnEnded
+from fc_core.events import Event, Reminded, TurnEnded
 from fc_core.messages import AssistantMessage, UserMessage
 from fc_core.payloads import Note, Reply, Request
-from fc_core.policies._clipping import clipped
-from fc_core.policy import Policy, set_by_host
+from fc_core.policies.clipping import clipped
+from fc_core.policies.context.compaction.partner import CompactionPartner
+from fc_core.policy import set_by_host
 from fc_core.state import State
 from fc_core.verdicts import Ask, Pass, Remind
 
@@ -47,14 +48,16 @@ class MemoriesShown(Note):
 class Remembered(NamedTuple):
     shown: frozenset[str] = frozenset()
     completed_turns: int = 0
+    reminders: tuple[str, ...] = ()
+    """The texts that showed the memories, the newest first."""
 
 
 @frozen(kw_only=True)
-class Memory(Policy[Remembered]):
-    """The host extracts, since that happens outside any turn. It takes its numbers and the count of turns from here."""
+class Memory(CompactionPartner[Remembered]):
+    """Recalls memories. Saving them happens outside any turn, so the host does it, by the settings kept here."""
 
     name = "memory"
-    folds = (MemoriesShown, TurnEnded)
+    folds = (MemoriesShown, Reminded, TurnEnded)
     enabled: bool = True
     max_recalled: int = field(default=8, validator=ge(0))
     hops: int = field(default=2, validator=[ge(0), le(100)])
@@ -71,6 +74,8 @@ class Memory(Policy[Remembered]):
     def fold(self, own: Remembered, event: Event, state: State) -> Remembered:
         if isinstance(event, MemoriesShown):
             return own._replace(shown=own.shown.union(event.names))
+        if isinstance(event, Reminded) and event.source == self.name:
+            return own._replace(reminders=(event.text, *own.reminders))
         if isinstance(event, TurnEnded) and event.stop_reason == "completed":
             return own._replace(completed_turns=own.completed_turns + 1)
         return own
@@ -85,13 +90,14 @@ class Memory(Policy[Remembered]):
             return MemoriesShown(names), Remind("\n\n".join([_PREFACE, *(found[name] for name in names)]))
         return Pass()
 
+    def restated(self, own: Remembered, kept: str) -> list[str]:
+        return [text for text in own.reminders if self.enabled and text not in kept]
+
 
 def memory_in(state: State) -> tuple[Memory, Remembered]:
     """The policy as a session has it, and its state. One that a host has replaced counts as switched off."""
-    for policy, own in zip(state.roster.policies, state.own, strict=True):
-        if isinstance(policy, Memory):
-            return policy, own
-    return Memory(enabled=False), Remembered()
+    memory = state.policy(Memory)
+    return (memory, state.state_of(memory)) if memory else (Memory(enabled=False), Remembered())
 
 
 def _news(state: State) -> Iterator[str]:
@@ -102,9 +108,6 @@ def _news(state: State) -> Iterator[str]:
         elif isinstance(message, AssistantMessage):
             if message.calls:
                 yield clipped(message.text, _QUERY_CHARS, "\n")
-                yield from (text[:200] for call in message.calls for text in _strings(call.arguments))
+                arguments = (value for call in message.calls for _, value in sorted(call.arguments.items()))
+                yield from (value[:200] for value in arguments if isinstance(value, str))
             return
-
-
-def _strings(arguments: Mapping[str, object]) -> list[str]:
-    return [value for _, value in sorted(arguments.items()) if isinstance(value, str)]

@@ -5,7 +5,7 @@ from attrs import frozen
 from fc_core.checkpoints import BeforeRequest, TurnStart
 from fc_core.config import Mode
 from fc_core.events import Event, Invalidated, Reminded
-from fc_core.policy import Policy
+from fc_core.policies.context.compaction.partner import CompactionPartner
 from fc_core.state import State
 from fc_core.verdicts import Pass, Remind
 
@@ -19,7 +19,7 @@ _NOTICES: dict[Mode, str] = {
 
 
 @frozen
-class ModeNotice(Policy[Mode | None]):
+class ModeNotice(CompactionPartner[Mode | None]):
     """Its state is the mode that the transcript last named."""
 
     name = "mode_notice"
@@ -32,13 +32,10 @@ class ModeNotice(Policy[Mode | None]):
             return None
         return own
 
-    def turn_start(self, own: Mode | None, at: TurnStart) -> Pass | Remind:
-        """Here too, so that the user's request comes after the notice and has the last word."""
-        return _notice(own, at.state)
+    def before_request(self, own: Mode | None, at: BeforeRequest | TurnStart) -> Pass | Remind:
+        return Pass() if own == at.state.config.mode else Remind(_NOTICES[at.state.config.mode])
 
-    def before_request(self, own: Mode | None, at: BeforeRequest) -> Pass | Remind:
-        return _notice(own, at.state)
+    turn_start = before_request  # So that the user's request comes after the notice, and has the last word.
 
-
-def _notice(told: Mode | None, state: State) -> Pass | Remind:
-    return Pass() if told == state.config.mode else Remind(_NOTICES[state.config.mode])
+    def standing_reminder(self, own: Mode | None) -> str:
+        return _NOTICES[own] if own else ""

@@ -24,7 +24,7 @@ _YEAR_S = 365 * 86_400
 @frozen
 class Tries:
     failures: int = 0
-    """In a row, on the present route."""
+    """Failures in a row on the present route."""
     repairs: int = 0
     fallbacks_used: int = 0
 
@@ -34,7 +34,7 @@ class Recovery(Policy[Tries]):
     name = "recovery"
     folds = (TurnStarted, Answered, AttemptFailed, Invalidated, Adjusted)
     attempts: int = field(default=5, validator=ge(0))
-    """For one request on one route. 0 means without end."""
+    """How often one request is tried on one route. 0 means without end."""
     first_wait_s: float = field(default=0.5, validator=ge(0))
     max_wait_s: float = field(default=10.0, validator=ge(0))
     rate_limit_waits_s: tuple[float, ...] = field(
@@ -43,7 +43,7 @@ class Recovery(Policy[Tries]):
     max_retry_after_s: float = field(default=60.0, validator=ge(0))
     jitter: float = field(default=0.1, validator=[ge(0), le(1)])
     fallbacks: tuple[Any, ...] = ()
-    """As the user named them. The host turns them into `routes`."""
+    """The fallback models, as the user named them. The host turns them into `routes`."""
     routes: tuple[Route, ...] = set_by_host(())
 
     def initial(self) -> Tries:

@@ -41,3 +41,10 @@ def details_of(config: Config, result: ToolFinished) -> JsonObject:
         found = _UNDECLARED_JOB.match(result.output)
         return {"job": found[1], "running": not found[2]} if found else result.details
     return result.details
+
+
+def undeclared_halt(config: Config, result: ToolFinished) -> str:
+    """Why a hook ended the turn at this call's approval. `Approval.ends_turn` says so now."""
+    if not result.denial or (spec := config.tool(result.name)) is None or spec.role is not None:
+        return ""
+    return "".join(result.output.partition("A PermissionRequest hook ended the turn.")[1:])

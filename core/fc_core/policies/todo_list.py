@@ -1,4 +1,4 @@
-"""The model's todo list, for every policy that needs it. It is whatever the last successful `todowrite` said."""
+"""The model's todo list, for every policy that needs it. It is whatever the last call of a `todos` tool said."""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -6,9 +6,11 @@ from typing import TypeAlias
 from attrs import frozen
 
 from fc_core.events import Event, ToolFinished
+from fc_core.policies.roles import role_of
 from fc_core.state import State
 
 TOOL = "todowrite"
+"""What the shell calls its own. Policies go by the role."""
 
 
 @frozen
@@ -23,7 +25,7 @@ TodoList: TypeAlias = tuple[Todo, ...]
 
 def written_by(event: Event, state: State) -> TodoList | None:
     """The new list, if this event sets one."""
-    if not isinstance(event, ToolFinished) or event.name != TOOL or event.is_error:
+    if not isinstance(event, ToolFinished) or event.is_error or role_of(state.config, event.name) != "todos":
         return None
     items = state.turn.slot(event.id).call.arguments.get("todos")
     return tuple(

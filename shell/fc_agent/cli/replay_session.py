@@ -162,7 +162,9 @@ def _value(key: str, text: str) -> Any:
 def change_for(overrides: JsonObject, config: Config) -> Change:
     """What the overrides make of one of a session's configurations."""
     recorded = config.policies or {}
-    policies = [each.with_settings(recorded.get(each.name, {})).value_or(each) for each in default_policies()]
+    policies = [
+        each.as_journalled(recorded[each.name]) if each.name in recorded else each for each in default_policies()
+    ]
     settings = merge([Layer("--set", overrides)], policies)
     given = {key: getattr(settings.options, key) for key in settings.origins if key in fields_dict(Options)}
     if unseen := [key for key in given if key not in _JOURNALLED]:
@@ -172,7 +174,7 @@ def change_for(overrides: JsonObject, config: Config) -> Change:
         )
     touched = {key.rpartition(".")[0] for key in settings.origins}
     changed = {policy.name: policy.settings() for policy in settings.policies if policy.name in touched}
-    deciding = {policy.name: {} for policy in policies} if config.policies is None else recorded
+    deciding = {policy.name: policy.settings() for policy in policies} if config.policies is None else recorded
     return Change(
         route=config.route and _route(config.route, given),
         call=evolve(config.call, **{key: value for key, value in given.items() if key in fields_dict(CallOptions)}),

@@ -10,13 +10,13 @@ from fc_core.events import Answered, Configured, Event, Invalidated, RequestSent
 from fc_core.payloads import Note, Wording
 from fc_core.policy import Policy
 from fc_core.state import State
-from fc_core.usage import NO_USAGE, Usage
+from fc_core.usage import Usage
 from fc_core.verdicts import Pass
 
 CacheStatus: TypeAlias = Literal["cold", "warm", "miss"]
 
 _SURELY_CACHED = 4096
-"""No vendor's minimum is higher."""
+"""Every vendor that caches at all caches a prompt of this many tokens."""
 
 
 @frozen
@@ -32,7 +32,7 @@ class CacheMissed(Note):
 
 
 def cache_status(usage: Usage, previous: Usage, *, has_cached: bool) -> CacheStatus:
-    """`previous` is of the model's last response. `has_cached` says whether any earlier one reported caching."""
+    """`previous` is the usage of the last response. `has_cached` says whether any earlier one reported caching."""
     if usage.input and usage.cache_read * 2 < _expected(usage, previous, has_cached):
         return "miss"
     return "warm" if usage.cache_read else "cold"
@@ -58,11 +58,11 @@ def _expected(usage: Usage, previous: Usage, has_cached: bool) -> int:
 
 @frozen
 class _Call:
-    """The last one whose response had usage."""
+    """The last call of the model whose response had usage."""
 
     header: Header | None = None
     sent_at: float = 0.0
-    usage: Usage = NO_USAGE
+    usage: Usage = Usage()
     has_cached: bool = False
 
 
@@ -72,7 +72,7 @@ class Watched:
     sent_at: float = 0.0
     is_invalidated: bool = False
     status: CacheStatus = "cold"
-    """Of the latest response."""
+    """How the latest response fared."""
     unnoted: CacheMissed | None = None
 
 

@@ -11,16 +11,17 @@ from fc_core.checkpoints import BeforeRequest
 from fc_core.config import Header
 from fc_core.events import Event, Invalidated, RequestSent
 from fc_core.messages import ToolResult
-from fc_core.policies.context._cut import newest_answer
 from fc_core.policies.context.cache_watch import cache_lifetime_s, share_a_cache
-from fc_core.policy import Policy
+from fc_core.policies.context.compaction.cut import newest_answer
+from fc_core.policies.context.compaction.partner import CompactionPartner
+from fc_core.policies.roles import tool_for
 from fc_core.state import State
 from fc_core.transcript import Edit
 from fc_core.verdicts import Pass, Rewrite
 
 
 @frozen(kw_only=True)
-class Pruning(Policy[float | None]):
+class Pruning(CompactionPartner[float | None]):
     """Its state is when the present prefix was last sent, or None if it never was."""
 
     name = "pruning"
@@ -33,46 +34,43 @@ class Pruning(Policy[float | None]):
         return None if type(event) is Invalidated and event.cause == "compaction" else own
 
     def before_request(self, own: float | None, at: BeforeRequest) -> Pass | Rewrite:
-        """The other thaw, a window that is nearly full, is for compaction to call: it has the gauge."""
         state = at.state
         if state.transcript.chars <= self.budget_chars or (own is not None and _is_cached(state, at.now - own)):
             return Pass()
-        outputs = markers(state, self.budget_chars)
-        return Rewrite("prune", Edit(outputs=outputs)) if outputs else Pass()
+        edit = _pruned(state, self.budget_chars)
+        return Rewrite("prune", edit) if edit else Pass()
+
+    def cheaper_edit(self, own: float | None, state: State, window: int) -> Edit | None:
+        """A full window thaws the results too. As many characters as it has tokens are about a quarter of it."""
+        return _pruned(state, min(self.budget_chars, window))
 
 
 def budget_of(state: State) -> int | None:
     """The session's budget, or None if it does not prune."""
-    found = (each for each in state.roster.policies if isinstance(each, Pruning) and each.name in state.roster.active)
-    return next((each.budget_chars for each in found), None)
+    return pruning.budget_chars if (pruning := state.policy(Pruning)) else None
 
 
-def markers(state: State, budget_chars: int) -> dict[str, str]:
-    """What to replace, largest first, to bring thawed results within the budget. The newest step's are protected."""
+def _pruned(state: State, budget_chars: int) -> Edit | None:
+    """Replaces results, the largest first, until they are within the budget. The newest step's are protected."""
     messages = state.transcript.messages
     newest = newest_answer(messages)
     excess = sum(len(each.output) for each in messages if isinstance(each, ToolResult)) - budget_chars
     older = [each for each in messages[:newest] if isinstance(each, ToolResult) and not is_replaced(each)]
-    can_fetch = state.config.tool("output") is not None
+    tool = tool_for(state.config, "output")
+    advice = f". Read it with the {tool} tool" if tool else " to save space"
     outputs = {}
     for result in sorted(older, key=lambda each: -len(each.output)):
         if excess <= 0:
             break
-        marker = _marker(result.call_id, can_fetch)
+        marker = f'[Pruned{advice}: id="{result.call_id}"]'
         if len(result.output) > len(marker):
             outputs[result.call_id] = marker
             excess -= len(result.output) - len(marker)
-    return outputs
+    return Edit(outputs=outputs) if outputs else None
 
 
 def is_replaced(result: ToolResult) -> bool:
-    return result.output in (_marker(result.call_id, True), _marker(result.call_id, False))
-
-
-def _marker(call_id: str, can_fetch: bool) -> str:
-    if can_fetch:
-        return f'[Pruned. Read it with the output tool: id="{call_id}"]'
-    return f'[Pruned to save space: id="{call_id}"]'
+    return result.output.startswith("[Pruned") and result.output.endswith(f': id="{result.call_id}"]')
 
 
 def _is_cached(state: State, idle_s: float) -> bool:

@@ -8,12 +8,12 @@ from attrs import frozen
 from fc_core.checkpoints import AfterTool
 from fc_core.events import Event, Seeded, ToolCommitted
 from fc_core.messages import AssistantMessage, ToolCall, ToolResult
+from fc_core.policies.roles import role_of
 from fc_core.policy import Policy
 from fc_core.seen import Seen
-from fc_core.state import Slot, State
+from fc_core.state import State
 from fc_core.verdicts import Amend, Pass
 
-_TOOL = "read"
 _NOTE = '[Unchanged: the same text as in the earlier read "{}". If that is no longer shown, read again.]'
 
 
@@ -28,27 +28,25 @@ class ReadDedup(Policy[Seen]):
         return Seen()
 
     def fold(self, own: Seen, event: Event, state: State) -> Seen:
-        if type(event) is ToolCommitted and (slot := state.turn.slot(event.id)).call.name == _TOOL:
-            return own if len(shown := _shown(slot)) <= len(_NOTE) else own.adding(_checksum(shown))
+        if type(event) is ToolCommitted and _reads(state, (slot := state.turn.slot(event.id)).call.name):
+            return own if len(slot.shown) <= len(_NOTE) else own.adding(_checksum(slot.shown))
         if type(event) is Seeded:
-            reads = (each for each in event.messages if isinstance(each, ToolResult) and each.name == _TOOL)
+            reads = (each for each in event.messages if isinstance(each, ToolResult) and _reads(state, each.name))
             return own.adding(*(_checksum(each.output) for each in reads))
         return own
 
     def after_tool(self, own: Seen, at: AfterTool) -> Pass | Amend:
         slot = at.state.turn.slot(at.call_id)
-        if slot.call.name != _TOOL or slot.parent or at.result.is_error or at.result.images:
+        if not _reads(at.state, slot.call.name) or slot.parent or at.result.is_error or at.result.images:
             return Pass()
-        shown = _shown(slot)
-        if _checksum(shown) not in own or (first := _still_showing(at.state, slot.call, shown)) is None:
+        if _checksum(slot.shown) not in own or (first := _still_showing(at.state, slot.call, slot.shown)) is None:
             return Pass()
         note = _NOTE.format(first)
-        return Amend(note) if len(note) < len(shown) else Pass()
+        return Amend(note) if len(note) < len(slot.shown) else Pass()
 
 
-def _shown(slot: Slot) -> str:
-    assert slot.result is not None
-    return slot.result.output if slot.amended is None else slot.amended
+def _reads(state: State, tool: str) -> bool:
+    return role_of(state.config, tool) == "read"
 
 
 def _checksum(text: str) -> str:
@@ -59,7 +57,7 @@ def _still_showing(state: State, again: ToolCall, text: str) -> str | None:
     """The id of a read of the same file whose result is this text."""
     same: set[str] = set()
     for message in reversed(state.transcript.messages):
-        if isinstance(message, ToolResult) and message.name == _TOOL and message.output == text:
+        if isinstance(message, ToolResult) and message.output == text and _reads(state, message.name):
             same.add(message.call_id)
         elif same and isinstance(message, AssistantMessage):
             for call in message.calls:

@@ -10,8 +10,8 @@ from fc_core.checkpoints import Some, Stopping, StoppingVerdict
 from fc_core.events import Claimed, Event, FilesReported, ToolFinished, TurnStarted
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Reply, Wording
-from fc_core.policies._clipping import clipped
-from fc_core.policies.gates._shared import changes_files, excerpt, give_up, is_steered
+from fc_core.policies.clipping import clipped
+from fc_core.policies.gates import changes_files, excerpt, give_up, is_steered
 from fc_core.policies.requests import RunSubagent, SubagentEnded
 from fc_core.policy import Policy
 from fc_core.state import State

@@ -10,7 +10,7 @@ from fc_core.events import Continued, Event, FilesReported, ToolFinished, TurnSt
 from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Reply, Request, Wording
-from fc_core.policies.gates._shared import changes_files, excerpt, give_up, is_steered
+from fc_core.policies.gates import changes_files, excerpt, give_up, is_steered
 from fc_core.policy import Policy
 from fc_core.state import State
 from fc_core.verdicts import Ask, Continue, Pass
@@ -43,7 +43,7 @@ class Checked(Reply, Note):
     """`skipped`: there is no command that may run. `unavailable`: there is one, and it could not be run."""
     command: str = field(default="", converter=clean_text)
     reason: str = field(default="", converter=clean_text)
-    """With `failed`, as in "exited with code 1". Otherwise a sentence, or nothing."""
+    """For `failed`, a phrase such as "exited with code 1". Otherwise a sentence, or nothing."""
     output: str = field(default="", converter=clean_text)
 
     def for_people(self) -> Wording:

@@ -8,22 +8,22 @@ from attrs.validators import ge, le
 
 from fc_core import checkpoints as at_
 from fc_core import events as e
-from fc_core.inbox import Inbox
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import UserMessage
 from fc_core.outcomes import Aborted, Failed
 from fc_core.payloads import Note, Reply, Request
+from fc_core.policies.context.compaction.partner import CompactionPartner, Decide
 from fc_core.policies.hooks.entries import Entries, check_entries, matching, tool_names, unsupported
 from fc_core.policies.permissions.access import Vouched
+from fc_core.policies.roles import undeclared_halt
 from fc_core.policy import Policy, set_by_host
 from fc_core.state import State
 from fc_core.transcript import Edit, Span
-from fc_core.verdicts import Adjust, Ask, Continue, Deny, End, Pass, Remind, Revise, Rewrite
+from fc_core.verdicts import Adjust, Ask, Continue, Deny, End, Handled, Pass, Remind, Retry, Revise, Rewrite
 
 _Heard: TypeAlias = tuple[Remind | Adjust | End | Ask, ...]
 
 HALTED_AT_APPROVAL = "A PermissionRequest hook ended the turn."
-"""In a refusal's reason. That hook answers the permission policy, so only the call's result brings word of it here."""
 SUBAGENT_TYPE = "general-purpose"
 """Claude Code's name for the one kind of subagent that there is here."""
 
@@ -57,13 +57,12 @@ class HooksSaid(Reply):
 
 class _Own(NamedTuple):
     opened_by: str = "startup"
-    """Empty once a turn has started since."""
+    """How the session was last opened. Empty once a turn has started."""
     source: str = ""
-    """Of the SessionStart that this turn owes, if any."""
+    """The source for the SessionStart hooks that this turn must run, if it must."""
     stop_blocks: int = 0
-    """In this turn."""
     stop_was_asked: bool = False
-    """In this step, like the rest."""
+    """This field and those below it last one step."""
     steering: tuple[UserMessage, ...] = ()
     started: tuple[str, ...] = ()
 
@@ -73,7 +72,7 @@ def _entries() -> Any:
 
 
 @frozen(kw_only=True)
-class Hooks(Policy[_Own]):
+class Hooks(CompactionPartner[_Own]):
     name = "hooks"
     folds = (e.ToolStarted, e.RequestSent, e.Claimed, e.Asked, e.Continued, e.TurnStarted, e.Recovered)
     SessionStart: Entries = _entries()
@@ -113,7 +112,7 @@ class Hooks(Policy[_Own]):
             case e.RequestSent() if own.steering or own.started or own.stop_was_asked:
                 return own._replace(steering=(), started=(), stop_was_asked=False)
             case e.Claimed() if state.turn.step:
-                return own._replace(steering=_said_by_user(state.turn.claimed))
+                return own._replace(steering=_said_by_user(state))
             case e.Asked(policy=self.name, checkpoint="stopping"):
                 return own._replace(stop_was_asked=True)
             case e.Continued(policy=self.name):
@@ -132,16 +131,16 @@ class Hooks(Policy[_Own]):
         else:
             if own.source:
                 due.append(RunHooks("SessionStart", (own.source,), details={"source": own.source}))
-            if self.UserPromptSubmit and (prompts := _said_by_user(at.state.turn.claimed)):
+            if self.UserPromptSubmit and (prompts := _said_by_user(at.state)):
                 due.append(_submitting(prompts))
             due.append(RunHooks("TurnStart"))
         heard = _heard_before_a_step(at)
-        return heard if _ends(heard) else (*heard, *self._next(due, at))
+        return heard if _holds(heard, End) else (*heard, *self._next(due, at))
 
     def before_request(self, own: _Own, at: at_.BeforeRequest) -> at_.Some[at_.BeforeRequestVerdict]:
         if at.reply is not None:
             heard = _heard_before_a_step(at)
-            return (_taken_back(own.steering, at.state), *heard) if _ends(heard) else heard
+            return (_taken_back(own.steering, at.state), *heard) if _holds(heard, End) else heard
         if not own.steering or self.in_subagent:
             return Pass()
         return self._next([_submitting(own.steering)], at)
@@ -155,32 +154,32 @@ class Hooks(Policy[_Own]):
             why = said.message if isinstance(said, Failed) else ""
             return (Deny(f"The PreToolUse hooks could not be run, so neither was this call. {why}".strip()),)
         if said.halt is not None:
-            return (halted("PreToolUse", said),)
+            return (_halted("PreToolUse", said),)
         if said.decision == "block":
-            return *reminders(said), Deny(f"A PreToolUse hook blocked this call: {said.reason}")
+            return *_reminders(said), Deny(f"A PreToolUse hook blocked this call: {said.reason}")
         revised = () if said.arguments is None else (Revise(_with_required(said.arguments, at)),)
         vouched = () if said.decision is None else (Vouched(at.call_id, said.decision, said.reason),)
-        return *reminders(said), *revised, *vouched
+        return *_reminders(said), *revised, *vouched
 
     def after_tool(self, own: _Own, at: at_.AfterTool) -> Pass | tuple[Ask | End | Remind, ...]:
-        if self.PermissionRequest and at.result.denial and HALTED_AT_APPROVAL in at.result.output:
-            return (End("blocked", at.result.output[at.result.output.index(HALTED_AT_APPROVAL) :]),)
+        if self.PermissionRequest and (why := undeclared_halt(at.state.config, at.result)):
+            return (End("blocked", why),)
         if at.call_id not in own.started:
             return Pass()
         event = "PostToolUseFailure" if at.result.is_error else "PostToolUse"
         if at.reply is None:
             return self._about_call(event, at)
-        said = said_at(at)
+        said = _said_at(at)
         objection = f"A {event} hook objects to the {at.call.name} call {at.call_id}, which has run: {said.reason}"
         objections = (Remind(objection),) if said.decision == "block" else ()
-        return *objections, *reminders(said), *(() if said.halt is None else (halted(event, said),))
+        return *objections, *_reminders(said), *(() if said.halt is None else (_halted(event, said),))
 
     def stopping(self, own: _Own, at: at_.Stopping) -> Pass | End | Continue | tuple[Ask, ...]:
-        request, said = self._stop(own, "completed"), said_at(at)
+        request, said = self._stop(own, "completed"), _said_at(at)
         if at.reply is None:
             return self._next([request], at)
         if said.halt is not None:
-            return halted(request.event, said)
+            return _halted(request.event, said)
         if said.decision != "block":
             return Pass()
         if own.stop_blocks >= self.max_stop_blocks:
@@ -196,6 +195,30 @@ class Hooks(Policy[_Own]):
         if not self.in_subagent:
             due.append(RunHooks("TurnEnd", details={"stop_reason": reason}))
         return self._next(due, at)
+
+    def around_compaction(self, own: _Own, decide: Decide, wishes: str, at: at_.Checkpoint) -> tuple[Any, ...]:
+        """Puts PreCompact before compaction's first move, and PostCompact after its rewrite."""
+        is_manual, said = isinstance(at, at_.Maintenance), _said_at(at)
+        trigger = "manual" if is_manual else "auto"
+        before = RunHooks("PreCompact", (trigger,), details={"trigger": trigger, "custom_instructions": wishes})
+        after = RunHooks("PostCompact", (trigger,), details={"trigger": trigger})
+        if not isinstance(at.asked, RunHooks):
+            verdicts = decide(at)
+            if at.reply is None and _holds(verdicts, Ask | Rewrite) and self.commands(before):
+                return (Ask(before),)
+        elif said.halt is not None and not is_manual:
+            return (_halted(at.asked.event, said),)
+        elif at.asked.event == after.event:
+            retry = Retry() if isinstance(at, at_.RequestFailed) else Pass()
+            return (Handled(),) if is_manual else (*_reminders(said), retry)
+        elif said.halt is not None or said.decision == "block":
+            refusal = Failed("invalid_request", f"A PreCompact hook blocked the compaction: {said.halt or said.reason}")
+            return (Handled(refusal),) if is_manual else ()
+        else:
+            verdicts = decide(type(at)(at.state, at.now))  # The reply was for the hooks, so compaction starts afresh.
+        if _holds(verdicts, Rewrite) and self.commands(after):
+            return *(each for each in verdicts if not isinstance(each, Retry | Handled)), Ask(after)
+        return verdicts
 
     def _stop(self, own: _Own, reason: e.StopReason) -> RunHooks:
         details = {"stop_hook_active": own.stop_blocks > 0, "stop_reason": reason}
@@ -213,52 +236,51 @@ class Hooks(Policy[_Own]):
 
 
 EVENTS: tuple[str, ...] = tuple(each.name for each in fields(Hooks) if each.name[0].isupper())
-"""Those that share a checkpoint are in the order in which they fire."""
+"""The events' names. Those that share a checkpoint are in the order in which they fire."""
 
 
 def commands_for(request: RunHooks, state: State) -> list[JsonObject]:
-    """By the settings in force. There are none if a host has replaced the policy with one of its own."""
-    hooks = next((policy for policy in state.roster.policies if isinstance(policy, Hooks)), None)
-    return hooks.commands(request) if hooks and hooks.name in state.roster.active else []
+    """What the settings in force have for this request: nothing, if a host has replaced the policy."""
+    return hooks.commands(request) if (hooks := state.policy(Hooks)) else []
 
 
 def has_started(state: State) -> bool:
     """Whether a turn has passed SessionStart since the session was opened."""
-    return any(isinstance(own, _Own) and not own.opened_by for own in state.own)
+    return (hooks := state.policy(Hooks)) is not None and not state.state_of(hooks).opened_by
 
 
 def warnings_about(policies: Iterable[Policy[Any]]) -> list[str]:
     return [warning for policy in policies if isinstance(policy, Hooks) for warning in policy.warnings()]
 
 
-def said_at(at: at_.Checkpoint) -> HooksSaid:
+def _said_at(at: at_.Checkpoint) -> HooksSaid:
     return at.reply if isinstance(at.reply, HooksSaid) else HooksSaid()
 
 
-def reminders(said: HooksSaid) -> tuple[Remind, ...]:
+def _reminders(said: HooksSaid) -> tuple[Remind, ...]:
     return (Remind(said.context),) if said.context else ()
 
 
-def halted(event: str, said: HooksSaid) -> End:
+def _halted(event: str, said: HooksSaid) -> End:
     return End("blocked", f"A {event} hook ended the turn. {said.halt or said.reason}".strip())
 
 
 def _heard_before_a_step(at: at_.Checkpoint) -> _Heard:
     if at.reply is None:
         return ()
-    event, said = cast(RunHooks, at.asked).event, said_at(at)
+    event, said = cast(RunHooks, at.asked).event, _said_at(at)
     if said.halt is not None or said.decision == "block":
-        return (halted(event, said),)
+        return (_halted(event, said),)
     is_rewritten = said.system is not None and said.system != at.state.system
-    return *reminders(said), *((Adjust(system=said.system),) if is_rewritten else ())
+    return *_reminders(said), *((Adjust(system=said.system),) if is_rewritten else ())
 
 
-def _ends(heard: _Heard) -> bool:
-    return any(isinstance(each, End) for each in heard)
+def _holds(verdicts: Iterable[object], kind: Any) -> bool:
+    return any(isinstance(each, kind) for each in verdicts)
 
 
-def _said_by_user(items: Inbox) -> tuple[UserMessage, ...]:
-    return tuple(item.message for item in items if item.message.source == "user")
+def _said_by_user(state: State) -> tuple[UserMessage, ...]:
+    return tuple(item.message for item in state.turn.claimed if item.message.source == "user")
 
 
 def _submitting(prompts: Sequence[UserMessage]) -> RunHooks:

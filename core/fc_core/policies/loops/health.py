@@ -1,14 +1,25 @@
-"""Notices a model that goes round in circles: warns it, and ends the turn if it goes on."""
+"""Notices a model that goes round in circles: warns it, and ends the turn if it goes on.
+
+Each step updates the `Vitals`: four counts, one for each way of being stuck. Each count has a level at which the model
+is warned, and one at which the turn ends.
+"""
+
+import re
+from typing import NamedTuple
 
 from attrs import field, frozen
 from attrs.validators import ge, gt, le
 
 from fc_core.checkpoints import BeforeRequest, BeforeRequestVerdict, Some
-from fc_core.config import READ_ONLY_MODES
-from fc_core.events import Claimed, Event, Invalidated, ToolCommitted, TurnStarted
-from fc_core.policies.loops._vitals import Vitals, after_call, after_changes, after_reasoning, cleared, is_waiting
+from fc_core.config import READ_ONLY_MODES, Config
+from fc_core.events import Claimed, Event, Invalidated, ToolCommitted, ToolFinished, TurnStarted
+from fc_core.jsonvalue import canonical, digest
+from fc_core.messages import ToolCall
 from fc_core.policies.loops.notes import LoopWarned, Reason, Redirected
+from fc_core.policies.loops.test_reports import without_noise
+from fc_core.policies.roles import details_of, role_of
 from fc_core.policy import Policy
+from fc_core.seen import Seen
 from fc_core.state import State, Turn
 from fc_core.verdicts import End, Pass, Remind
 
@@ -16,6 +27,43 @@ _ADVICE = (
     "More of the same will get this turn stopped. Work out what these results tell you and take another approach. "
     "If there is none, tell the user what is in your way."
 )
+_PAUSE = "pause "
+_SLEEP = re.compile(r"\s*sleep [\d.]+[smh]?\s*")
+
+
+class Vitals(NamedTuple):
+    """What the model has done since the turn began, or the user last spoke."""
+
+    calls: tuple[str, ...] = ()
+    """Fingerprints of the latest calls since the last mutation."""
+    repeats: int = 0
+    repeated_tool: str = ""
+    edits: tuple[str, ...] = ()
+    """For each of the latest edits, a file that it took back to earlier contents, or ""."""
+    contents: Seen = Seen()
+    """Each version that each changed file has had."""
+    results: Seen = Seen()
+    rewrites: int = 0
+    """How often history was pruned or compacted."""
+    idle_steps: int = 0
+    """Steps in a row that changed no file."""
+    stale_steps: int = 0
+    """Steps in a row that brought neither new file contents nor a new result."""
+    words: frozenset[str] = frozenset()
+    """The words of the last step's reasoning."""
+    echoes: int = 0
+    """Stale steps in a row that reasoned as the one before did."""
+    warned: frozenset[tuple[Reason, bool]] = frozenset()
+    """The warnings that still stand, each with whether the model was told."""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {
+            "repeated_identical_tool": self.repeats,
+            "oscillation_detected": len(self.edits) - self.edits.count(""),
+            "repeated_reasoning": self.echoes,
+            "no_progress": self.idle_steps,
+        }
 
 
 @frozen(kw_only=True)
@@ -45,7 +93,7 @@ class Health(Policy[Vitals]):
     def fold(self, own: Vitals, event: Event, state: State) -> Vitals:
         match event:
             case ToolCommitted() if self.enabled and not state.turn.has_open_calls:
-                return self._after_step(own, state.turn)
+                return self._after_step(own, state.turn, state.config)
             case TurnStarted():
                 return Vitals()
             case Claimed() if any(item.message.source == "user" for item in state.turn.claimed):
@@ -55,7 +103,7 @@ class Health(Policy[Vitals]):
             case LoopWarned():
                 return own._replace(warned=own.warned | {(event.reason, event.reminded), (event.reason, False)})
             case Redirected():
-                return cleared(own, event.reason)
+                return _cleared(own, event.reason)
             case _:
                 return own
 
@@ -84,18 +132,20 @@ class Health(Policy[Vitals]):
             "no_progress": (self.no_progress_warn, self.no_progress_stop),
         }
 
-    def _after_step(self, own: Vitals, turn: Turn) -> Vitals:
+    def _after_step(self, own: Vitals, turn: Turn, config: Config) -> Vitals:
         """The calls are taken in the model's order, so it does not matter which finished first."""
         done = [(slot.call, slot.result) for slot in turn.slots if slot.result]
-        work = [(call, result) for call, result in done if not is_waiting(call, result)]
+        work = [(call, result) for call, result in done if not _is_waiting(config, call, result)]
         if not work or turn.answer is None:
             return own
         # The step counts as idle and stale until one of its calls shows otherwise.
         own = own._replace(repeats=0, idle_steps=own.idle_steps + 1, stale_steps=own.stale_steps + 1)
         for call, result in work:
-            own = after_call(own, call, result, self.repeat_window, self.rereads)
-            own = after_changes(own, result, self.oscillation_window)
-        own = after_reasoning(own, turn.answer.message.reasoning, self.reasoning_similarity)
+            own = _after_call(
+                own, call, result, role_of(config, call.name) == "command", self.repeat_window, self.rereads
+            )
+            own = _after_changes(own, result, self.oscillation_window)
+        own = _after_reasoning(own, turn.answer.message.reasoning, self.reasoning_similarity)
         return self._recovered(own) if own.warned and not own.stale_steps else own
 
     def _recovered(self, own: Vitals) -> Vitals:
@@ -118,3 +168,81 @@ def _finding(own: Vitals, reason: Reason) -> str:
             return f"The last {own.stale_steps} steps brought no new result and no new file contents."
         case "no_progress":
             return f"The last {own.idle_steps} steps changed no file."
+
+
+def _is_waiting(config: Config, call: ToolCall, result: ToolFinished) -> bool:
+    asked_to_wait = call.arguments.get("wait") and call.arguments.get("action") == "output"
+    return bool(asked_to_wait and role_of(config, call.name) == "job" and details_of(config, result).get("running"))
+
+
+def _after_call(
+    own: Vitals, call: ToolCall, result: ToolFinished, is_command: bool, window: int, rereads: int
+) -> Vitals:
+    """A new result sets `stale_steps` to 0."""
+    images = [image.data for image in result.images]
+    said = result.full_digest or (without_noise(result.output) if is_command else result.output)
+    outcome = digest(canonical([call.name, said, result.is_error, images]))
+    fingerprint = digest(outcome.encode() + canonical(call.arguments))
+    # "Done" says something new of each thing that it is said of. The same error does not.
+    marks = _marks_if_new(own, outcome if result.is_error else fingerprint, rereads)
+    if is_command and _SLEEP.fullmatch(str(call.arguments.get("command"))):
+        fingerprint = _PAUSE + fingerprint
+    # The pauses between polls are no loop, as long as the polls bring news.
+    earlier = [each for each in own.calls if not (marks and each.startswith(_PAUSE))]
+    repeats = earlier.count(fingerprint)
+    return own._replace(
+        calls=(*earlier, fingerprint)[-window:],
+        repeats=max(repeats, own.repeats),
+        repeated_tool=call.name if repeats > own.repeats else own.repeated_tool,
+        results=own.results.adding(*marks) if marks else own.results,
+        stale_steps=0 if marks else own.stale_steps,
+    )
+
+
+def _marks_if_new(own: Vitals, result: str, rereads: int) -> tuple[str, ...]:
+    """A rewrite may have taken a result from the model, so it is new again: a few times, or no long cycle would end."""
+    since_rewrite = f"{result}@{own.rewrites}"
+    if since_rewrite not in own.results:
+        for sighting in range(rereads + 1):
+            if (mark := f"{result}#{sighting}") not in own.results:
+                return since_rewrite, mark
+    return ()
+
+
+def _after_changes(own: Vitals, result: ToolFinished, window: int) -> Vitals:
+    """One call is one edit, however many files it changed. It goes back only if all of them do."""
+    changes = [touch for touch in result.files if touch.is_mutation]
+    if not changes:
+        return own
+    goes_back = all(f"{touch.after} {touch.path}" in own.contents for touch in changes)
+    versions = (f"{version} {touch.path}" for touch in changes for version in (touch.before, touch.after))
+    return own._replace(
+        calls=(),
+        repeats=0,
+        edits=own.edits if result.is_error else (*own.edits, changes[0].path if goes_back else "")[-window:],
+        contents=own.contents.adding(*versions),
+        idle_steps=0,
+        stale_steps=own.stale_steps if goes_back else 0,
+    )
+
+
+def _after_reasoning(own: Vitals, reasoning: str, similarity: float) -> Vitals:
+    if not reasoning and not own.words:
+        return own
+    words = frozenset(reasoning.casefold().split())
+    is_echo = own.stale_steps and words and len(words & own.words) / len(words | own.words) >= similarity
+    return own._replace(words=words, echoes=own.echoes + 1 if is_echo else 0)
+
+
+def _cleared(own: Vitals, reason: Reason) -> Vitals:
+    """Starts one of the four counts afresh."""
+    own = own._replace(warned=own.warned - {(reason, True), (reason, False)})
+    match reason:
+        case "repeated_identical_tool":
+            return own._replace(calls=(), repeats=0)
+        case "oscillation_detected":
+            return own._replace(edits=())
+        case "repeated_reasoning":
+            return own._replace(words=frozenset(), echoes=0)
+        case "no_progress":
+            return own._replace(idle_steps=0, stale_steps=0)

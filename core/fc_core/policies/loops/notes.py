@@ -19,7 +19,7 @@ class LoopWarned(Note):
     type = "health/warning"
     reason: Reason
     counts: Mapping[str, int]
-    """Of all four reasons."""
+    """The count for each of the four reasons."""
     detail: str
     reminded: bool
     """False while the model changes nothing but still learns something. It is not told then."""

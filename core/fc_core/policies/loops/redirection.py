@@ -1,20 +1,27 @@
-"""Answers a warning of loop health with a second opinion. If anything goes wrong, the turn goes on without one."""
+"""Answers a warning of loop health with a second opinion. If anything goes wrong, the turn goes on without one.
+
+A supervisor, which is one more call of the model, sees a few facts folded from the turn's events and never the
+conversation. Its suggestions become a reminder.
+"""
 
 import re
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from attrs import evolve, field, frozen
 from attrs.validators import ge, gt
 
 from fc_core.checkpoints import BeforeRequest, BeforeRequestVerdict, Some
 from fc_core.events import Asked, Claimed, Event, ToolCommitted, ToolFinished, TurnStarted, UsageReported
+from fc_core.jsonvalue import canonical
 from fc_core.outcomes import Answer, Failed
-from fc_core.policies._clipping import one_line
-from fc_core.policies.loops._evidence import Evidence, gathered, packet
+from fc_core.policies.clipping import one_line
 from fc_core.policies.loops.notes import LoopWarned, Reason, Redirected, RedirectSkipped, Skip
 from fc_core.policies.requests import CallModel
+from fc_core.policies.todo_list import unfinished, written_by
 from fc_core.policy import Policy
 from fc_core.state import State
-from fc_core.usage import NO_USAGE, Usage
+from fc_core.usage import Usage
 from fc_core.verdicts import Ask, Pass, Remind
 
 _SYSTEM = (
@@ -26,18 +33,35 @@ _PREFACE = (
     "A reviewer saw a digest of your latest steps and suggests these other ways forward. They are only suggestions, "
     "and change neither your task nor your permissions."
 )
-_DIRECTION_CHARS = 400
+_TODOS, _FILES = 5, 8
+_LINE_CHARS = 400
+
+_Facts: TypeAlias = tuple[tuple[int, str], ...]
+"""Lines, each with the sequence number of its event."""
+
+
+@frozen
+class Evidence:
+    goal: _Facts = ()
+    """The request, and the user's latest steering."""
+    calls: _Facts = ()
+    errors: _Facts = ()
+    todos: _Facts = ()
+
+    @property
+    def event_ids(self) -> tuple[int, ...]:
+        return tuple(sorted({seq for seq, _ in self.goal + self.calls + self.errors + self.todos}))
 
 
 @frozen
 class Supervision:
     evidence: Evidence = Evidence()
     warning: LoopWarned | None = None
-    """Not yet answered."""
+    """The warning that has yet to be answered."""
     asked: tuple[tuple[Reason, int], ...] = ()
     """Why and at which step, for each call of this turn, failed ones too."""
-    usage: Usage = NO_USAGE
-    """Of the latest call."""
+    usage: Usage = Usage()
+    """What the latest call of the supervisor used."""
     said_disabled: bool = False
 
 
@@ -64,7 +88,7 @@ class Redirection(Policy[Supervision]):
 
     def fold(self, own: Supervision, event: Event, state: State) -> Supervision:
         if self.enabled:
-            evidence = gathered(own.evidence, event, state, self.evidence_calls, self.evidence_errors)
+            evidence = _gathered(own.evidence, event, state, self.evidence_calls, self.evidence_errors)
             own = own if evidence is own.evidence else evolve(own, evidence=evidence)
         match event:
             case TurnStarted():
@@ -74,7 +98,7 @@ class Redirection(Policy[Supervision]):
             case _ if own.warning is None:
                 return own
             case Asked(policy=self.name):
-                return evolve(own, asked=(*own.asked, (own.warning.reason, state.turn.step)), usage=NO_USAGE)
+                return evolve(own, asked=(*own.asked, (own.warning.reason, state.turn.step)), usage=Usage())
             case UsageReported(source=self.name):
                 return evolve(own, usage=own.usage + event.usage)
             case RedirectSkipped(reason="disabled"):
@@ -92,7 +116,7 @@ class Redirection(Policy[Supervision]):
             case None if obstacle := self._obstacle(own, warning.reason, turn.step):
                 return RedirectSkipped(obstacle, warning.reason)
             case None:
-                digest = packet(own.evidence, warning.detail, turn.files_changed, self.evidence_chars)
+                digest = _packet(own.evidence, warning.detail, turn.files_changed, self.evidence_chars)
                 return Ask(self._question(digest))
             case Answer(timing=timing) as answer if advice := _advice_in(answer, self.max_directions):
                 note = Redirected(warning.reason, warning.counts, timing.total_ms, own.usage, own.evidence.event_ids)
@@ -129,8 +153,57 @@ def _advice_in(answer: Answer, most: int) -> str:
     lines = answer.message.text.split("\n")
     directions: dict[str, str] = {}
     for line in lines[:-1] if answer.finish == "length" else lines:
-        if item := re.match(r"[*#]{0,3} ?(?:\d{1,2}[.)]|[-*•])\**\s+(.*\w.*)", one_line(line, _DIRECTION_CHARS)):
+        if item := re.match(r"[*#]{0,3} ?(?:\d{1,2}[.)]|[-*•])\**\s+(.*\w.*)", one_line(line, _LINE_CHARS)):
             # The advice stands inside a reminder, which it must not be able to close.
             text = re.sub(r"(?i)<(?=\s*/?\s*system-reminder)", "&lt;", item[1])
             directions.setdefault(text.casefold().rstrip("."), text)
     return "\n".join(f"{number}. {text}" for number, text in enumerate([*directions.values()][:most], 1))
+
+
+def _gathered(own: Evidence, event: Event, state: State, max_calls: int, max_errors: int) -> Evidence:
+    match event:
+        case ToolCommitted():
+            return _with_call(own, event.id, state, max_calls, max_errors)
+        case ToolFinished() if (todos := written_by(event, state)) is not None:
+            lines = [one_line(f"[{todo.status}] {todo.content}", _LINE_CHARS) for todo in unfinished(todos)[:_TODOS]]
+            return evolve(own, todos=tuple((state.seq, line) for line in lines))
+        case TurnStarted():
+            return Evidence(goal=own.goal, todos=own.todos)
+        case Claimed():
+            said = " ".join(item.message.text for item in state.turn.claimed if item.message.source == "user")
+            request = own.goal[:1] if state.turn.step else ()
+            return evolve(own, goal=(*request, (state.seq, one_line(said, _LINE_CHARS)))) if said.strip() else own
+        case _:
+            return own
+
+
+def _with_call(own: Evidence, call_id: str, state: State, max_calls: int, max_errors: int) -> Evidence:
+    slot, errors = state.turn.slot(call_id), own.errors
+    assert slot.result is not None
+    if slot.result.is_error:
+        error = one_line(slot.result.output, _LINE_CHARS)
+        errors = (*(each for each in errors if each[1] != error), (state.seq, error))[-max_errors:]
+    outcome = "failed" if slot.result.is_error else "ok"
+    line = one_line(f"{outcome}: {slot.call.name} {canonical(slot.call.arguments).decode()}", _LINE_CHARS)
+    return evolve(own, calls=(*own.calls, (state.seq, line))[-max_calls:], errors=errors)
+
+
+def _packet(own: Evidence, finding: str, files_changed: Sequence[str], max_chars: int) -> str:
+    """Every fact keeps its line. The longest lines are shortened until all fit."""
+    sections = {
+        "Goal": [line for _, line in own.goal],
+        "Problem": [finding],
+        "Latest calls, oldest first": [line for _, line in own.calls],
+        "Errors": [line for _, line in own.errors],
+        "Open todos": [line for _, line in own.todos],
+        "Changed files": [", ".join(files_changed[-_FILES:])] if files_changed else [],
+    }
+    for width in range(_LINE_CHARS, 0, -10):
+        text = "\n".join(
+            f"{title}:" + "".join(f"\n- {one_line(line, width * (4 if title == 'Goal' else 1))}" for line in lines)
+            for title, lines in sections.items()
+            if lines
+        )
+        if len(text) <= max_chars:
+            break
+    return text[:max_chars]

@@ -12,8 +12,8 @@ from fc_core.policies.permissions.access import Access, Inspect, Vouched
 from fc_core.policies.permissions.judgement import Judge
 from fc_core.policies.permissions.rules import Places, parsed
 from fc_core.policy import Policy, set_by_host
-from fc_core.state import Stage, State
-from fc_core.verdicts import Ask, Deny, Pass, Reject
+from fc_core.state import State
+from fc_core.verdicts import Ask, Deny, End, Pass, Reject
 
 
 @frozen
@@ -35,6 +35,8 @@ class Approval(Reply):
     answer: Literal["once", "session", "project", "no", "nobody"]
     reason: str = ""
     """With `no`: what the model should know."""
+    ends_turn: bool = False
+    """With `no`: the turn ends as `blocked`, and `reason` says why."""
 
 
 @frozen
@@ -51,7 +53,7 @@ class _Own(NamedTuple):
     terms: object = None
     """The mode and the rules, to tell when they change."""
     stale: frozenset[str] = frozenset()
-    """The waiting calls that were judged on other terms."""
+    """The calls that have not been judged since the terms changed."""
 
 
 def _well_formed(_: object, __: object, rules: tuple[str, ...]) -> None:
@@ -79,7 +81,9 @@ class Permissions(Policy[_Own]):
             case Vouched():
                 return own._replace(vouched=(*own.vouched, event))
             case Configured() if (terms := (state.config.mode, self)) != own.terms:
-                return own._replace(terms=terms, stale=own.stale | self._past_judgement(state))
+                being_judged = {each.call_id for each in state.asks if each.policy == self.name}
+                others = {slot.call.id for slot in state.turn.all_slots} - being_judged
+                return own._replace(terms=terms, stale=own.stale | others)
             case Asked(policy=self.name) if own.stale:
                 return own._replace(stale=own.stale - {event.call_id})
             case StepStarted() if own.vouched or own.stale:
@@ -92,15 +96,17 @@ class Permissions(Policy[_Own]):
             case None, _:
                 return Pass() if self._is_free(own, at.state, at.call_id) else Ask(Inspect(at.call_id))
             case Access() as access, Inspect():
-                decision, reason, rules = self._judge(own, at.state).judge(at.call, access, _word_on(at.call_id, own))
+                decision, reason, rules = self.judge(own, at.state).judge(at.call, access, _word_on(at.call_id, own))
                 if decision == "ask":
                     return Ask(Approve(at.call_id, reason, rules, access))
                 return Pass() if decision == "allow" else Deny(reason)
             case Approval(answer="once" | "session" | "project" as answer), Approve() as asked:
-                now = self._judge(own, at.state).judge(at.call, asked.access or Access())
+                now = self.judge(own, at.state).judge(at.call, asked.access or Access())
                 if now.decision == "deny":
                     return Deny(now.reason)
                 return Remembered(asked.rules) if asked.rules and answer != "once" else Pass()
+            case Approval(answer="no", reason=reason, ends_turn=True), _:
+                return End("blocked", reason)
             case Approval(answer="no", reason=reason), _:
                 return Deny(f"The user declined this call. {reason}".strip())
             case Failed(message=message), Inspect():
@@ -114,7 +120,7 @@ class Permissions(Policy[_Own]):
             return Deny("The permissions changed while this call waited, so it did not run. You may make it again.")
         return Pass()
 
-    def _judge(self, own: _Own, state: State) -> Judge:
+    def judge(self, own: _Own, state: State) -> Judge:
         places = Places(state.config.workspace, self.project_root, self.home)
         return Judge(state.config, places, parsed(self.allow + own.remembered), parsed(self.ask), parsed(self.deny))
 
@@ -125,10 +131,6 @@ class Permissions(Policy[_Own]):
         word = _word_on(call_id, own)
         return word is None or word.decision == "allow"
 
-    def _past_judgement(self, state: State) -> set[str]:
-        waiting = {slot.call.id for slot in state.turn.all_slots if slot.stage in (Stage.SCREENING, Stage.CLEARED)}
-        return waiting - {each.ask.call_id for each in state.pending if each.ask and each.ask.policy == self.name}
-
 
 def _word_on(call_id: str, own: _Own) -> Vouched | None:
     """One `ask` outweighs any `allow`."""
@@ -138,7 +140,5 @@ def _word_on(call_id: str, own: _Own) -> Vouched | None:
 
 def judge_in(state: State) -> Judge:
     """The rules in force, for a host that must apply them to each file of a search."""
-    for policy, own in zip(state.roster.policies, state.own, strict=True):
-        if isinstance(policy, Permissions):
-            return policy._judge(own, state)
-    return Permissions()._judge(_Own(), state)
+    policy = state.policy(Permissions)
+    return policy.judge(state.state_of(policy), state) if policy else Permissions().judge(_Own(), state)

@@ -9,6 +9,7 @@ from fc_core.messages import ToolCall
 from fc_core.policies.permissions import rules as _rules
 from fc_core.policies.permissions.access import Access, Vouched
 from fc_core.policies.permissions.rules import Places, Rule
+from fc_core.policies.roles import role_of
 
 _SECRET = re.compile(
     r"""/(?: \.env (?: \. (?! (?:[^/]*\.)? (?:example|sample|template|dist) \Z ) [^/]* )?
@@ -84,16 +85,16 @@ class Judge(NamedTuple):
                 return False
 
     def _prohibition(self, call: ToolCall, access: Access) -> str:
-        mode = self.config.mode
+        mode, role = self.config.mode, role_of(self.config, call.name)
         if mode not in READ_ONLY_MODES:
             return ""
-        if access.command is not None and (call.name == "bash" or self.config.is_read_only(call)):
+        if access.command is not None and (role == "command" or self.config.is_read_only(call)):
             if access.parts != () or access.doubt or access.writes:
                 return (
                     f"Nothing may be changed in {mode} mode. Only plainly read-only commands run, such as ls, cat, "
                     "grep and git log, with literal arguments and no redirection to a file."
                 )
-        elif access.writes or not (self.config.is_read_only(call) or call.name == "job"):
+        elif access.writes or not (self.config.is_read_only(call) or role == "job"):
             return f"Nothing may be changed in {mode} mode."
         if mode == "explore" and (away := [*filter(self._is_outside, access.reads), *access.hosts]):
             return f"{away[0]} is outside the workspace, which explore mode does not leave."

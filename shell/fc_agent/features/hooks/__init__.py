@@ -56,7 +56,7 @@ async def before_approval(services: "Services", call: ToolCall, reason: str) -> 
     names = tool_names(call.name)
     said = await run_hooks(services, RunHooks("PermissionRequest", names, call.id, {"reason": reason}))
     if said.halt is not None:
-        return Approval("no", f"{HALTED_AT_APPROVAL} {said.halt or said.reason}")
+        return Approval("no", f"{HALTED_AT_APPROVAL} {said.halt or said.reason}".strip(), ends_turn=True)
     if said.decision == "block":
         return Approval("no", f"A PermissionRequest hook answered for them: {said.reason}")
     if said.decision == "allow":

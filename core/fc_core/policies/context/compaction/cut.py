@@ -1,15 +1,15 @@
 """Where a compaction cuts the history, and what it carries over. All sizes are in characters."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from fc_core.messages import AssistantMessage, Message, SystemMessage, ToolResult, UserMessage
-from fc_core.policies._clipping import clipped, fair_share
-from fc_core.policies.context._summary import INTRO
+from fc_core.policies.clipping import clipped, fair_share
+from fc_core.policies.context.compaction.summary import INTRO
 from fc_core.transcript import Edit, Span, size_of
 
 _LEAST_CHARS = 200
-"""Of a request or a result. Less would tell the model nothing."""
+"""No request or result is cut shorter than this, since it would tell the model nothing."""
 
 
 class Shares(NamedTuple):
@@ -17,7 +17,7 @@ class Shares(NamedTuple):
     requests: int
     summary: int
     ceiling: int
-    """For the whole new history. Only this can cut the newest step."""
+    """The most that the whole new history may hold. No other limit cuts the newest step."""
 
 
 class Cut(NamedTuple):
@@ -28,7 +28,7 @@ class Cut(NamedTuple):
     outputs: dict[str, str]
     """Results of the newest step, shortened."""
     freed: int
-    """Before the summary is added."""
+    """The room gained, before the summary takes some of it."""
 
     def edit(self, summary: str) -> Edit:
         notes = (UserMessage(INTRO + summary, source="summary"),)
@@ -36,15 +36,17 @@ class Cut(NamedTuple):
         return Edit(span=span, outputs=self.outputs, drop=("reminders", "system"))
 
 
-def cut_of(messages: Sequence[Message], shares: Shares, progress: str) -> Cut:
-    facts = (UserMessage(progress, source="progress"),) if progress else ()
-    added = size_of(UserMessage(INTRO)) + _size(facts)
-    end = _tail_start(messages, shares.tail)
-    carried = _carried(messages, end, shares.requests)
-    outputs = _shortened(messages[end:], shares.ceiling - shares.summary - added - _size(carried))
-    if outputs is None:  # The calls themselves are too large, so their step is summarised too.
-        end, outputs = _after_newest_step(messages), {}
+def cut_of(messages: Sequence[Message], shares: Shares, handover: Callable[[str], str]) -> Cut:
+    """`handover` writes the message that follows the summary, given the tool results that stay."""
+    for end in (_tail_start(messages, shares.tail), _after_newest_step(messages)):
+        progress = handover("\n".join(each.output for each in messages[end:] if isinstance(each, ToolResult)))
+        facts = (UserMessage(progress, source="progress"),) if progress else ()
+        added = size_of(UserMessage(INTRO)) + _size(facts)
         carried = _carried(messages, end, shares.requests)
+        outputs = _shortened(messages[end:], shares.ceiling - shares.summary - added - _size(carried))
+        if outputs is not None:  # Else the calls themselves are too large, so their step is summarised too.
+            break
+    outputs = outputs or {}
     results = (each for each in messages[end:] if isinstance(each, ToolResult) and each.call_id in outputs)
     trimmed = sum(len(each.output) - len(outputs[each.call_id]) for each in results)
     freed = _size(messages[:end]) - _size(carried) - added
@@ -52,7 +54,7 @@ def cut_of(messages: Sequence[Message], shares: Shares, progress: str) -> Cut:
 
 
 def newest_answer(messages: Sequence[Message]) -> int:
-    """Its index, or -1. The model has seen nothing that follows it."""
+    """The index of the model's newest answer, or -1. The model has seen nothing that follows it."""
     return next((at for at in reversed(range(len(messages))) if isinstance(messages[at], AssistantMessage)), -1)
 
 
@@ -132,7 +134,7 @@ def _is_tool_image(message: Message) -> bool:
 
 
 def _size(messages: Iterable[Message]) -> int:
-    """Without what a compaction drops anyway."""
+    """Reminders and system messages do not count, since a compaction drops them anyway."""
     return sum(
         size_of(each)
         for each in messages
