@@ -60,7 +60,7 @@ def result_of(call: ToolCall, reply: Reply) -> e.ToolFinished:
 def nest(draft: Draft, parent: str, call: ToolCall) -> None:
     """Take in a call that a running call makes. From here on it passes every checkpoint that the model's own do."""
     state = draft.state
-    is_free = all(slot.stage is Stage.COMMITTED for slot in _nested(state))
+    is_free = _first_before(Stage.COMMITTED, _nested(state)) is None
     if state.phase is Phase.ACTING and is_free and any(slot.call.id == parent for slot in state.turn.slots):
         (unique,) = with_unique_ids(AssistantMessage((call,)), state).calls
         draft.emit(e.ToolCalled(unique.id, call.name, call.arguments, parent))
@@ -68,13 +68,13 @@ def nest(draft: Draft, parent: str, call: ToolCall) -> None:
 
 def schedule(draft: Draft) -> v.End | None:
     """Commit and start all that can be, now. Returns a policy's wish to end the turn."""
-    while True:
-        before = len(draft.events)
-        for group in (_nested, _top_level) if draft.state.turn.nested else (_top_level,):
+    before = None
+    while draft.state is not before and draft.state.turn.has_open_calls:
+        before = draft.state
+        for group in (_nested, _top_level) if before.turn.nested else (_top_level,):
             if end := _commit_next(draft, group(draft.state)) or _start_next(draft, group(draft.state)):
                 return end
-        if len(draft.events) == before:
-            return None
+    return None
 
 
 def answer_the_rest(draft: Draft, unstarted: str) -> None:
@@ -97,11 +97,18 @@ def _top_level(state: State) -> tuple[Slot, ...]:
     return state.turn.slots
 
 
+def _first_before(stage: Stage, slots: tuple[Slot, ...]) -> Slot | None:
+    for slot in slots:
+        if slot.stage < stage:
+            return slot
+    return None
+
+
 def _commit_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
-    head = next((slot for slot in slots if slot.stage is not Stage.COMMITTED), None)
+    head = _first_before(Stage.COMMITTED, slots)
     if head is None or head.stage is not Stage.FINISHED:
         return None
-    if any(slot.parent == head.call.id and slot.stage is not Stage.COMMITTED for slot in _nested(draft.state)):
+    if (inner := _first_before(Stage.COMMITTED, _nested(draft.state))) and inner.parent == head.call.id:
         return None
     verdict = draft.consult(AfterTool, head.call.id)
     if isinstance(verdict, v.Pass):
@@ -110,7 +117,7 @@ def _commit_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
 
 
 def _start_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
-    slot = next((slot for slot in slots if slot.stage < Stage.RUNNING), None)
+    slot = _first_before(Stage.RUNNING, slots)
     if slot is None or (slot.stage is not Stage.SCREENING and not _has_room(draft.state, slot)):
         return None
     call = slot.call
@@ -135,8 +142,7 @@ def _start_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
 
 
 def _has_room(state: State, slot: Slot) -> bool:
-    slots = state.turn.slots
-    ahead = [each for each in slots if each.stage in (Stage.RUNNING, Stage.FINISHED)]
+    ahead = [each for each in state.turn.slots if each.stage in (Stage.RUNNING, Stage.FINISHED)]
     if slot.parent or not ahead:
         return True
     running = sum(each.stage is Stage.RUNNING for each in ahead)

@@ -8,7 +8,7 @@ from attrs import define, field
 from fc_core import events as e
 from fc_core import verdicts as v
 from fc_core.checkpoints import Checkpoint
-from fc_core.effects import Effect, EmitReminder, Perform
+from fc_core.effects import Abort, Effect, EmitReminder, Perform
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Reply, Request
 from fc_core.policy import Policy
@@ -50,8 +50,13 @@ class Draft:
         self.effects.append(Perform(self.next_id, request))
         self.emit(e.Asked(self.next_id, policy, checkpoint, request, call_id, round))
 
+    def abort_effects(self) -> None:
+        if self.state.pending:
+            self.effects.append(Abort(tuple(pending.id for pending in self.state.pending)))
+
     def is_suspended(self, checkpoint: type[Checkpoint], call_id: str) -> bool:
-        return any(_is_at(pending.ask, checkpoint, call_id) for pending in self.state.pending)
+        pending = self.state.pending
+        return bool(pending) and any(_is_at(each.ask, checkpoint, call_id) for each in pending)
 
     def consult(self, checkpoint: type[Checkpoint], call_id: str = "") -> v.Final | v.Pass | None:
         """Take the policies in order, from the one that was suspended here. None means that one still is."""
@@ -67,21 +72,20 @@ class Draft:
             self.resumed = None
         at = checkpoint(self.state, self.now, call_id, asked.request if asked else None, reply)
         for index, policy in deciding:
-            self.decider = policy.name
             try:
-                verdict = self._hear(policy, self.state.own[index], at, asked.round if asked else 0)
+                said = getattr(policy, at.name)(self.state.own[index], at)
+                if not isinstance(said, v.Pass):
+                    self.decider = policy.name
+                    verdict = self._hear(policy, said, at, asked.round if asked else 0)
+                    if not isinstance(verdict, v.Pass):
+                        return verdict
             except Exception as error:
                 return v.End("error", error=policy_failure(policy.name, error))
-            if not isinstance(verdict, v.Pass):
-                return verdict
             if asked or at.state is not self.state:
                 at, asked = checkpoint(self.state, self.now, call_id), None
         return v.Pass()
 
-    def _hear(self, policy: Policy[Any], own: Any, at: Checkpoint, rounds: int) -> v.Final | v.Pass | None:
-        said = getattr(policy, at.name)(own, at)
-        if isinstance(said, v.Pass):
-            return said
+    def _hear(self, policy: Policy[Any], said: object, at: Checkpoint, rounds: int) -> v.Final | v.Pass | None:
         for verdict in said if isinstance(said, tuple) else (said,):
             if not isinstance(verdict, at.takes):
                 raise TypeError(f"{at.name} cannot return {verdict!r:.80}")

@@ -1,16 +1,15 @@
 """What each event does to the state, the phase aside. Nothing here decides anything."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, get_type_hints
+from typing import Any, TypeAlias, TypeVar, get_args
 
 from attrs import evolve
 
 from fc_core import events as e
-from fc_core._copying import changed
 from fc_core.config import Header
 from fc_core.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolResult, UserMessage, reminder
 from fc_core.outcomes import Denial
-from fc_core.state import Pending, Slot, Stage, State, Task, Turn
+from fc_core.state import STAGES, Pending, Slot, State, Task, Turn
 from fc_core.transcript import sendable
 
 Changes: TypeAlias = dict[str, Any]
@@ -26,12 +25,14 @@ def changes_from(state: State, event: e.Event) -> Changes:
 
 
 def _reducer(function: _Reducer) -> _Reducer:
-    _REDUCERS[get_type_hints(function)["event"]] = function
+    """Registers `function` for the events that its annotation names."""
+    kind = function.__annotations__["event"]
+    _REDUCERS.update(dict.fromkeys(get_args(kind) or (kind,), function))
     return function
 
 
 def _turn(state: State, **changes: Any) -> Changes:
-    return {"turn": changed(state.turn, **changes)}
+    return {"turn": Turn(*(vars(state.turn) | changes).values())}  # As in `apply`.
 
 
 def _appending(state: State, *messages: Message) -> Changes:
@@ -42,12 +43,16 @@ def _awaiting(state: State, pending: Pending) -> Changes:
     return {"pending": (*state.pending, pending)}
 
 
-def _slot(state: State, call_id: str, **changes: Any) -> Changes:
-    """Changes to the turn."""
+def _moved(slot: Slot, event: e.ToolEvent, **changes: Any) -> Slot:
+    return Slot(**{**vars(slot), **changes, "stage": STAGES[slot.stage].get(type(event), slot.stage)})
+
+
+def _slot(state: State, event: e.ToolEvent, **changes: Any) -> Changes:
+    """Changes to the turn, for the call that `event` is about."""
     turn = state.turn
-    if turn.nested is not None and turn.nested.call.id == call_id:
-        return {"nested": evolve(turn.nested, **changes)}
-    return {"slots": tuple([changed(slot, **changes) if slot.call.id == call_id else slot for slot in turn.slots])}
+    if turn.nested is not None and turn.nested.call.id == event.id:
+        return {"nested": _moved(turn.nested, event, **changes)}
+    return {"slots": tuple([_moved(s, event, **changes) if s.call.id == event.id else s for s in turn.slots])}
 
 
 # The session
@@ -117,18 +122,17 @@ def _parked(state: State, event: e.Parked) -> Changes:
     return {"inbox": inbox, **_turn(state, claimed=())}
 
 
-@_reducer
-def _wake_scheduled(state: State, event: e.WakeScheduled) -> Changes:
-    return _awaiting(state, Pending(event.effect))
-
-
 # The turn
 
 
 @_reducer
 def _turn_started(state: State, event: e.TurnStarted) -> Changes:
-    # One wake drains everything that was parked.
-    return {"turn": Turn(event.turn), "inbox": tuple(evolve(item, wake=True) for item in state.inbox)}
+    return {
+        "turn": Turn(event.turn),
+        "inbox": tuple(evolve(item, wake=True) for item in state.inbox),  # One wake drains all that was parked.
+        # A fault from before the turn is this turn's to report, unless its policy has been switched off.
+        "fault": state.fault if state.fault and state.fault.policy in state.roster.active else None,
+    }
 
 
 @_reducer
@@ -168,7 +172,8 @@ def _closing(state: State, event: e.Closing) -> Changes:
 
 @_reducer
 def _turn_ended(state: State, event: e.TurnEnded) -> Changes:
-    return _turn(state, claimed=(), route=None, call=None, system=None)
+    fault = None if state.turn.ending and state.turn.ending.error else state.fault
+    return {"fault": fault, **_turn(state, claimed=(), route=None, call=None, system=None)}
 
 
 # Requests
@@ -223,7 +228,7 @@ def _answered(state: State, event: e.Answered) -> Changes:
     return {
         **(_appending(state, message) if message else {}),
         "pending": (),
-        "call_ids": state.call_ids.adding(*(call.id for call in calls)),
+        "call_ids": state.call_ids.adding(*[call.id for call in calls]),
         **_turn(
             state,
             answer=event,
@@ -241,7 +246,7 @@ def _attempt_failed(state: State, event: e.AttemptFailed) -> Changes:
 
 
 @_reducer
-def _retry_scheduled(state: State, event: e.RetryScheduled) -> Changes:
+def _sleep_scheduled(state: State, event: e.RetryScheduled | e.WakeScheduled) -> Changes:
     return _awaiting(state, Pending(event.effect))
 
 
@@ -251,25 +256,25 @@ def _retry_scheduled(state: State, event: e.RetryScheduled) -> Changes:
 @_reducer
 def _tool_called(state: State, event: e.ToolCalled) -> Changes:
     if event.parent:
-        nested = Slot(ToolCall(event.id, event.name, event.arguments), Stage.SCREENING, parent=event.parent)
+        nested = _moved(Slot(ToolCall(event.id, event.name, event.arguments), parent=event.parent), event)
         return {"call_ids": state.call_ids.adding(event.id), **_turn(state, nested=nested)}
-    return _turn(state, **_slot(state, event.id, stage=Stage.SCREENING))
+    return _turn(state, **_slot(state, event))
 
 
 @_reducer
 def _tool_revised(state: State, event: e.ToolRevised) -> Changes:
     call = evolve(state.turn.slot(event.id).call, arguments=event.arguments)
-    return _turn(state, **_slot(state, event.id, call=call))
+    return _turn(state, **_slot(state, event, call=call))
 
 
 @_reducer
 def _tool_cleared(state: State, event: e.ToolCleared) -> Changes:
-    return _turn(state, **_slot(state, event.id, stage=Stage.CLEARED))
+    return _turn(state, **_slot(state, event))
 
 
 @_reducer
 def _tool_started(state: State, event: e.ToolStarted) -> Changes:
-    slot, running = state.turn.slot(event.id), _slot(state, event.id, stage=Stage.RUNNING)
+    slot, running = state.turn.slot(event.id), _slot(state, event)
     # A barrier stays one, even if its tool is replaced by a read-only one while it runs.
     pool = state.turn.pool if slot.parent or state.config.is_read_only(slot.call) else 1
     return {**_awaiting(state, Pending(event.effect, call_id=event.id)), **_turn(state, **running, pool=pool)}
@@ -288,7 +293,7 @@ def _tool_finished(state: State, event: e.ToolFinished) -> Changes:
         "pending": tuple(pending for pending in state.pending if pending.call_id != event.id),
         **_turn(
             state,
-            **_slot(state, event.id, stage=Stage.FINISHED, result=event),
+            **_slot(state, event, result=event),
             files_changed=_files_changed(state, event),
             denials=turn.denials + denials + event.denials_within,
         ),
@@ -297,7 +302,7 @@ def _tool_finished(state: State, event: e.ToolFinished) -> Changes:
 
 @_reducer
 def _tool_amended(state: State, event: e.ToolAmended) -> Changes:
-    return _turn(state, **_slot(state, event.id, amended=event.output))
+    return _turn(state, **_slot(state, event, amended=event.output))
 
 
 @_reducer
@@ -310,13 +315,13 @@ def _tool_committed(state: State, event: e.ToolCommitted) -> Changes:
     if slot.result.images:
         held += (UserMessage(f"From the {slot.call.name} call {event.id}:", slot.result.images, source="tool"),)
     if slot.parent:
-        return _turn(state, **_slot(state, event.id, stage=Stage.COMMITTED), held=held)
+        return _turn(state, **_slot(state, event), held=held)
     is_last = slot is turn.slots[-1]
     return {
         **_appending(state, result, *(held if is_last else ())),
         **_turn(
             state,
-            **_slot(state, event.id, stage=Stage.COMMITTED),
+            **_slot(state, event),
             held=() if is_last else held,
             pool=turn.pool if state.config.is_read_only(slot.call) else state.config.max_parallel,
         ),

@@ -28,7 +28,7 @@ def settle_header(draft: Draft, route: Route) -> Header:
     elif system != _system_in_force(state, last):
         draft.emit(e.SystemUpdated(system))
 
-    changed = new_tools or new_head or route != last.route or call != last.call
+    changed = new_tools or new_head or (route, call) != (last.route, last.call)
     if changed or state.header_due:
         reason: Literal["resume", "change", "series"]
         reason = "resume" if state.header_due == "resume" else "change" if changed else "series"

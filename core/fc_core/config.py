@@ -68,7 +68,7 @@ class CallOptions:
         if self.max_output_tokens is not None:
             return self
         cap = min(route.max_output, DEFAULT_OUTPUT_CAP, route.window // 4)
-        return evolve(self, max_output_tokens=cap, defaulted=("max_output_tokens",))
+        return CallOptions(self.effort, cap, self.temperature, self.cache_ttl, ("max_output_tokens",))
 
 
 @frozen

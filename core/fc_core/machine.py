@@ -1,16 +1,39 @@
-"""The loop, as a state machine.
+"""The agent loop, as a state machine. New here? docs/tour.md shows it at work, one input at a time.
 
     input --> step(state, input) --> Transition(state, events, effects)
       ^                                   | 1. the host makes the events durable
       +------------ outcome <-------------+ 2. then performs the effects
 
-`step` decides which events happen. `apply` alone changes state, so loading a session is a fold that decides nothing
-again. A step has two halves. First the input is *accepted*: it is turned into the events that say what it means. Then
-the machine *advances*: the handler of the current phase emits events, which move the phase along `TRANSITIONS`, until
-a handler has to wait for the world.
+Theory of operation
+-------------------
+An ordinary agent loop keeps its place on the call stack, where nothing can store, inspect or interrupt it. This one
+keeps its place in a value, `State`, and never waits. An *input* says what the world did. An *event* says what that
+means, and is kept for good. An *effect* is work for the host, and ends in one more input: its outcome.
 
-A handler keeps nothing between inputs. It looks at the state and does what is due, so it does not matter which input
-woke it. That is why a suspended policy, a late outcome or a restart needs no special case.
+`step` decides which events happen. `apply` alone changes state, so loading a session is a fold that decides nothing
+again. An effect leaves together with the event that announces it, and that event's number is the effect's id. So the
+journal knows of all work that may have begun, and `State.pending` lists the work that is still owed an outcome.
+
+There are two machines, each with one table, and only events move them. The session has a `Phase` (`TRANSITIONS`,
+below). While it is ACTING, each tool call has a `Stage` (`STAGES`, in state.py). With no trouble they run:
+
+    IDLE > STARTING > PREPARING > REQUESTING > ACTING > STOPPING > CLOSING > IDLE
+                          ^                      | QUEUED > SCREENING > RUNNING > FINISHED > COMMITTED, for each call
+                          +----------------------+
+
+Two rules join them. Calls begin only in ACTING. And no step or turn ends before its last call is COMMITTED, since
+providers refuse a call that has no result. That is why ABORTING is a phase: whatever cuts a turn short, be it a cancel,
+a crash or a policy, the machine waits there for what still runs, and then answers each open call.
+
+`step` has two halves. First the input is *accepted*: it is turned into the events that say what it means. An input that
+means nothing now, such as a second outcome for one effect, has none. Then the machine *advances*: the handler of the
+current phase emits events, which move the phase on, until a handler has to wait for the world. A handler keeps nothing
+between inputs. It looks at the state and does what is due, so it does not matter which input woke it. That is why a
+late outcome or a restart needs no special case.
+
+The handlers hold no opinions. Whether to retry, allow, prune or stop is put to the policies, at a checkpoint
+(`Draft.consult`). A policy that needs the world's help asks for it, the ask becomes an effect, and the handler gives up
+for now. When the reply comes the same handler runs again, and the consultation goes on from that policy.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +46,6 @@ from fc_core import checkpoints as at
 from fc_core import events as e
 from fc_core import inputs as i
 from fc_core import verdicts as v
-from fc_core._copying import changed
 from fc_core._draft import Draft, policy_failure
 from fc_core._fold import changes_from
 from fc_core._header import settle_header
@@ -33,7 +55,7 @@ from fc_core.messages import AssistantMessage, ToolCall
 from fc_core.outcomes import Aborted, Answer, Failed
 from fc_core.policy import Policy, Roster
 from fc_core.records import Record, label
-from fc_core.state import Pending, Phase, State
+from fc_core.state import Fault, Pending, Phase, State
 from fc_core.transcript import flaw_in
 
 MAX_CONTINUATIONS = 32
@@ -101,18 +123,17 @@ def initial_state(policies: Sequence[Policy[Any]] = ()) -> State:
 def apply(state: State, event: e.Event) -> State:
     """The state after `event`."""
     phase = TRANSITIONS[state.phase].get(type(event), state.phase)
-    state = changed(state, seq=state.seq + 1, phase=phase, **changes_from(state, event))
-    own = state.own
+    values = {**vars(state), **changes_from(state, event), "seq": state.seq + 1, "phase": phase}
+    state = State(*values.values())  # The fields are in order, and `evolve` would take three times as long.
+    own, fault = state.own, state.fault
     for index, policy in state.roster.folding(type(event)):
         try:
-            folded = policy.fold(own[index], event, state)
+            if (folded := policy.fold(own[index], event, state)) is not own[index]:
+                own = (*own[:index], folded, *own[index + 1 :])
         except Exception as error:
             if policy.name in state.roster.active:
-                state = evolve(state, turn=evolve(state.turn, fault=policy_failure(policy.name, error)))
-            continue
-        if folded is not own[index]:
-            own = (*own[:index], folded, *own[index + 1 :])
-    return state if own is state.own else changed(state, own=own)
+                fault = Fault(policy.name, policy_failure(policy.name, error))
+    return state if own is state.own and fault is state.fault else State(**{**values, "own": own, "fault": fault})
 
 
 def step(state: State, given: i.Input) -> Transition:
@@ -122,8 +143,8 @@ def step(state: State, given: i.Input) -> Transition:
     phase = None
     while draft.events and phase is not draft.state.phase:
         phase = draft.state.phase
-        if draft.state.turn.fault and _can_end(draft.state):
-            _end(draft, v.End("error", error=draft.state.turn.fault))
+        if draft.state.fault and _can_end(draft.state):
+            _end(draft, v.End("error", error=draft.state.fault.error))
         else:
             _HANDLERS[phase](draft)
     return Transition(given, tuple(draft.events), draft.state, tuple(draft.effects))
@@ -176,8 +197,8 @@ def _cancel(draft: Draft, cancel: i.Cancel) -> None:
     _shelve_inbox(draft, cancel.keep_inbox)
     if _can_end(draft.state):
         _abort(draft, e.Ending("error", error=cancel.error) if cancel.error else e.Ending("aborted"))
-    elif draft.state.pending:
-        draft.effects.append(Abort(tuple(pending.id for pending in draft.state.pending)))
+    else:
+        draft.abort_effects()
 
 
 def _shelve_inbox(draft: Draft, keep: bool) -> None:
@@ -194,7 +215,7 @@ def _report(draft: Draft, pending: Pending, report: i.Outcome | i.Progress) -> N
         if isinstance(report, i.Outcome):
             draft.emit(_attempt(draft.state, report))
         return
-    if spent := report.usage.since(pending.reported):
+    if spent := report.usage and report.usage.since(pending.reported):
         source = pending.ask.policy if pending.ask else turn.slot(pending.call_id).call.name if pending.call_id else ""
         draft.emit(e.UsageReported(pending.id, source, spent))
     if isinstance(report, i.Progress):
@@ -207,11 +228,6 @@ def _report(draft: Draft, pending: Pending, report: i.Outcome | i.Progress) -> N
     else:
         draft.emit(e.Settled(pending.id))
         draft.resumed = (pending.ask, report.reply) if pending.ask else None
-
-
-def _check_spending(draft: Draft) -> None:
-    if _can_end(draft.state) and isinstance(verdict := draft.consult(at.Spending), v.End):
-        _end(draft, verdict)
 
 
 def _attempt(state: State, outcome: i.Outcome) -> e.Answered | e.AttemptFailed:
@@ -262,23 +278,13 @@ def _idle(draft: Draft) -> None:
 
 
 def _starting(draft: Draft) -> None:
-    match draft.consult(at.TurnStart):
-        case v.End() as verdict:
-            _end(draft, verdict)
-        case v.Pass():
-            draft.emit(e.StepStarted(1))
-        case _:
-            pass
+    if _may_go_on(draft, at.TurnStart):
+        draft.emit(e.StepStarted(1))
 
 
 def _preparing(draft: Draft) -> None:
-    match draft.consult(at.BeforeRequest):
-        case v.End() as verdict:
-            _end(draft, verdict)
-        case v.Pass():
-            _send_request(draft)
-        case _:
-            pass
+    if _may_go_on(draft, at.BeforeRequest):
+        _send_request(draft)
 
 
 def _requesting(draft: Draft) -> None:
@@ -385,6 +391,18 @@ _HANDLERS: dict[Phase, Callable[[Draft], None]] = {
 # Moves that several phases share
 
 
+def _may_go_on(draft: Draft, checkpoint: type[at.Checkpoint]) -> bool:
+    """Whether every policy has passed. If not, one is suspended or has ended the turn."""
+    if isinstance(verdict := draft.consult(checkpoint), v.End):
+        _end(draft, verdict)
+    return isinstance(verdict, v.Pass)
+
+
+def _check_spending(draft: Draft) -> None:
+    if _can_end(draft.state):
+        _may_go_on(draft, at.Spending)
+
+
 def _next_step(draft: Draft) -> None:
     if steering := inbox.claim_for_step(draft.state.inbox):
         draft.emit(e.Claimed(steering))
@@ -416,8 +434,7 @@ def _end(draft: Draft, verdict: v.End) -> None:
 
 def _abort(draft: Draft, ending: e.Ending) -> None:
     draft.emit(e.Aborting(ending))
-    if draft.state.pending:
-        draft.effects.append(Abort(tuple(pending.id for pending in draft.state.pending)))
+    draft.abort_effects()
 
 
 def _finish_turn(draft: Draft, verdict: v.Final | v.Pass) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import orjson
 from attrs import frozen
-from returns.result import Failure, Result
+from returns.result import Result, safe
 
 from fc_core.effects import Abort, CallProvider, Effect, EmitReminder, Perform, RunToolBatch, Sleep
 from fc_core.events import Event
@@ -71,13 +71,15 @@ def decode_record(line: bytes) -> Result[Record, str]:
 
 
 def decode_as(kind: type[_Decoded], line: bytes) -> Result[_Decoded, str]:
-    try:
-        data = orjson.loads(line)
-        if b'"$' in line:
-            data["events"] = _resolved(data["events"], data["input"])
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        return Failure(f"not a record ({error})")
-    return from_json(data, kind)
+    return _expanded(line).alt(lambda error: f"not a record ({error})").bind(lambda data: from_json(data, kind))
+
+
+@safe((ValueError, LookupError, TypeError, AttributeError))
+def _expanded(line: bytes) -> Any:
+    data = orjson.loads(line)
+    if b'"$' in line:
+        data["events"] = _resolved(data["events"], data["input"])
+    return data
 
 
 def _index(value: Any, prefix: str, places: dict[bytes, str]) -> None:

@@ -1,13 +1,12 @@
 """Values to and from JSON. Fields at their default are left out, and nothing is coerced on the way in."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
 
 from cattrs import Converter, transform_error
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
-from returns.pipeline import is_successful
 from returns.result import Failure, Result, Success
 
 from fc_core.jsonvalue import MAX_DEPTH, clean_json
@@ -34,10 +33,11 @@ def from_json(data: Any, kind: type[T]) -> Result[T, str]:
 
 def storable(value: T) -> T:
     """`value` as a journal would give it back. Raises ValueError now for what would otherwise fail at loading."""
-    stored = from_json(clean_json(to_json(value), depth=2 * MAX_DEPTH), type(value))
-    if not is_successful(stored):
-        raise ValueError(f"the journal cannot hold this {type(value).__name__}: {stored.failure()}")
-    return stored.unwrap()
+    return from_json(clean_json(to_json(value), depth=2 * MAX_DEPTH), type(value)).alt(partial(_refuse, value)).unwrap()
+
+
+def _refuse(value: object, problem: str) -> NoReturn:
+    raise ValueError(f"the journal cannot hold this {type(value).__name__}: {problem}")
 
 
 def _explain(error: BaseException, kind: type | None) -> str:

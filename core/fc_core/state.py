@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from attrs import frozen
 
+from fc_core import events as e
 from fc_core.config import CallOptions, Config, Header, Route
-from fc_core.events import Answered, Asked, Ending, ToolFinished
 from fc_core.inbox import Inbox
 from fc_core.inputs import Cause
 from fc_core.messages import ToolCall, UserMessage
@@ -40,7 +40,7 @@ class Phase(Enum):
 
 
 class Stage(IntEnum):
-    """How far a call has come. One that never runs skips from SCREENING to FINISHED."""
+    """How far a tool call has come."""
 
     QUEUED = 0
     SCREENING = 1
@@ -50,6 +50,17 @@ class Stage(IntEnum):
     COMMITTED = 5
 
 
+STAGES: dict[Stage, dict[type, Stage]] = {
+    Stage.QUEUED: {e.ToolCalled: Stage.SCREENING},
+    Stage.SCREENING: {e.ToolStarted: Stage.RUNNING, e.ToolCleared: Stage.CLEARED, e.ToolFinished: Stage.FINISHED},
+    Stage.CLEARED: {e.ToolStarted: Stage.RUNNING, e.ToolFinished: Stage.FINISHED},
+    Stage.RUNNING: {e.ToolFinished: Stage.FINISHED},
+    Stage.FINISHED: {e.ToolCommitted: Stage.COMMITTED},
+    Stage.COMMITTED: {},
+}
+"""Any other event about a call leaves its stage as it is."""
+
+
 @frozen(slots=False)
 class Slot:
     """One call of the current step."""
@@ -57,7 +68,7 @@ class Slot:
     call: ToolCall
     """With the arguments that will run. History keeps the model's own."""
     stage: Stage = Stage.QUEUED
-    result: ToolFinished | None = None
+    result: e.ToolFinished | None = None
     amended: str | None = None
     parent: str = ""
 
@@ -76,7 +87,7 @@ class Pending:
     is_request: bool = False
     call_id: str = ""
     """Set for a running tool."""
-    ask: Asked | None = None
+    ask: e.Asked | None = None
     reported: Usage = NO_USAGE
 
 
@@ -91,7 +102,7 @@ class Turn:
     """Of this step's request, from 1."""
     continuations: int = 0
     claimed: Inbox = ()
-    answer: Answered | None = None
+    answer: e.Answered | None = None
     failure: Failed | None = None
     slots: tuple[Slot, ...] = ()
     nested: Slot | None = None
@@ -107,10 +118,8 @@ class Turn:
     usage: Usage = NO_USAGE
     files_changed: tuple[str, ...] = ()
     denials: tuple[Denial, ...] = ()
-    ending: Ending | None = None
+    ending: e.Ending | None = None
     cause: Cause | None = None
-    fault: Failed | None = None
-    """A policy raised while folding."""
 
     @property
     def has_open_calls(self) -> bool:
@@ -136,6 +145,14 @@ class Task:
     cancelled: bool = False
 
 
+@frozen
+class Fault:
+    """A policy raised while folding. This stands until a turn has ended with an error."""
+
+    policy: str
+    error: Failed
+
+
 @frozen(slots=False)
 class State:
     roster: "Roster"
@@ -154,6 +171,7 @@ class State:
     task: Task | None = None
     pending: tuple[Pending, ...] = ()
     disposed: bool = False
+    fault: Fault | None = None
 
     @property
     def is_idle(self) -> bool:

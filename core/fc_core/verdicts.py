@@ -16,7 +16,7 @@ from fc_core.payloads import Note, Request, Tagged
 from fc_core.transcript import Edit
 
 
-@frozen
+@frozen(init=False)  # Most verdicts are this one, and an empty `__init__` would still cost a call.
 class Pass(Tagged):
     """No objection."""
 

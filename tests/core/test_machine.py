@@ -5,7 +5,7 @@ from fc_core import Edit, Policy, Span, encode_record
 from fc_core import events as e
 from fc_core.config import CallOptions, Change, Route, ToolSpec
 from fc_core.effects import EmitReminder, RunToolBatch
-from fc_core.inputs import Outcome, Progress
+from fc_core.inputs import Maintain, Outcome, Progress
 from fc_core.messages import Image, Reasoning, SystemMessage, ToolCall, ToolResult, UserMessage
 from fc_core.outcomes import Denial, Done, Failed, ToolDone
 from fc_core.payloads import Note, Request, Unknown
@@ -181,6 +181,59 @@ def test_a_broken_policy_ends_the_turn_and_not_the_session(fault):
     host.configure(policies={})
     host.send("Again.")
     host.play([call("read", "b"), "Done."])
+    assert host.result.stop_reason == "completed"
+
+
+def configure_while_idle(host):
+    host.configure(system="Be brief.")
+
+
+def complete_a_turn(host):
+    host.send("Go.")
+    host.play(["Done."])
+
+
+def cancel_a_turn(host):
+    host.send("Go.")
+    host.cancel()
+    host.drain()
+
+
+def do_maintenance(host):
+    host.feed(Maintain(Ping()))
+    host.reply(Done())
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    ("at_fault", "cause"),
+    [
+        (lambda event: isinstance(event, e.Configured) and event.change.system, configure_while_idle),
+        (lambda event: isinstance(event, e.TurnEnded) and event.turn == 1, complete_a_turn),
+        (lambda event: isinstance(event, e.Cancelled), cancel_a_turn),
+        (lambda event: isinstance(event, e.MaintenanceEnded), do_maintenance),
+    ],
+    ids=["idle", "as a turn ends", "as a turn is cancelled", "in maintenance"],
+)
+def test_a_fold_that_raises_with_no_turn_to_end_ends_the_next_one(at_fault, cause, restart):
+    host = ScriptedHost([policy(fold=lambda own, event, state: raise_error() if at_fault(event) else own)])
+    cause(host)
+    if restart:
+        host.crash()
+    host.send("Next.")
+    assert (host.result.stop_reason, host.result.steps) == ("error", 0)
+    assert host.result.error.message == "The policy 'test' failed: KeyError: 'boom'"
+    assert host.reloaded() == host.state
+    complete_a_turn(host)
+    assert host.result.stop_reason == "completed"
+
+
+def test_switching_a_policy_off_drops_the_fault_of_its_fold():
+    host = ScriptedHost([policy(fold=raise_error)])
+    complete_a_turn(host)
+    assert host.result.stop_reason == "error"
+    host.configure(policies={})
+    complete_a_turn(host)
     assert host.result.stop_reason == "completed"
 
 

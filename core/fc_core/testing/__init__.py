@@ -4,7 +4,7 @@ from fc_core.testing._checker import Checker, check_journal
 from fc_core.testing._conformance import Trial, check_host
 from fc_core.testing._dice import Dice
 from fc_core.testing._invariants import Violation
-from fc_core.testing._scripted import ScriptedHost, answer, call
+from fc_core.testing._scripted_host import ScriptedHost, answer, call
 from fc_core.testing._simulator import Report, simulate
 
 __all__ = [

@@ -1,14 +1,14 @@
 """Holds a session to its invariants, record by record.
 
-The rules are in `_invariants`, `_calls` and `_requests`. The machine's `apply` is used only to load the journal as a
-host would: the state that it gives is one of the things under test.
+The rules are in `_invariants`. The machine's `apply` is used only to load the journal as a host would:
+the state that it gives is one of the things under test.
 """
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from attrs import fields, frozen
-from returns.pipeline import is_successful
+from returns.functions import raise_exception
 
 from fc_core import events as e
 from fc_core.checkpoints import Guard
@@ -18,9 +18,7 @@ from fc_core.machine import apply, initial_state
 from fc_core.policy import Policy
 from fc_core.records import Record, decode_record, encode_record
 from fc_core.state import State
-from fc_core.testing._calls import Calls
-from fc_core.testing._invariants import Effects, Queue, Turns, Violation, require
-from fc_core.testing._requests import Prefix, check_pairing
+from fc_core.testing._invariants import Calls, Effects, Prefix, Queue, Turns, Violation, check_pairing, require
 from fc_core.verdicts import Deny
 
 
@@ -149,11 +147,11 @@ class Checker:
 
 
 def _stored(record: Record) -> Record:
-    loaded = decode_record(encode_record(record))
-    if not is_successful(loaded):
-        raise Violation("fold", f"record {record.seq} does not load: {loaded.failure()}")
-    require(loaded.unwrap() == record, "fold", f"record {record.seq} loads as something else")
-    return loaded.unwrap()
+    failure = f"record {record.seq} does not load"
+    decoded = decode_record(encode_record(record))
+    loaded = decoded.alt(lambda why: raise_exception(Violation("fold", f"{failure}: {why}"))).unwrap()
+    require(loaded == record, "fold", f"record {record.seq} loads as something else")
+    return loaded
 
 
 def check_journal(records: Iterable[Record], policies: Sequence[Policy[Any]] = ()) -> None:

@@ -20,7 +20,7 @@ from fc_core.records import Record
 from fc_core.state import State
 from fc_core.testing._checker import check_journal
 from fc_core.testing._invariants import Violation, require
-from fc_core.testing._scripted import answer, call
+from fc_core.testing._scripted_host import answer, call
 from fc_core.usage import NO_USAGE, Usage
 from fc_core.verdicts import Ask, End, Pass
 

@@ -1,21 +1,35 @@
-"""Runs many seeded schedules over a set of policies."""
+"""Runs seeded schedules over a set of policies.
+
+A schedule is one session: a storm of moves, then calm, in which it has to come to rest and take one more prompt.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
-from attrs import frozen
+from attrs import asdict, evolve, frozen
 
-from fc_core.config import Change
-from fc_core.events import StopReason
-from fc_core.messages import ToolCall
+from fc_core import events as e
+from fc_core import inputs as i
+from fc_core.config import MODES, Change
+from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
+from fc_core.machine import Transition, step
+from fc_core.messages import Text, ToolCall
+from fc_core.outcomes import Aborted, Done, Failed, FileTouch
 from fc_core.payloads import Reply, Request
 from fc_core.policies import default_policies
 from fc_core.policy import Policy
+from fc_core.state import Phase
 from fc_core.testing import _branches, _world
-from fc_core.testing._chaos import Chaos, Witness
+from fc_core.testing._chaos import Chaos, Screened, Witness
+from fc_core.testing._checker import Checker
 from fc_core.testing._dice import Dice
-from fc_core.testing._schedule import Schedule, Setup
+from fc_core.testing._invariants import Violation, require
+from fc_core.testing._scripted_host import ScriptedHost, Work
+from fc_core.usage import NO_USAGE
+
+_OUTCOMES_TO_REST = 1_000
+_TAIL = 12
 
 
 @frozen
@@ -50,7 +64,7 @@ def simulate(
     tasks: Sequence[Request] = (),
     moves: int = 24,
     chaos: bool = True,
-    endings: tuple[StopReason, ...] = ("completed",),
+    endings: tuple[e.StopReason, ...] = ("completed",),
     may_raise: Collection[str] = (),
 ) -> Report:
     """Run one schedule a seed, and raise `Violation` at the first that breaks an invariant.
@@ -76,3 +90,245 @@ def simulate(
         Schedule(setup, seed, counts).run()
         counts["schedules"] += 1
     return Report(counts["schedules"], counts["inputs"], {name: counts[name] for name in _branches.NAMES})
+
+
+@frozen(kw_only=True)
+class Setup:
+    policies: Sequence[Policy[Any]]
+    config: Change
+    replies: Mapping[type[Request], _world.Responder]
+    run_tool: Callable[[ToolCall, Dice], Reply]
+    tasks: Sequence[Request]
+    moves: int
+    endings: Collection[str]
+    may_raise: Collection[str]
+
+
+class Schedule(ScriptedHost):
+    """A scripted host whose script is rolled, and whose every transition is checked."""
+
+    def __init__(self, setup: Setup, seed: int, branches: Counter[str]) -> None:
+        self._setup, self._seed, self._branches = setup, seed, branches
+        self._dice = dice = Dice(seed)
+        self._checker = Checker(setup.policies)
+        self._story: list[Transition | str] = []
+        self._screened: set[str] = set()
+        self._synced = 0
+        self._first_config = evolve(
+            Change(
+                route=dice.pick(_world.ROUTES),
+                system="Help.",
+                tools=_world.TOOLS,
+                mode=dice.pick((*MODES, "danger", "danger", "danger")),
+                max_parallel=dice.pick((1, 2, 2, 10)),
+                session_id=f"seed-{seed}",
+                workspace="/w",
+            ),
+            **_given(setup.config),
+        )
+        super().__init__(setup.policies, **_given(self._first_config))
+        self._synced = len(self.records)  # Creating a session is a transaction.
+
+    def run(self) -> None:
+        try:
+            self._storm()
+            self._calm()
+        except Violation as violation:
+            raise Violation(violation.invariant, self._told(violation.detail)) from None
+        except Exception as error:
+            raise Violation("no exception", self._told(repr(error))) from error
+
+    def feed(self, given: i.Input) -> Transition:
+        before = self.state
+        self._story.append(f"{given.type} raises")
+        self._story[-1] = transition = super().feed(given)
+        self._checker.observe(transition.record, transition.effects)
+        for event in transition.events:
+            self._inspect(event)
+        self._branches.update(_branches.taken(before, transition))
+        self._branches["inputs"] += 1
+        if transition.needs_sync:
+            self._synced = len(self.records)
+        return transition
+
+    def _inspect(self, event: e.Event) -> None:
+        match event:
+            case Screened():
+                self._screened.add(event.call_id)
+            case e.ToolStarted():
+                require(event.id in self._screened, "permission", f"not every policy saw call {event.id}")
+            case e.TurnEnded(error=Failed(message=text)) | e.MaintenanceEnded(error=Failed(message=text)):
+                excused = any(text.startswith(f"The policy {name!r}") for name in self._setup.may_raise)
+                require(excused or not text.startswith("The policy "), "no exception", text)
+            case _:
+                pass
+
+    def _storm(self) -> None:
+        dice = self._dice
+        # Each seed leaves out some kinds of move and stresses others: an even mix seldom gets deep into a turn.
+        moves = [(weight * dice.pick((0, 1, 1, 3)), move) for weight, move in _DISTURBANCES]
+        idle = [(60, Schedule._send), (8, Schedule._maintain), *moves]
+        working, waiting = [(120, Schedule._complete), *moves], [(30, Schedule._complete), *moves]
+        for _ in range(self._setup.moves * (8 if dice.chance(0.02) else 1)):
+            if self.state.disposed and not self.running:
+                self._crash()
+            # The other phases are brief, so they are disturbed more.
+            busy = working if self.state.phase in (Phase.REQUESTING, Phase.ACTING) else waiting
+            dice.weighted(busy if self.running else idle)(self)
+
+    def _calm(self) -> None:
+        self._dice.calm = True
+        self._story.append("the faults stop")
+        active = self.state.config.policies or {policy.name: {} for policy in self._setup.policies}
+        self.configure(policies={name: settings for name, settings in active.items() if name != Chaos.name})
+        self._rest()
+        if self.state.disposed:
+            self._crash()
+            self._rest()
+        turn = self.state.turn.number
+        self.send("One more thing.")
+        self._rest()
+        require(self.state.turn.number > turn and not self.state.inbox, "progress", "the last prompt is not taken")
+        ending = self.result.stop_reason
+        require(ending in self._setup.endings, "progress", f"with no faults, the last turn ends as {ending}")
+        self._checker.compare(self.state)
+
+    def _rest(self) -> None:
+        for _ in range(_OUTCOMES_TO_REST):
+            if not self.running:
+                break
+            self._complete()
+        require(self.state.is_idle, "progress", f"not idle within {_OUTCOMES_TO_REST} outcomes")
+
+    # Moves
+
+    def _submit(self, given: i.Input) -> None:
+        if not self._dice.fault(0.01):
+            self.feed(given)
+            return
+        # The transition is decided and thrown away. An effect whose outcome was not stored reports again later.
+        step(self.state, given)
+        self._story.append(f"the append fails for {given.type}")
+        self._branches[_branches.FAILED_APPEND] += 1
+        self.feed(i.Cancel("host", keep_inbox=True, error=Failed("storage", "The disk is full.")))
+
+    def _complete(self) -> None:
+        dice = self._dice
+        work = dice.pick(list(self.running.values()))
+        spends = isinstance(work, CallProvider) or (not isinstance(work, Sleep) and dice.chance(0.15))
+        self.now += work.seconds if isinstance(work, Sleep) else 0.25
+        self._submit(i.Outcome(work.id, self._reply_to(work), _world.usage(dice) if spends else NO_USAGE))
+
+    def _reply_to(self, work: Work) -> Reply:
+        dice = self._dice
+        if work.id in self.aborted and dice.chance(0.7):
+            if isinstance(work, CallProvider) and dice.chance(0.7):
+                return _world.half_said(work.request.header, dice)
+            return Aborted(started=dice.chance(0.8))
+        match work:
+            case CallProvider(request=request) if dice.calm:
+                return _world.says(request.header, [Text("Done.")])
+            case CallProvider(request=request):
+                return dice.weighted(_world.MODEL)(request.header, dice)
+            case Sleep():
+                return Done()
+            case _ if dice.fault(0.04):
+                return Failed("internal", "The host could not do it.")
+            case Dispatch():
+                return self._setup.run_tool(work.call, dice)
+            case Perform(request=request):
+                kind = type(request)
+                if kind not in self._setup.replies:
+                    raise LookupError(f"Nobody answers {kind.__name__}. Pass replies={{{kind.__name__}: function}}.")
+                return self._setup.replies[kind](request, dice)
+
+    def _send(self) -> None:
+        dice, message = self._dice, _world.message(self._dice)
+        steer, inject = i.Send(message, "next_step"), i.Send(message, "next_step", wake=False)
+        self._submit(dice.pick((i.Send(message), i.Send(message), steer, inject)))
+
+    def _edit(self) -> None:
+        id = self._dice.pick([item.id for item in self.state.inbox + self.state.turn.claimed] or ["m0"])
+        self._submit(i.EditQueued(id, self._dice.pick((None, _world.message(self._dice)))))
+
+    def _cancel(self) -> None:
+        self._submit(i.Cancel(self._dice.pick(get_args(i.Cause)), keep_inbox=self._dice.chance(0.5)))
+
+    def _crash(self) -> None:
+        dice = self._dice
+        self._checker.compare(self.state)
+        if len(self.records) > self._synced and dice.fault(0.5):
+            kept = self._synced + dice.below(len(self.records) - self._synced)
+            self._story.append(f"a power cut loses the records from {self.records[kept].seq} on")
+            self._branches[_branches.LOST_TAIL] += 1
+            self._checker.truncate(kept)
+            del self.records[kept:]
+        self.state = self._checker.state
+        self.running.clear()
+        self.aborted.clear()
+        self.feed(i.Recover(self._change() if dice.fault(0.3) else Change(), keep_inbox=dice.chance(0.8)))
+
+    def _report_progress(self) -> None:
+        dice = self._dice
+        nested = _world.any_call(dice, self.state.config.tools) if dice.chance(0.5) else None
+        source, files = dice.pick([*(self.running or [0]), None]), (FileTouch("job.py", "old", "new"),)
+        self._submit(i.Progress(source, _world.usage(dice), call=nested, files=files))
+
+    def _stray_outcome(self) -> None:
+        past = [record.input for record in self.records if isinstance(record.input, i.Outcome)]
+        outcome = self._dice.pick([*past[-3:], i.Outcome(self.state.seq + 1, Done(), _world.usage(self._dice))])
+        self._submit(outcome)
+
+    def _maintain(self) -> None:
+        self._submit(i.Maintain(self._dice.pick(self._setup.tasks)))
+
+    def _reconfigure(self) -> None:
+        self._submit(i.Configure(self._change()))
+
+    def _replace_running_tools(self) -> None:
+        """Aimed, because a change at a random moment seldom meets the call that it matters to."""
+        names = {work.call.name for work in self.running.values() if isinstance(work, Dispatch)}
+        if not names:
+            self._reconfigure()
+            return
+        tools = self.state.config.tools
+        flipped = (evolve(tool, read_only=not tool.read_only) if tool.name in names else tool for tool in tools)
+        self._submit(i.Configure(Change(tools=tuple(flipped))))
+
+    def _change(self) -> Change:
+        return self._dice.pick(_world.CHANGES)(self._first_config, self._dice)
+
+    def _jump_clock(self) -> None:
+        self.now += self._dice.pick((-3_600.0, 400.0, 86_400.0))
+
+    def _told(self, detail: str) -> str:
+        lines = [each if isinstance(each, str) else _line(each) for each in self._story[-_TAIL:]]
+        heading = f"Seed {self._seed}; run it alone with seeds=[{self._seed}]. The schedule ends:"
+        return "\n  ".join([f"{detail}\n{heading}", *lines])
+
+
+_DISTURBANCES: Sequence[tuple[int, Callable[[Schedule], None]]] = (
+    (9, Schedule._send),
+    (2, Schedule._edit),
+    (5, Schedule._cancel),
+    (4, Schedule._crash),
+    (3, Schedule._report_progress),
+    (2, Schedule._stray_outcome),
+    (1, Schedule._maintain),
+    (3, Schedule._reconfigure),
+    (6, Schedule._replace_running_tools),
+    (1, Schedule._jump_clock),
+)
+
+
+def _given(change: Change) -> dict[str, Any]:
+    return {name: value for name, value in asdict(change, recurse=False).items() if value is not None}
+
+
+def _line(transition: Transition) -> str:
+    given, record = transition.input, transition.record
+    values = _given(given.change) if isinstance(given, i.Configure) else asdict(given, recurse=False)
+    said = " ".join(f"{name}={value!r}" for name, value in values.items() if name not in ("at", "usage"))
+    events = " ".join(event.type for event in record.events) or "ignored"
+    effects = f" => {'; '.join(record.effects)}" if record.effects else ""
+    return f"{record.seq:>4} {given.type} {said:.110}\n         {events}{effects} [{transition.state.phase.value}]"

@@ -7,18 +7,9 @@ A `Reasoning.opaque` is a thinking block's signature, or a redacted block's data
 from collections.abc import Iterator
 from typing import Any
 
+from fc_core import messages as m
 from fc_core.config import Header, Route
 from fc_core.jsonvalue import JsonObject, clean_text
-from fc_core.messages import (
-    AssistantMessage,
-    Message,
-    Reasoning,
-    SystemMessage,
-    Text,
-    ToolCall,
-    ToolResult,
-    UserMessage,
-)
 from fc_core.outcomes import Failed
 from fc_core.usage import Usage
 from fc_core.wire._dialect import (
@@ -34,7 +25,7 @@ from fc_core.wire._dialect import (
     system_as_user_text,
     thinking_budget,
 )
-from fc_core.wire._json import as_count, as_object, as_objects, as_text, dumps, open_array, spell
+from fc_core.wire._lenient_json import as_count, as_object, as_objects, as_text, dumps, open_array, spell
 from fc_core.wire._quirks import Quirks
 from fc_core.wire._reader import Call, Draft, Prose, Reader
 
@@ -78,7 +69,7 @@ def _thinking(header: Header, quirks: Quirks) -> JsonObject:
     return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= _MIN_BUDGET else {}
 
 
-def _append(cursor: Cursor, message: Message, route: Route, quirks: Quirks) -> tuple[bytes, Cursor]:
+def _append(cursor: Cursor, message: m.Message, route: Route, quirks: Quirks) -> tuple[bytes, Cursor]:
     role, content = _content(message, cursor.role, route, quirks)
     if not content:
         return b"", cursor
@@ -107,37 +98,35 @@ def _opening(previous: str, role: str) -> bytes:
     return (b"]}," if previous else b"") + b'{"role":"%b","content":[' % role.encode()
 
 
-def _content(message: Message, previous: str, route: Route, quirks: Quirks) -> tuple[str, list[dict[str, Any]]]:
+def _content(message: m.Message, previous: str, route: Route, quirks: Quirks) -> tuple[str, list[dict[str, Any]]]:
     match message:
-        case UserMessage(text=text, images=images):
+        case m.UserMessage(text=text, images=images):
             sources = [{"type": "base64", "media_type": image.media_type, "data": image.data} for image in images]
             pictures = [{"type": "image", "source": source} for source in sources]
             return "user", [*pictures, _text(text)] if has_text(text) else pictures
-        case AssistantMessage():
+        case m.AssistantMessage():
             return "assistant", _assistant(message, route, quirks)
-        case ToolResult():
+        case m.ToolResult():
             id_ = call_id(message.call_id, _LEGAL_ID, quirks)
             result = {"type": "tool_result", "tool_use_id": id_, "content": result_text(message)}
             return "user", [{**result, "is_error": True} if message.is_error else result]
-        case SystemMessage(text=text):
-            if not has_text(text):
-                return "system", []
-            if route.system_in_history and previous in ("user", "system"):  # It is refused anywhere else.
+        case m.SystemMessage(text=text):
+            if previous in ("user", "system"):  # It is refused anywhere else.
                 return "system", [_text(text)]
             return "user", [_text(system_as_user_text(text))]
 
 
-def _assistant(message: AssistantMessage, route: Route, quirks: Quirks) -> list[dict[str, Any]]:
+def _assistant(message: m.AssistantMessage, route: Route, quirks: Quirks) -> list[dict[str, Any]]:
     content: list[dict[str, Any]] = []
     for part in message.parts:
         match part:
-            case Text(text=text):
+            case m.Text(text=text):
                 if has_text(text):
                     content.append(_text(text))
-            case Reasoning(text=text, opaque=opaque):
+            case m.Reasoning(text=text, opaque=opaque):
                 if opaque and message.origin == route.key:
                     content.append(_thought(text, opaque))
-            case ToolCall():
+            case m.ToolCall():
                 id_ = call_id(part.id, _LEGAL_ID, quirks)
                 content.append({"type": "tool_use", "id": id_, "name": call_name(part.name), "input": part.arguments})
     while content and content[-1]["type"].endswith("thinking"):  # A message may not end in thinking.
@@ -259,7 +248,7 @@ DIALECT = Dialect(
     envelope=_envelope,
     append=_append,
     close=lambda head, cursor: (b"", b"]}" if cursor.role else b""),
-    auth=lambda key: {"x-api-key": key},
+    key_header="x-api-key",
     blocks=_blocks,
     reader=_Reader,
 )

@@ -1,19 +1,20 @@
 """Requests to bytes, encoding each message once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from io import BytesIO
 from itertools import compress, count
 from operator import is_not
 
 import orjson
-from attrs import field, frozen
-from returns.pipeline import is_successful
+from attrs import evolve, field, frozen
+from returns.functions import raise_exception
 
 from fc_core.config import Header, ModelRequest, Route
-from fc_core.messages import Message
-from fc_core.wire._dialect import Cursor, Envelope, load
-from fc_core.wire._fitting import fit_header, fit_message
-from fc_core.wire._quirks import Quirks
+from fc_core.messages import Message, SystemMessage, UserMessage
+from fc_core.wire._dialect import Cursor, Envelope, has_text, load, system_as_user_text
+from fc_core.wire._quirks import EFFORTS, Quirks
+
+_UNSEEN_IMAGE = "[An image was here, but this model cannot see images.]"
 
 
 @frozen
@@ -67,7 +68,7 @@ class _History:
     def envelope_for(self, header: Header, cache_key: str) -> Envelope:
         if self._last is None or self._last[0] is not header or self._last[1] != cache_key:
             quirks = _quirks(header.route)
-            self._last = header, cache_key, self.dialect.envelope(fit_header(header, quirks), quirks, cache_key)
+            self._last = header, cache_key, self.dialect.envelope(_fit_header(header, quirks), quirks, cache_key)
         return self._last[2]
 
     def become(self, messages: tuple[Message, ...]) -> None:
@@ -78,7 +79,7 @@ class _History:
         del self._buffer[self._cursors[-1].size :]
         self._reusable = min(self._reusable, len(self._buffer))
         for message in messages[kept:]:
-            fitted = fit_message(message, self.route)
+            fitted = _fit_message(message, self.route)
             data, cursor = self.dialect.append(self._cursors[-1], fitted, self.route, self.quirks)
             self._buffer += data
             self._cursors.append(cursor)
@@ -106,13 +107,9 @@ def auth_headers(route: Route, key: str) -> dict[str, str]:
     """The headers that carry `key`. A local server needs none, so an empty key gives none."""
     if not key:
         return {}
-    match _quirks(route).auth:
-        case "dialect":
-            return load(route.dialect).auth(key)
-        case "bearer":
-            return {"authorization": f"Bearer {key}"}
-        case "api-key":
-            return {"api-key": key}
+    auth = _quirks(route).auth
+    name = load(route.dialect).key_header if auth == "dialect" else "api-key" if auth == "api-key" else ""
+    return {name: key} if name else {"authorization": f"Bearer {key}"}
 
 
 def blocks(dialect: str, body: bytes) -> list[bytes]:
@@ -121,7 +118,33 @@ def blocks(dialect: str, body: bytes) -> list[bytes]:
 
 
 def _quirks(route: Route) -> Quirks:
-    quirks = Quirks.read(route.quirks)
-    if not is_successful(quirks):
-        raise ValueError(f"provider {route.provider!r}: {quirks.failure()}")
-    return quirks.unwrap()
+    read = Quirks.read(route.quirks)
+    return read.alt(lambda problem: raise_exception(ValueError(f"provider {route.provider!r}: {problem}"))).unwrap()
+
+
+# Cutting a request down to what its route takes, before any dialect spells it
+
+
+def _fit_header(header: Header, quirks: Quirks) -> Header:
+    effort = _nearest(header.call.effort, quirks.efforts)
+    takes_temperature = quirks.temperature and (quirks.temperature_with_effort or effort in (None, "none"))
+    temperature = header.call.temperature if takes_temperature else None
+    return evolve(header, call=evolve(header.call, effort=effort, temperature=temperature))
+
+
+def _fit_message(message: Message, route: Route) -> Message:
+    if isinstance(message, SystemMessage) and not (route.system_in_history and has_text(message.text)):
+        return UserMessage(system_as_user_text(message.text) if has_text(message.text) else "")
+    if route.vision or not isinstance(message, UserMessage) or not message.images:
+        return message
+    return evolve(message, text=(f"{_UNSEEN_IMAGE}\n" * len(message.images) + message.text).rstrip(), images=())
+
+
+def _nearest(effort: str | None, taken: Sequence[str]) -> str | None:
+    if not (effort and taken):
+        return None
+    if effort in taken or effort not in EFFORTS:  # A word that is new to us is for the vendor to judge.
+        return effort
+    # The higher of two that are equally near, so that a little reasoning never becomes none.
+    wanted = EFFORTS.index(effort)
+    return min(taken, key=lambda level: (abs(EFFORTS.index(level) - wanted), -EFFORTS.index(level)))

@@ -10,7 +10,7 @@ from fc_core.outcomes import Answer, Failed
 from fc_core.usage import Usage
 from fc_core.wire._dialect import load
 from fc_core.wire._errors import classify, excerpt
-from fc_core.wire._json import as_objects, loads
+from fc_core.wire._lenient_json import as_objects, loads
 from fc_core.wire._reader import MAX_CALLS, TOO_MANY_CALLS, Delta
 from fc_core.wire._text_calls import with_text_calls
 from fc_core.wire.sse import MAX_EVENT_BYTES, Event, Framer

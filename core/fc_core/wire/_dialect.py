@@ -58,10 +58,11 @@ class Dialect:
     envelope: Callable[[Header, Quirks, str], Envelope]
     """From the header, the quirks and the cache key."""
     append: Callable[[Cursor, Message, Route, Quirks], tuple[bytes, Cursor]]
-    """The bytes that one message adds to the history."""
-    close: Callable[[bytes, Cursor], tuple[bytes, bytes]]
+    """The bytes that one message adds to the history. A system message has text, and is one that the route takes."""
+    close: Callable[[bytes, Cursor], tuple[bytes, bytes]] = lambda head, cursor: (b"", b"")
     """From the envelope's head and the last cursor, what goes just before and just after the history."""
-    auth: Callable[[str], dict[str, str]]
+    key_header: str = ""
+    """The header that carries the key, unless that is a bearer token."""
     blocks: Callable[[JsonObject], Iterable[Any]]
     reader: Callable[[], Reader]
 

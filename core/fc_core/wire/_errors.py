@@ -8,7 +8,7 @@ from attrs import frozen
 
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ErrorKind, Failed
-from fc_core.wire._json import as_count, as_object, as_objects, as_text, spell
+from fc_core.wire._lenient_json import as_count, as_object, as_objects, as_text, spell
 
 MAX_MESSAGE_CHARS = 1000
 _MAX_SEARCHED_CHARS = 16_000

@@ -7,9 +7,9 @@ Reasoning goes back the way it came. Its `opaque` names the field that carried i
 from collections.abc import Iterator
 from typing import Any
 
+from fc_core import messages as m
 from fc_core.config import Header, Route
 from fc_core.jsonvalue import JsonObject, clean_text, parse_json
-from fc_core.messages import AssistantMessage, Message, Reasoning, SystemMessage, ToolCall, ToolResult, UserMessage
 from fc_core.usage import Usage
 from fc_core.wire._dialect import (
     NO_REPLY,
@@ -21,9 +21,8 @@ from fc_core.wire._dialect import (
     has_text,
     output_cap,
     result_text,
-    system_as_user_text,
 )
-from fc_core.wire._json import as_count, as_object, as_objects, as_text, dumps, open_array, spell
+from fc_core.wire._lenient_json import as_count, as_object, as_objects, as_text, dumps, open_array, spell
 from fc_core.wire._quirks import Quirks
 from fc_core.wire._reader import Call, Prose, Reader
 
@@ -56,7 +55,7 @@ def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
     return Envelope("/chat/completions", {}, head, b"]}")
 
 
-def _append(cursor: Cursor, message: Message, route: Route, quirks: Quirks) -> tuple[bytes, Cursor]:
+def _append(cursor: Cursor, message: m.Message, route: Route, quirks: Quirks) -> tuple[bytes, Cursor]:
     encoded = _message(message, route, quirks)
     if encoded is None:
         return b"", cursor
@@ -73,28 +72,24 @@ def _close(head: bytes, cursor: Cursor) -> tuple[bytes, bytes]:
     return b"," if has_system_prompt and cursor.role else b"", b""
 
 
-def _message(message: Message, route: Route, quirks: Quirks) -> JsonObject | None:
+def _message(message: m.Message, route: Route, quirks: Quirks) -> JsonObject | None:
     match message:
-        case UserMessage(text=text, images=images):
+        case m.UserMessage(text=text, images=images):
             if not images:
                 return {"role": "user", "content": text} if has_text(text) else None
             urls = [f"data:{image.media_type};base64,{image.data}" for image in images]
             parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
             return {"role": "user", "content": [*parts, {"type": "text", "text": text}] if has_text(text) else parts}
-        case AssistantMessage():
+        case m.AssistantMessage():
             return _assistant(message, message.origin == route.key, quirks)
-        case ToolResult():
+        case m.ToolResult():
             id_ = call_id(message.call_id, _LEGAL_ID, quirks)
             return {"role": "tool", "tool_call_id": id_, "content": result_text(message)}
-        case SystemMessage(text=text):
-            if not has_text(text):
-                return None
-            if route.system_in_history:
-                return {"role": quirks.system_role, "content": text}
-            return {"role": "user", "content": system_as_user_text(text)}
+        case m.SystemMessage(text=text):
+            return {"role": quirks.system_role, "content": text}
 
 
-def _assistant(message: AssistantMessage, is_own: bool, quirks: Quirks) -> JsonObject | None:
+def _assistant(message: m.AssistantMessage, is_own: bool, quirks: Quirks) -> JsonObject | None:
     text, calls = message.text, message.calls
     if not (has_text(text) or calls):
         return None
@@ -103,14 +98,14 @@ def _assistant(message: AssistantMessage, is_own: bool, quirks: Quirks) -> JsonO
         encoded["reasoning_content"] = ""
     if is_own and quirks.send_reasoning != "never":
         for part in message.parts:
-            if isinstance(part, Reasoning) and part.opaque:
+            if isinstance(part, m.Reasoning) and part.opaque:
                 encoded |= _reasoning(part, text)
     if calls:
         encoded["tool_calls"] = [_call(call, is_own, quirks) for call in calls]
     return encoded
 
 
-def _reasoning(part: Reasoning, text: str) -> JsonObject:
+def _reasoning(part: m.Reasoning, text: str) -> JsonObject:
     if part.opaque in _REASONING_FIELDS:
         return {part.opaque: part.text}
     if part.opaque == _THINKING_PARTS:
@@ -120,7 +115,7 @@ def _reasoning(part: Reasoning, text: str) -> JsonObject:
     return {"reasoning_details": details} if details else {}
 
 
-def _call(call: ToolCall, is_own: bool, quirks: Quirks) -> JsonObject:
+def _call(call: m.ToolCall, is_own: bool, quirks: Quirks) -> JsonObject:
     function = {"name": call_name(call.name), "arguments": dumps(call.arguments).decode()}
     encoded = {"id": call_id(call.id, _LEGAL_ID, quirks), "type": "function", "function": function}
     extra = parse_json(call.opaque).value_or(None) if is_own and call.opaque else None
@@ -274,7 +269,6 @@ DIALECT = Dialect(
     envelope=_envelope,
     append=_append,
     close=_close,
-    auth=lambda key: {"authorization": f"Bearer {key}"},
     blocks=_blocks,
     reader=_Reader,
 )

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Literal, TypeAlias, TypeVar
 
 from attrs import Factory, define, frozen
-from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
 
 from fc_core.jsonvalue import JsonObject, clean_text, parse_json
 from fc_core.messages import Part, Reasoning, Text, ToolCall
@@ -20,6 +20,7 @@ _CUT_BY_CAP = (
     "The output limit cut this call off before its arguments were complete, so it did not run. "
     "Write it in smaller parts, over several calls."
 )
+_NOT_AN_OBJECT = "The arguments must be one JSON object, so this call did not run. Send it again with an object."
 
 # Gateways pass their upstream's stop reason on in any dialect, so all vendors' words are in one vocabulary.
 _CUT_OFF = {
@@ -78,8 +79,8 @@ class Call:
     opaque: str = ""
 
     def part(self, *, cut_by: Finish | None) -> ToolCall:
-        arguments, fault = _read_arguments("".join(self.pieces), cut_by)
-        return ToolCall(self.id, self.name, arguments, fault, self.opaque)
+        read = _read_arguments("".join(self.pieces), cut_by)
+        return ToolCall(self.id, self.name, read.value_or({}), read.swap().value_or(""), self.opaque)
 
 
 Draft: TypeAlias = Prose | Call
@@ -104,9 +105,9 @@ class Reader(ABC):
     def read_event(self, event: JsonObject) -> None:
         """Take one event of a stream."""
 
-    @abstractmethod
     def read_whole(self, body: JsonObject) -> None:
-        """Take the body from a server that did not stream."""
+        """Take the body from a server that did not stream. By default it has the shape of an event."""
+        self.read_event(body)
 
     def seal(self) -> None:  # noqa: B027
         """Called once the answer is known to be complete, before its parts are taken."""
@@ -173,18 +174,18 @@ class Reader(ABC):
         )
 
 
-def _read_arguments(source: str, cut_by: Finish | None) -> tuple[JsonObject, str]:
+def _read_arguments(source: str, cut_by: Finish | None) -> Result[JsonObject, str]:
     """The arguments, or why there are none. Nothing is ever completed by guessing."""
     if cut_by is None and source.strip() in ("", "null"):
-        return {}, ""
-    parsed = parse_json(source)
-    if is_successful(parsed):
-        if isinstance(arguments := parsed.unwrap(), dict):
-            return arguments, ""
-        return {}, "The arguments must be one JSON object, so this call did not run. Send it again with an object."
-    if cut_by == "length":
-        return {}, _CUT_BY_CAP
-    reason = clean_text(parsed.failure())
+        return Success({})
+    return (
+        parse_json(source)
+        .alt(lambda reason: _CUT_BY_CAP if cut_by == "length" else _not_json(source, clean_text(reason)))
+        .bind(lambda value: Success(value) if isinstance(value, dict) else Failure(_NOT_AN_OBJECT))
+    )
+
+
+def _not_json(source: str, reason: str) -> str:
     # llama.cpp's Responses endpoint calls an answer complete even when the cap cut it.
     hint = "" if source.rstrip().endswith("}") else " If the output limit cut it off, write it in smaller parts."
-    return {}, f"The arguments are not valid JSON ({reason}), so this call did not run. Send it again.{hint}"
+    return f"The arguments are not valid JSON ({reason}), so this call did not run. Send it again.{hint}"

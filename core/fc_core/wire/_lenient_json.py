@@ -1,7 +1,6 @@
 """Reading JSON of unknown shape, where a wrong type reads as absent, and writing it in pieces."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 import orjson
@@ -51,16 +50,10 @@ def spell(value: Any) -> str:
 
 
 def dumps(value: Any) -> bytes:
-    return orjson.dumps(value, default=_plain)
+    return orjson.dumps(value, default=dict)
 
 
 def open_array(fields: JsonObject, name: str) -> bytes:
     """An object of the fields that are not None, left open just inside a last field that is an array."""
     present = {key: value for key, value in fields.items() if value is not None and key != name}
     return dumps({**present, name: []}).removesuffix(b"]}")
-
-
-def _plain(value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise TypeError
-    return dict(value)
