@@ -196,7 +196,7 @@ class State:
         return self.config.system if self.turn.system is None else self.turn.system
 
     @property
-    def asks(self) -> tuple[Asked, ...]:
+    def asks(self) -> tuple[e.Asked, ...]:
         """What policies have asked the host, and still wait for."""
         return tuple(each.ask for each in self.pending if each.ask)
 
