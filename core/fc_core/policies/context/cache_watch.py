@@ -44,11 +44,8 @@ def share_a_cache(one: Route, other: Route) -> bool:
 
 def cache_lifetime_s(header: Header) -> int:
     """`cache_ttl` counts only on a route that is told of it."""
-    route = header.route
-    lasts_an_hour = header.call.cache_ttl == "1h" and (
-        route.dialect == "anthropic" or route.quirks.get("cache_control")
-    )
-    return 3600 if lasts_an_hour else 300
+    is_told = header.route.dialect == "anthropic" or header.route.quirks.get("cache_control")
+    return 3600 if is_told and header.call.cache_ttl == "1h" else 300
 
 
 def _expected(usage: Usage, previous: Usage, has_cached: bool) -> int:

@@ -8,7 +8,6 @@ from attrs import field, frozen
 from attrs.validators import ge
 
 from fc_core.checkpoints import BeforeRequest
-from fc_core.config import Header
 from fc_core.events import Event, Invalidated, RequestSent
 from fc_core.messages import ToolResult
 from fc_core.policies.context.cache_watch import cache_lifetime_s, share_a_cache
@@ -78,14 +77,11 @@ def _is_cached(state: State, idle_s: float) -> bool:
     last, route = state.header, state.route
     if last is None or route is None:
         return False
+    in_force = last.system if state.transcript.system is None else state.transcript.system
     return (
         idle_s < cache_lifetime_s(last)
         and share_a_cache(route, last.route)
         and [each.as_sent for each in state.config.tools] == [each.as_sent for each in last.tools]
-        and _keeps_head(state, last)
+        # A new system prompt spares the cache only where it can be told as a message.
+        and (state.system == in_force or (last.route.system_in_history and state.turn.system is None))
     )
-
-
-def _keeps_head(state: State, last: Header) -> bool:
-    in_force = last.system if state.transcript.system is None else state.transcript.system
-    return state.system == in_force or (last.route.system_in_history and state.turn.system is None)

@@ -23,11 +23,11 @@ class Restating(CompactionPartner[Mapping[str, str]]):
         return {}
 
     def fold(self, own: Mapping[str, str], event: Event, state: State) -> Mapping[str, str]:
-        assert isinstance(event, ToolCommitted)
-        slot = state.turn.slot(event.id)
-        if not slot.result or not (key := slot.result.details.get("restate")) or slot.result.is_error or slot.parent:
+        if not isinstance(event, ToolCommitted) or not (result := (slot := state.turn.slot(event.id)).result):
             return own
-        return {str(key): slot.shown} | {old: text for old, text in own.items() if old != str(key)}
+        if not (key := str(result.details.get("restate") or "")) or result.is_error or slot.parent:
+            return own
+        return {key: slot.shown} | {old: text for old, text in own.items() if old != key}
 
     def restated(self, own: Mapping[str, str], kept: str) -> list[str]:
         return [f"Loaded earlier, and still in force ({key}):\n{text}" for key, text in own.items() if text not in kept]

@@ -17,8 +17,9 @@ def is_steered(state: State) -> bool:
     return any(item.target == "next_step" for item in state.inbox)
 
 
-def give_up(state: State, detail: str) -> End | Pass:
-    return Pass() if is_steered(state) else End("unverified", detail)
+def conclude(state: State, problem: str, why_final: str = "") -> End | Pass:
+    """A gate's last word, when it will not send the model back."""
+    return End("unverified", problem + why_final) if problem and not is_steered(state) else Pass()
 
 
 def excerpt(text: str) -> str:

@@ -11,7 +11,7 @@ from fc_core.events import Claimed, Event, FilesReported, ToolFinished, TurnStar
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Reply, Wording
 from fc_core.policies.clipping import clipped
-from fc_core.policies.gates import changes_files, excerpt, give_up, is_steered
+from fc_core.policies.gates import changes_files, conclude, excerpt, is_steered
 from fc_core.policies.requests import RunSubagent, SubagentEnded
 from fc_core.policy import Policy
 from fc_core.state import State
@@ -86,14 +86,10 @@ class Reviews:
 
     def after(self, judged: Judged) -> "Reviews":
         own = evolve(self, is_due=False, runs=self.runs + 1)
-        gist = _clipped(judged.report, _MAX_DETAIL_CHARS)
-        match judged.finding:
-            case "pass" | "partial" | "garbled":
-                return evolve(own, report=judged.report, problem="")
-            case "fail":
-                return evolve(own, report=judged.report, problem=f"The verifier found a fault. {gist}".strip())
-            case "unavailable":
-                return own  # Only FAIL blocks, and an earlier one still stands.
+        if judged.finding == "unavailable":
+            return own  # Only FAIL blocks, and an earlier one still stands.
+        fault = f"The verifier found a fault. {_clipped(judged.report, _MAX_DETAIL_CHARS)}".strip()
+        return evolve(own, report=judged.report, problem=fault if judged.finding == "fail" else "")
 
 
 @frozen(kw_only=True)
@@ -126,17 +122,13 @@ class Verifier(Policy[Reviews]):
             own = own.after(judged)
             if judged.finding == "fail" and own.runs < self.max_runs:
                 return judged, Continue(_REPAIR.format(judged.report))
-            return judged, _conclusion(own, at.state)
+            return judged, conclude(at.state, own.problem)
         paths = at.state.turn.files_changed
         if not self.enabled or len(paths) < self.min_files or is_steered(at.state):
             return Pass()
         if (own.is_due or own.problem) and own.runs < self.max_runs:
             return Ask(RunSubagent(_prompt(own, paths, self.max_steps), "explore", self.max_steps))
-        return _conclusion(own, at.state)
-
-
-def _conclusion(own: Reviews, state: State) -> StoppingVerdict:
-    return give_up(state, own.problem) if own.problem else Pass()
+        return conclude(at.state, own.problem)
 
 
 def _judged(reply: Reply) -> Judged:

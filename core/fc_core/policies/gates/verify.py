@@ -10,7 +10,7 @@ from fc_core.events import Continued, Event, FilesReported, ToolFinished, TurnSt
 from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Reply, Request, Wording
-from fc_core.policies.gates import changes_files, excerpt, give_up, is_steered
+from fc_core.policies.gates import changes_files, conclude, excerpt, is_steered
 from fc_core.policy import Policy
 from fc_core.state import State
 from fc_core.verdicts import Ask, Continue, Pass
@@ -109,25 +109,15 @@ class Verify(Policy[Checks]):
                 return evolve(own, is_due=True) if not own.is_due and changes_files(event) else own
 
     def stopping(self, own: Checks, at: Stopping) -> Some[StoppingVerdict]:
-        if at.reply is not None:
-            checked = _as_checked(at.reply)
-            return checked, self._judge(own.after(checked), checked, at.state)
-        if not self.enabled or is_steered(at.state):
-            return Pass()
-        if own.is_due:
-            return Ask(RunCheck(self.command, self.timeout_s, self.output_chars))
-        return give_up(at.state, f"{own.problem} No file has changed since.") if own.problem else Pass()
-
-    def _judge(self, own: Checks, checked: Checked, state: State) -> StoppingVerdict:
-        if not own.problem:
-            return Pass()
+        if at.reply is None:
+            if not self.enabled or is_steered(at.state):
+                return Pass()
+            if own.is_due:
+                return Ask(RunCheck(self.command, self.timeout_s, self.output_chars))
+            return conclude(at.state, own.problem, " No file has changed since.")
+        mishap = at.reply.message if isinstance(at.reply, Failed) else "It was stopped."
+        checked = at.reply if isinstance(at.reply, Checked) else Checked("unavailable", reason=mishap)
         if checked.status == "failed" and own.rounds < self.max_rounds:
-            return Continue(_REPAIR.format(checked))
+            return checked, Continue(_REPAIR.format(checked))
         why = {"failed": " No round of repair is left.", "skipped": " It could not be run again."}
-        return give_up(state, own.problem + why.get(checked.status, ""))
-
-
-def _as_checked(reply: Reply) -> Checked:
-    if isinstance(reply, Checked):
-        return reply
-    return Checked("unavailable", reason=reply.message if isinstance(reply, Failed) else "It was stopped.")
+        return checked, conclude(at.state, own.after(checked).problem, why.get(checked.status, ""))

@@ -1,6 +1,6 @@
 """Lets the user's scripts decide, by Claude Code's protocol. The host runs them, so replay needs none of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 from attrs import field, fields, frozen
@@ -97,10 +97,6 @@ class Hooks(CompactionPartner[_Own]):
     def commands(self, request: RunHooks) -> list[JsonObject]:
         entries = getattr(self, request.event)
         return matching(entries, request.names) if entries else []
-
-    def warnings(self) -> Iterator[str]:
-        for event in EVENTS:
-            yield from (f"hooks.{event}: {each}" for each in unsupported(event, getattr(self, event)))
 
     def initial(self) -> _Own:
         return _Own()
@@ -250,7 +246,8 @@ def has_started(state: State) -> bool:
 
 
 def warnings_about(policies: Iterable[Policy[Any]]) -> list[str]:
-    return [warning for policy in policies if isinstance(policy, Hooks) for warning in policy.warnings()]
+    entries = ((event, getattr(each, event)) for each in policies if isinstance(each, Hooks) for event in EVENTS)
+    return [f"hooks.{event}: {why}" for event, its in entries for why in unsupported(event, its)]
 
 
 def _said_at(at: at_.Checkpoint) -> HooksSaid:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from attrs import evolve, field, frozen
+from attrs import astuple, evolve, field, frozen
 from attrs.validators import ge, gt
 
 from fc_core.checkpoints import BeforeRequest, BeforeRequestVerdict, Some
@@ -47,10 +47,6 @@ class Evidence:
     calls: _Facts = ()
     errors: _Facts = ()
     todos: _Facts = ()
-
-    @property
-    def event_ids(self) -> tuple[int, ...]:
-        return tuple(sorted({seq for seq, _ in self.goal + self.calls + self.errors + self.todos}))
 
 
 @frozen
@@ -117,9 +113,11 @@ class Redirection(Policy[Supervision]):
                 return RedirectSkipped(obstacle, warning.reason)
             case None:
                 digest = _packet(own.evidence, warning.detail, turn.files_changed, self.evidence_chars)
-                return Ask(self._question(digest))
+                system, cap = _SYSTEM.format(self.max_directions), self.max_output_tokens
+                return Ask(CallModel(prompt=digest, system=system, max_output_tokens=cap, timeout_s=self.timeout_s))
             case Answer(timing=timing) as answer if advice := _advice_in(answer, self.max_directions):
-                note = Redirected(warning.reason, warning.counts, timing.total_ms, own.usage, own.evidence.event_ids)
+                ids = tuple(sorted({seq for facts in astuple(own.evidence) for seq, _ in facts}))
+                note = Redirected(warning.reason, warning.counts, timing.total_ms, own.usage, ids)
                 return note, Remind(f"{_PREFACE}\n{advice}")
             case Answer():
                 return RedirectSkipped("unparseable", warning.reason)
@@ -138,12 +136,6 @@ class Redirection(Policy[Supervision]):
         if any(step - earlier < self.min_steps_apart for _, earlier in own.asked):
             return "debounced"
         return None if own.evidence.calls else "no_evidence"
-
-    def _question(self, digest: str) -> CallModel:
-        system = _SYSTEM.format(self.max_directions)
-        return CallModel(
-            prompt=digest, system=system, max_output_tokens=self.max_output_tokens, timeout_s=self.timeout_s
-        )
 
 
 def _advice_in(answer: Answer, most: int) -> str:

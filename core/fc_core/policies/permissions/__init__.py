@@ -126,10 +126,8 @@ class Permissions(Policy[_Own]):
 
     def _is_free(self, own: _Own, state: State, call_id: str) -> bool:
         """Nothing that the call could touch would matter."""
-        if state.config.mode != "danger" or self.deny or self.ask:
-            return False
         word = _word_on(call_id, own)
-        return word is None or word.decision == "allow"
+        return state.config.mode == "danger" and not (self.deny or self.ask) and (not word or word.decision == "allow")
 
 
 def _word_on(call_id: str, own: _Own) -> Vouched | None:

@@ -182,22 +182,27 @@ class Compaction(Policy[_Own]):
 
     def _compact(self, own: _Own, at: Checkpoint, route: Route, trigger: Trigger, wishes: str) -> _Verdicts:
         """The next moves, or none if too little would be gained. A reply comes here again and finds the same cut."""
-        state, room = at.state, self._room(own, at.state, route, trigger)
+        state, header, room = at.state, _header_chars(at.state), self._room(own, at.state, route, trigger)
+
+        def rewrite(edit: Edit, method: Method) -> _Verdicts:
+            share = (header + state.transcript.edited(edit).chars) / (header + state.transcript.chars)
+            done = Compacted(trigger, method, room.tokens, int(room.tokens * share))
+            return Rewrite("prune" if method == "pruned" else "compaction", edit), done
+
         if at.reply is None and trigger != "request" and (edit := self._cheaper_edit(state, route, room)):
-            return Rewrite("prune", edit), _report(state, edit, room, trigger, "pruned")
+            return rewrite(edit, "pruned")
         cut, allowed = self._cut(own, state, route, room, trigger)
         # Under pressure a small gain would be lost again in a step, and each compaction costs the cache.
-        can_wait = trigger == "pressure" and _header_chars(state) + state.transcript.chars <= room.ceiling
+        can_wait = trigger == "pressure" and header + state.transcript.chars <= room.ceiling
         if cut.freed <= (room.limit // 5 if can_wait else 0):
             return ()
         if cut.end and (request := _summary_request(at, route, room, cut, allowed, trigger, wishes)):
             return (Ask(request),)
         written = summary.written_in(at.reply)
         if written is not None and len(written) < cut.freed:
-            edit = cut.edit(clipped(written, allowed))
-            return Rewrite("compaction", edit), _report(state, edit, room, trigger, "summary")
-        edit = cut.edit(summary.log_of(state.transcript.messages[: cut.end], min(allowed, cut.freed // 2)))
-        return Rewrite("compaction", edit), _report(state, edit, room, trigger, "model_free")
+            return rewrite(cut.edit(clipped(written, allowed)), "summary")
+        log = summary.log_of(state.transcript.messages[: cut.end], min(allowed, cut.freed // 2))
+        return rewrite(cut.edit(log), "model_free")
 
     def _threshold(self, route: Route, state: State) -> int:
         return min(self.at_tokens, int(self.at_share * _input_room(route, state)))
@@ -314,12 +319,6 @@ def _summary_request(
     fits = min(int(room.ceiling * 0.8), at.state.transcript.chars // 2 if was_too_large else room.ceiling)
     log = summary.log_of(at.state.transcript.messages[: cut.end], fits - len(prompt) - len(summary.SYSTEM))
     return CallModel(prompt=f"<log>\n{log}\n</log>\n\n{prompt}", system=summary.SYSTEM, max_output_tokens=cap)
-
-
-def _report(state: State, edit: Edit, room: _Room, trigger: Trigger, method: Method) -> Compacted:
-    header = _header_chars(state)
-    share = (header + state.transcript.edited(edit).chars) / (header + state.transcript.chars)
-    return Compacted(trigger, method, room.tokens, int(room.tokens * share))
 
 
 def _reminders_owed(state: State, trigger: Trigger) -> list[str]:
