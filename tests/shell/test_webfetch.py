@@ -98,9 +98,12 @@ async def test_a_page_becomes_markdown(tmp_path, site):
         (b"\x93caf\xe9", "text/plain", "iso-8859-1", "“café"),
         (b"caf\xe9s", "text/plain", "rot13", "cafés"),
         ("café".encode("utf-16"), "text/plain", "utf-8", "café"),
+        (b'<meta charset="windows-1251">\xe4\xe0', "text/html", None, "да"),
+        (b"\x80 5", "text/html", None, "€ 5"),
+        ("é and é".encode()[:-1], "text/html", None, "é and \ufffd"),
         (b"<div>" * 3000 + b"deep", "text/html", None, "deep"),
     ],
-    ids=["json", "latin", "nonsense", "bom", "deep"],
+    ids=["json", "latin", "nonsense", "bom", "declared", "undeclared", "cut", "deep"],
 )
 def test_bodies_are_decoded(body, media_type, charset, text):
     assert as_text(body, media_type, charset, "") == text

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fc_agent.base.atomic import write_atomically
+from fc_agent.base.atomic import write_atomically, write_privately
 from fc_agent.base.text import decode_text, is_binary
+from fc_agent.workspace.markdown import read_page
 from fc_agent.workspace.paths import label, resolve
 
 
@@ -20,6 +21,43 @@ def test_text_is_decoded_however_it_was_saved(codec, bom, text):
     data = (bom + text).encode(codec)
     assert not is_binary(data)
     assert decode_text(data) == text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@pytest.mark.parametrize("text", ["é", "€ 5\n", "“a”", "Größe – naïve façade\n"])
+def test_a_short_windows_1252_file_is_not_taken_for_another_code_page(text):
+    assert decode_text(text.encode("cp1252")) == text
+
+
+@pytest.mark.parametrize(
+    ("front", "description"),
+    [
+        ("description: Use when: fixing #12 # a comment", "Use when: fixing #12"),
+        ("Description:Use when\nwrapped\n# a comment\n\tagain", "Use when wrapped again"),
+        ('"description": "Say \\"a\\"\n  twice"', 'Say "a" twice'),
+        ('description: "C:\\data" or not', '"C:\\data" or not'),
+        ("description: | # kept\n  # One: a\n  Two\nmetadata:\n  description: broken: too", "# One: a Two"),
+        ("description:\n  Use when: a\n  or: b: c", "Use when: a or: b: c"),
+        ("  name: a\n  description: Indented", "Indented"),
+    ],
+)
+def test_front_matter_as_people_write_it(tmp_path, front, description):
+    (tmp_path / "a.md").write_text(f"---\n{front}\n---\nBody")
+    page = read_page(tmp_path / "a.md")
+    assert (page.line("description"), page.body) == (description, "Body")
+
+
+@pytest.mark.parametrize("written", [" [a, b-c]", " a, b-c", " ['a', \"b-c\"]", "\n- a\n- b-c", " [\n  a,\n  b-c,\n]"])
+def test_a_list_in_front_matter(tmp_path, written):
+    (tmp_path / "a.md").write_text(f"---\ntags:{written}\n---\nBody")
+    assert read_page(tmp_path / "a.md").items("tags") == ("a", "b-c")
+
+
+def test_our_own_files_and_their_new_folders_are_private(tmp_path):
+    path = tmp_path / "a/b/c"
+    for data in (b"first", b"2"):
+        write_privately(path, data)
+        assert path.read_bytes() == data
+    assert [each.stat().st_mode & 0o777 for each in sorted(tmp_path.rglob("*"))] == [0o700, 0o700, 0o600]
 
 
 @pytest.mark.parametrize("data", [b"\0" * 64, bytes(range(256)), b"\x7fELF\2\1\1\0\0\0", b"hello\0world\n"])

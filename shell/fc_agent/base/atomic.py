@@ -1,9 +1,10 @@
-"""Replacing a file's content so that a failure leaves the old content whole."""
+"""The two ways to replace a file so that a failure leaves it whole: one for the user's files, and one for our own."""
 
 import errno
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -19,12 +20,25 @@ def write_atomically(path: Path, data: bytes) -> None:
         _overwrite(target, data)
         return
     try:
-        _replace(target, data, old)
+        with _replacement(target, 0o666 if old is None else 0o600) as descriptor:
+            _write_at(descriptor, data, 0)
+            if old is not None:
+                _copy_metadata(target, old, descriptor)
+                os.fsync(descriptor)  # Or a power cut could keep the rename and lose both contents.
     except OSError as error:
         # The folder is closed to us, or the file is a mount point, as single files in containers are.
         if old is None or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY):
             raise
         _overwrite(target, data)
+
+
+def write_privately(path: Path, data: bytes) -> None:
+    """Only the user may read the file, or any folder made for it. It is durable when this returns. Raises OSError."""
+    make_private_directory(path.parent)
+    with _replacement(path, 0o600) as descriptor:
+        _write_at(descriptor, data, 0)
+        os.fsync(descriptor)
+    sync_directory(path.parent)
 
 
 def _writable_status(target: Path) -> os.stat_result | None:
@@ -39,18 +53,14 @@ def _writable_status(target: Path) -> os.stat_result | None:
     return status
 
 
-def _replace(target: Path, data: bytes, old: os.stat_result | None) -> None:
+@contextmanager
+def _replacement(target: Path, mode: int) -> Iterator[int]:
+    """A new file, which takes the place of `target` if the block ends well."""
     # The name does not grow from the target's, which may be as long as a name can be.
     temporary = target.with_name(f".fc-{os.urandom(6).hex()}.tmp")
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if old is None else 0o600)
     try:
-        try:
-            _write_at(descriptor, data, 0)
-            if old is not None:
-                _copy_metadata(target, old, descriptor)
-                os.fsync(descriptor)  # Or a power cut could keep the rename and lose both contents.
-        finally:
-            os.close(descriptor)
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file.fileno()
         os.replace(temporary, target)
     except BaseException:
         with suppress(OSError):
@@ -96,3 +106,17 @@ def make_private_directory(path: Path) -> None:
     if not path.is_dir():
         make_private_directory(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
+
+
+def privately(path: str, flags: int) -> int:
+    """An `opener` for `open`: only the user may read a file that it creates."""
+    return os.open(path, flags, 0o600)
+
+
+def sync_directory(path: Path) -> None:
+    """A new file survives a power cut only once its name does."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

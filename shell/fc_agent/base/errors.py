@@ -1,5 +1,13 @@
 """Failures that a person can act on. Each message says what to do."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from returns.result import Result
+
+T = TypeVar("T")
+
 
 class AgentError(Exception):
     """The base of this package's own errors."""
@@ -19,6 +27,13 @@ class StorageError(AgentError):
 
 class NoSuchSession(SessionError):
     """The store has no session with this id."""
+
+
+def unwrap_or_raise(parsed: "Result[T, str]", error_for: Callable[[str], Exception]) -> T:
+    """Where parsing ends: its value, or an error made from what was wrong."""
+    if (problem := parsed.swap().value_or(None)) is not None:
+        raise error_for(problem) from None
+    return parsed.unwrap()
 
 
 def missing_extra(extra: str, feature: str) -> SettingsError:

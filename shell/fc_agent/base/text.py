@@ -54,7 +54,12 @@ def detect_encoding(data: bytes) -> Encoding | None:
             return None if damaged or "\0" in text else Encoding(codec, bom)
     if b"\0" in head:
         return _wide_without_bom(head)
-    return Encoding(_narrow_codec(data))
+    if data.isascii():
+        return Encoding()
+    # Legacy text seldom forms UTF-8 sequences by chance, so a file with more of them than of invalid bytes is UTF-8.
+    valid = data.decode("utf-8", "ignore")
+    invalid, beyond_ascii = len(data) - len(valid.encode()), len(valid) - len(valid.encode("ascii", "ignore"))
+    return Encoding((invalid and declared_codec(data)) or ("utf-8" if beyond_ascii >= invalid else "cp1252"))
 
 
 def is_binary(data: bytes) -> bool:
@@ -93,29 +98,10 @@ def declared_codec(data: bytes) -> str | None:
     return None
 
 
-def _narrow_codec(data: bytes) -> str:
-    if data.isascii():
-        return "utf-8"
-    valid = data.decode("utf-8", "ignore")
-    invalid_bytes = len(data) - len(valid.encode())
-    valid_characters = len(valid) - len(valid.encode("ascii", "ignore"))
-    if not invalid_bytes:
-        return "utf-8"
-    # Legacy text seldom forms UTF-8 sequences by chance, so a file rich in them is damaged UTF-8.
-    return declared_codec(data) or ("utf-8" if valid_characters >= invalid_bytes else "cp1252")
-
-
 def _wide_without_bom(head: bytes) -> Encoding | None:
-    best, best_share = None, 0.0
-    for codec in _WIDE:
-        try:
-            text = codecs.getincrementaldecoder(codec)().decode(head)
-        except UnicodeDecodeError:
-            continue
-        if not text or re.search("[\0-\x08\x0e-\x1a\x1c-\x1f]", text):
-            continue
-        ascii_share = len(text.encode("ascii", "ignore")) / len(text)
-        reads_as_prose = ("\n" in text or " " in text) and "".join(text.split()).isprintable()
-        if ascii_share > best_share and (ascii_share > 0.5 or reads_as_prose):
-            best, best_share = Encoding(codec), ascii_share
-    return best
+    from charset_normalizer import from_bytes
+
+    # Almost any bytes are valid UTF-16, but only text has blanks or is all ASCII.
+    readings = from_bytes(head, cp_isolation=list(_WIDE), threshold=0.5)  # The default takes some code for noise.
+    codec = next((each.encoding for each in readings if re.search(r"[ \r\n]|\A[!-~]+\Z", str(each))), None)
+    return Encoding(codecs.lookup(codec).name) if codec else None

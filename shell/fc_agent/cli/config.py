@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fc_agent.cli.options import setting_options, take_settings
+from fc_agent.cli.options import json_option, setting_options, take_settings, workspace_option
 from fc_agent.views.printing import STDOUT, json_line, print_error, print_text, write
 
 _SECRET_NAME = re.compile(r"(?i)authorization|cookie|secret|password|api[-_]?key|token$|^env$|^headers$")
@@ -16,8 +16,8 @@ _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s]+")
 
 @click.command()
 @setting_options
-@click.option("-C", "cwd", metavar="DIR", default=".", help="The workspace. Default: the current directory.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@workspace_option
+@json_option
 def config(cwd: str, as_json: bool, **given: Any) -> int:
     """Show every setting in force, and where it came from."""
     from fc_agent.base.homes import Homes

@@ -4,15 +4,15 @@ from typing import Any
 
 import click
 
-from fc_agent.cli.options import setting_options, take_settings
+from fc_agent.cli.options import json_option, setting_options, take_settings, workspace_option
 from fc_agent.views.printing import STDOUT, json_line, print_text, write
 
 
 @click.command()
 @setting_options
-@click.option("-C", "cwd", metavar="DIR", help="The workspace. Default: the current directory.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-def doctor(cwd: str | None, as_json: bool, **given: Any) -> int:
+@workspace_option
+@json_option
+def doctor(cwd: str, as_json: bool, **given: Any) -> int:
     """Check the settings, the key, the endpoint and the tools. Spends no tokens."""
     import os
 
@@ -21,7 +21,7 @@ def doctor(cwd: str | None, as_json: bool, **given: Any) -> int:
 
     from fc_agent.cli.doctor_checks import examine
 
-    findings = trio.run(examine, take_settings(given), cwd or ".", dict(os.environ))
+    findings = trio.run(examine, take_settings(given), cwd, dict(os.environ))
     is_healthy = all(each.status != "fail" for each in findings.values())
     if as_json:
         checks = [{"name": name, **asdict(each)} for name, each in findings.items()]

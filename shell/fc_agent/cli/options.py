@@ -1,11 +1,18 @@
 """The options of `run`, which the commands that start an agent share."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, TypeVar
 
 import click
 
 F = TypeVar("F", bound=Callable[..., Any])
+_WORKSPACE_HELP = "The workspace. Default: the current directory."
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def _names(context: click.Context, option: click.Parameter, value: str | None) -> list[str] | None:
@@ -43,8 +50,8 @@ _SETTINGS = {
     ),
 }
 
-_SESSION = (
-    click.option("-C", "cwd", metavar="DIR", help="The workspace. Default: the current directory."),
+session_options = stacked(
+    click.option("-C", "cwd", metavar="DIR", help=_WORKSPACE_HELP),
     click.option("--continue", "latest", is_flag=True, help="Go on with this directory's latest session."),
     click.option("--resume", metavar="ID", help="Go on with this session."),
     click.option("--fork", metavar="ID", help="Go on with a copy of this session."),
@@ -68,16 +75,9 @@ record_option = click.option(
 )
 
 
-def setting_options(command: F) -> F:
-    for option in reversed(_SETTINGS.values()):
-        command = option(command)
-    return command
-
-
-def session_options(command: F) -> F:
-    for option in reversed(_SESSION):
-        command = option(command)
-    return command
+setting_options = stacked(*_SETTINGS.values())
+workspace_option = click.option("-C", "cwd", metavar="DIR", default=".", help=_WORKSPACE_HELP)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
 def take_settings(given: dict[str, Any]) -> dict[str, Any]:

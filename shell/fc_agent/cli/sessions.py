@@ -1,20 +1,18 @@
 """`fc-agent sessions`. None of these commands needs a provider, and each imports only what it uses."""
 
-import os
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import click
 
-from fc_agent.base.errors import SettingsError
-from fc_agent.views.printing import STDOUT, json_line, print_text, text_line, write
+from fc_agent.cli.options import json_option
+from fc_agent.views.printing import STDOUT, json_line, print_text, text_line, write, write_to
 
 if TYPE_CHECKING:
     from fc_agent.storage.files import FileStore
     from fc_agent.storage.rewind import Rewound
 
 _session_id = click.argument("given", metavar="ID")
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
 @click.group()
@@ -25,7 +23,7 @@ def sessions() -> None:
 @sessions.command("list")
 @click.option("--all", "with_subagents", is_flag=True, help="Include the sessions of subagents.")
 @click.option("-n", "--limit", type=click.IntRange(min=1), metavar="N", help="Only the newest N.")
-@_json_option
+@json_option
 def list_sessions(with_subagents: bool, limit: int | None, as_json: bool) -> int:
     """List this machine's sessions, newest first."""
     from fc_agent.cli.session_views import summary_view, table
@@ -39,7 +37,7 @@ def list_sessions(with_subagents: bool, limit: int | None, as_json: bool) -> int
 
 @sessions.command()
 @_session_id
-@_json_option
+@json_option
 def show(given: str, as_json: bool) -> int:
     """Print a session's conversation."""
     return _print(_rendered(given, "json" if as_json else "text"))
@@ -52,14 +50,7 @@ def show(given: str, as_json: bool) -> int:
 def export(given: str, form: str | None, path: str) -> int:
     """Write out a whole conversation, tool results included."""
     data = _rendered(given, form or ("json" if path.lower().endswith(".json") else "markdown"))
-    if path == "-":
-        return _print(data)
-    try:
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(data)
-    except OSError as error:
-        raise SettingsError(f"Cannot write {path}: {error.strerror}. Name another file with -o.") from None
-    return 0
+    return 0 if write_to(path, data, "-o") else 1
 
 
 @sessions.command()
@@ -82,7 +73,7 @@ def fork(given: str, turn: int | None) -> None:
 @click.option("--turn", type=int, metavar="N", help="The last turn to keep. Default: all but the last.")
 @click.option("--only", type=click.Choice(["conversation", "files"]), help="Default: both.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
-@_json_option
+@json_option
 def rewind(given: str, turn: int | None, only: str | None, dry_run: bool, as_json: bool) -> int:
     """Go back to an earlier turn: fork there, and restore the files that write and edit have changed since."""
     import trio

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fc_agent.base.errors import SettingsError, missing_extra
-from fc_agent.views.printing import STDERR, STDOUT, Screen, json_line, print_error, text_line, write
+from fc_agent.views.printing import STDERR, STDOUT, Screen, json_line, print_error, text_line, write, write_to
 
 if TYPE_CHECKING:
     from fc_agent.storage.files import FileStore
@@ -80,16 +80,10 @@ def _follow(store: "FileStore", session_id: str, prices: "Pricing", as_json: boo
 def _write_page(session: "Span", warnings: list[str], path: str) -> bool:
     from fc_agent.views.tracing.page import page
 
-    data = page(session, warnings).encode(errors="replace")
-    if path == "-":
-        return write(STDOUT, data)
-    try:
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(data)
-    except OSError as error:
-        raise SettingsError(f"Cannot write {path}: {error.strerror}. Name another file with --html.") from None
-    write(STDERR, text_line(f"Wrote {path}"))
-    return True
+    delivered = write_to(path, page(session, warnings).encode(errors="replace"), "--html")
+    if path != "-":
+        write(STDERR, text_line(f"Wrote {path}"))
+    return delivered
 
 
 def _export(session: "Span", url: str, with_content: bool) -> bool:

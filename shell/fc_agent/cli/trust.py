@@ -4,11 +4,12 @@ import os
 
 import click
 
+from fc_agent.cli.options import workspace_option
 from fc_agent.views.printing import json_line, print_text
 
 
 @click.command()
-@click.option("-C", "cwd", metavar="DIR", default=".", help="The workspace. Default: the current directory.")
+@workspace_option
 @click.option("--show", is_flag=True, help="Only show what needs trust, and whether it has it.")
 @click.option("--revoke", is_flag=True, help="Take the trust back.")
 def trust(cwd: str, show: bool, revoke: bool) -> int:

@@ -6,12 +6,13 @@ from datetime import date, timedelta
 import click
 
 from fc_agent.base.errors import StorageError
+from fc_agent.cli.options import json_option
 from fc_agent.views.printing import STDOUT, Screen, json_line, write
 
 
 @click.command()
 @click.option("--days", type=click.IntRange(1, 36500), default=90, metavar="N", help="Today included. Default: 90.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@json_option
 def usage(days: int, as_json: bool) -> int:
     """Show tokens, cache hits and cost by day and model."""
     from fc_agent.base.homes import Homes

@@ -6,20 +6,14 @@ from importlib.util import find_spec
 import click
 
 from fc_agent.base.errors import missing_extra
-from fc_agent.cli.options import F
+from fc_agent.cli.options import stacked
 from fc_agent.views.printing import print_error
 
-_CLUSTER = (
+cluster_options = stacked(
     click.option("--address", metavar="HOST:PORT", help="Default: TEMPORAL_ADDRESS, or 127.0.0.1:7233."),
     click.option("--namespace", metavar="NAME", help="Default: TEMPORAL_NAMESPACE, or default."),
     click.option("--queue", metavar="NAME", default="fc-agent", show_default=True, help="The task queue."),
 )
-
-
-def cluster_options(command: F) -> F:
-    for option in reversed(_CLUSTER):
-        command = option(command)
-    return command
 
 
 def need_temporal(command: str) -> None:

@@ -13,7 +13,7 @@ import orjson
 import trio
 from attrs import evolve
 
-from fc_agent.base.atomic import write_atomically
+from fc_agent.base.atomic import write_privately
 from fc_agent.base.errors import SettingsError
 from fc_agent.settings.presets import PRESETS
 from fc_core.config import Route
@@ -51,9 +51,8 @@ def price_of(route: Route, cache: Path | None = None, *, save: bool = True) -> P
     known[key] = _look_up(route, noon)
     if save:
         with suppress(OSError):
-            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
             prices = {name: price and to_json(price) for name, price in known.items()}
-            write_atomically(path, orjson.dumps({edition: prices}))
+            write_privately(path, orjson.dumps({edition: prices}))
     return known[key]
 
 

@@ -5,7 +5,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from attrs import evolve, fields_dict, frozen
-from returns.pipeline import is_successful
 
 from fc_agent.base.errors import SettingsError
 from fc_agent.providers.catalogue import UNKNOWN, family_of
@@ -175,10 +174,8 @@ def fallback_routes(
 
 def _read(entry: Any, where: str) -> _Fallback:
     given = {"model": entry} if isinstance(entry, str) else entry
-    if isinstance(given, dict) and given and given.keys() <= fields_dict(_Fallback).keys():
-        parsed = from_json(given, _Fallback)
-        if is_successful(parsed):
-            return parsed.unwrap()
-    raise SettingsError(
-        f'{where} is wrong. Write "PROVIDER/MODEL", or an object of {", ".join(fields_dict(_Fallback))}.'
-    )
+    keys = fields_dict(_Fallback).keys()
+    is_known = isinstance(given, dict) and given and given.keys() <= keys
+    if is_known and (fallback := from_json(given, _Fallback).value_or(None)):
+        return fallback
+    raise SettingsError(f'{where} is wrong. Write "PROVIDER/MODEL", or an object of {", ".join(keys)}.')

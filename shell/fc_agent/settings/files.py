@@ -5,9 +5,9 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
 
-from fc_agent.base.errors import SettingsError
+from fc_agent.base.errors import SettingsError, unwrap_or_raise
 from fc_agent.base.text import decode_text
 from fc_core.jsonvalue import parse_json
 
@@ -20,25 +20,33 @@ _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])")
 
 def read_json_object(path: Path) -> dict[str, Any]:
     """A missing or blank file holds nothing. Any other trouble is an error, so that no rule is dropped unseen."""
+    parsed = _bytes_of(path).map(decode_text).bind(_json_in).bind(_as_object)
+    return unwrap_or_raise(parsed, lambda problem: SettingsError(f"{path} {problem}"))
+
+
+def _bytes_of(path: Path) -> Result[bytes, str]:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
-            raise SettingsError(f"{path} is not a regular file. Replace it with one, or remove it.")
+            return Failure("is not a regular file. Replace it with one, or remove it.")
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
-        return {}
+        return Success(b"")
     except OSError as error:
-        raise SettingsError(f"Cannot read {path}: {error.strerror}. Make it readable, or remove it.") from None
+        return Failure(f"cannot be read: {error.strerror}. Make it readable, or remove it.")
     if len(data) > MAX_BYTES:
-        raise SettingsError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes. Shorten it.")
-    text = _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, decode_text(data)))
-    parsed = parse_json(text if text.strip() else "{}", unique_keys=True)
-    if not is_successful(parsed):
-        raise SettingsError(f"{path} is not valid JSON: {parsed.failure()}. Mend it, or remove the file.")
-    value = parsed.unwrap()
-    if not isinstance(value, dict):
-        raise SettingsError(f'{path} must hold one object, such as {{"model": "NAME"}}.')
-    return value
+        return Failure(f"is larger than the limit of {MAX_BYTES:,} bytes. Shorten it.")
+    return Success(data)
+
+
+def _json_in(text: str) -> Result[Any, str]:
+    strict = _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
+    parsed = parse_json(strict if strict.strip() else "{}", unique_keys=True)
+    return parsed.alt(lambda problem: f"is not valid JSON: {problem}. Mend it, or remove the file.")
+
+
+def _as_object(value: Any) -> Result[dict[str, Any], str]:
+    return Success(value) if isinstance(value, dict) else Failure('must hold one object, such as {"model": "NAME"}.')
 
 
 def _blanked(match: re.Match[str]) -> str:

@@ -6,10 +6,9 @@ from typing import Any
 
 import attrs
 from attrs import frozen
-from returns.pipeline import is_successful
 from returns.result import Result
 
-from fc_agent.base.errors import SettingsError
+from fc_agent.base.errors import SettingsError, unwrap_or_raise
 from fc_agent.settings.presets import PRESETS, named_provider
 from fc_agent.settings.schema import ADDITIVE, ALIASES, SECTIONS, Options, unknown_in_table
 from fc_core.jsonvalue import JsonObject, clean_json, parse_json
@@ -19,16 +18,8 @@ from fc_core.serde import from_json, to_json
 
 _TEXT_VARIABLES = ("provider", "model", "base_url", "mode", "effort", "cache_ttl")
 _NUMBER_VARIABLES = (
-    "context_window",
-    "max_output_tokens",
-    "max_parallel_tool_calls",
-    "tool_result_budget_chars",
-    "compact_at_tokens",
-    "max_steps",
-    "max_turn_tokens",
-    "max_cost",
-    "header_timeout_s",
-    "stall_timeout_s",
+    *("context_window", "max_output_tokens", "max_parallel_tool_calls", "header_timeout_s", "stall_timeout_s"),
+    *("tool_result_budget_chars", "compact_at_tokens", "max_steps", "max_turn_tokens", "max_cost"),
 )
 _OFF_SWITCHES = {"FC_AGENT_DISABLE_REDIRECT": "redirect.enabled", "FC_AGENT_DISABLE_MEMORY": "memory.enabled"}
 """Each variable makes its setting false, whatever any other layer says."""
@@ -119,10 +110,7 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
                     del options["provider"], origins["provider"]
                 options[key] = [*options.get(key, ()), *value] if key in ADDITIVE else value
             else:
-                policy = _checked(by_name[section].with_settings({name: value}), given, layer)
-                if key in ADDITIVE:
-                    policy = policy.with_settings({name: [*by_name[section].settings()[name], *value]}).unwrap()
-                by_name[section] = policy
+                by_name[section] = _checked(_with_setting(by_name[section], name, value), given, layer)
             warnings += _remarks(key, value, layer.origin)
             origins[key] = f"{origins[key]}, {layer.origin}" if key in ADDITIVE and key in origins else layer.origin
     merged = from_json(options, Options).unwrap()
@@ -157,10 +145,17 @@ def flattened(layer: Layer, sections: Collection[str]) -> Iterator[tuple[str, An
             raise SettingsError(f"{layer.origin}: {key} must be an object of settings, but it is {value!r:.60}.")
 
 
-def _checked(result: Result[Any, str], key: str, layer: Layer) -> Any:
-    if is_successful(result):
-        return result.unwrap()
-    raise SettingsError(f"{layer.origin}: the value of {key} is wrong: {result.failure()}. Correct it, or remove it.")
+def _with_setting(policy: Policy[Any], name: str, value: Any) -> Result[Policy[Any], str]:
+    """A list that every layer adds to is checked alone first, so that an error is about this layer's part."""
+    alone = policy.with_settings({name: value})
+    if f"{policy.name}.{name}" not in ADDITIVE:
+        return alone
+    return alone.bind(lambda _: policy.with_settings({name: [*policy.settings()[name], *value]}))
+
+
+def _checked(parsed: Result[Any, str], key: str, layer: Layer) -> Any:
+    wrong = f"{layer.origin}: the value of {key} is wrong"
+    return unwrap_or_raise(parsed, lambda problem: SettingsError(f"{wrong}: {problem}. Correct it, or remove it."))
 
 
 def _remarks(key: str, value: Any, origin: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ from typing import Any
 import orjson
 from attrs import frozen
 
-from fc_agent.base.atomic import make_private_directory, write_atomically
+from fc_agent.base.atomic import make_private_directory, privately, write_privately
 from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.settings.files import read_json_object
@@ -163,12 +163,10 @@ def remember(homes: Homes, workspace: Path, rules: Sequence[str]) -> None:
     """Raises OSError or SettingsError."""
     path = remembered_file(homes, workspace)
     make_private_directory(path.parent)
-    for each in (path, path.with_suffix(".lock")):
-        each.touch(0o600)  # Writing keeps the mode.
-    with path.with_suffix(".lock").open("w") as lock:
+    with open(path.with_suffix(".lock"), "w", opener=privately) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Another session may be adding its own.
         content = {"workspace": clean_text(str(workspace)), "allow": list(dict.fromkeys([*_rules_in(path), *rules]))}
-        write_atomically(path, orjson.dumps(content, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+        write_privately(path, orjson.dumps(content, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
 def _rules_in(path: Path) -> list[str]:

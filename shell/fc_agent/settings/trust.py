@@ -9,7 +9,7 @@ from typing import Any, Literal
 import orjson
 from attrs import frozen
 
-from fc_agent.base.atomic import make_private_directory
+from fc_agent.base.atomic import write_privately
 from fc_agent.base.errors import SettingsError, StorageError
 from fc_agent.base.homes import Homes
 from fc_agent.settings.files import MAX_BYTES, read_json_object
@@ -49,9 +49,7 @@ class Trust:
         record = self._record(path)
         entry = {"format": 1, "path": clean_text(str(path)), "digest": digest(canonical(content))}
         try:
-            make_private_directory(record.parent)
-            with open(record, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(orjson.dumps(entry))
+            write_privately(record, orjson.dumps(entry))
         except OSError as error:
             raise StorageError(f"Cannot write {record}: {error.strerror}. Mend that, or use --trust.") from None
 

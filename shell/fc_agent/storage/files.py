@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import trio
 
-from fc_agent.base.atomic import make_private_directory
+from fc_agent.base.atomic import make_private_directory, sync_directory, write_privately
 from fc_agent.base.errors import NoSuchSession, SessionError, StorageError
 from fc_agent.base.homes import Homes
 from fc_agent.storage.base import Journal, SessionInfo, check_session_id
@@ -90,15 +90,14 @@ class FileStore:
             if _journal_in(directory):
                 raise SessionError(f"The session {info.id} exists already. Resume it, or choose another id.")
             undo.callback(shutil.rmtree, directory, ignore_errors=True)
-            _write_private(directory / JOURNAL, header := header_line(info))
-            sync_directory(directory)
+            write_privately(directory / JOURNAL, header := header_line(info))
             sync_directory(self.root)
             journal = FileJournal(directory, lock, len(header))
             undo.pop_all()
         return journal
 
     async def open(self, session_id: str) -> tuple[Journal, SessionInfo, Sequence[Record]]:
-        directory = self._directory(session_id)
+        directory = self.journal_path(session_id).parent
         with _explained(directory), ExitStack() as undo:
             lock = self._take_lock(directory)
             undo.callback(os.close, lock)
@@ -106,38 +105,36 @@ class FileStore:
             intact = data[: contents.intact_bytes] or header_line(contents.info)
             intact += b"" if intact.endswith(b"\n") else b"\n"
             if torn := data[contents.intact_bytes :]:
-                _write_private(directory / f"torn-at-{contents.intact_bytes}", torn)
+                write_privately(directory / f"torn-at-{contents.intact_bytes}", torn)
             if not (directory / JOURNAL).exists() or not data.startswith(intact):
-                _write_private(directory / JOURNAL, intact)
-                sync_directory(directory)
+                write_privately(directory / JOURNAL, intact)
             (directory / ARCHIVE).unlink(missing_ok=True)
             journal = FileJournal(directory, lock, len(intact))
             undo.pop_all()
         return journal, contents.info, contents.records
 
     async def read(self, session_id: str) -> tuple[SessionInfo, Sequence[Record]]:
-        with _explained(self._directory(session_id)):
+        with _explained(self.journal_path(session_id).parent):
             _, contents = self._load(session_id)
         return contents.info, contents.records
 
     async def delete(self, session_id: str) -> None:
-        with self._locked(session_id) as directory:
+        with self.locked(session_id) as directory:
             shutil.rmtree(directory)
 
     async def archive(self, session_id: str) -> None:
         """Compress the journal. It still opens like any other, and resuming it unpacks it."""
         import zstandard
 
-        with self._locked(session_id) as directory:
+        with self.locked(session_id) as directory:
             data, _ = self._load(session_id)
-            written = self._journal(session_id).stat()
-            _write_private(directory / ARCHIVE, zstandard.ZstdCompressor(level=9, write_checksum=True).compress(data))
+            written = self.journal_path(session_id).stat()
+            write_privately(directory / ARCHIVE, zstandard.ZstdCompressor(level=9, write_checksum=True).compress(data))
             # Archiving must not make an old session the latest.
             os.utime(directory / ARCHIVE, ns=(written.st_atime_ns, written.st_mtime_ns))
-            sync_directory(directory)
             (directory / JOURNAL).unlink(missing_ok=True)
 
-    def _journals(self) -> list[Path]:
+    def journal_paths(self) -> list[Path]:
         """The most recently written first."""
         found = []
         with _explained(self.root), suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root) as entries:
@@ -149,7 +146,7 @@ class FileStore:
 
     def sessions(self) -> Iterator[SessionInfo]:
         """The most recently written first. One that cannot be read has only its id."""
-        for path in self._journals():
+        for path in self.journal_paths():
             session_id = path.parent.name
             try:
                 with open_journal(path) as file:
@@ -162,16 +159,13 @@ class FileStore:
         """The one id that starts or ends with `given`, if `given` is not an id itself."""
         if (self.root / check_session_id(given)).is_dir():
             return given
-        names = (path.parent.name for path in self._journals())
+        names = (path.parent.name for path in self.journal_paths())
         ids = [name for name in names if name.startswith(given) or name.endswith(given)]
         if len(ids) > 1:
             raise SessionError(f"{given} fits {len(ids)} sessions, such as {ids[0]} and {ids[1]}. Give more of the id.")
         return ids[0] if ids else given
 
-    def _directory(self, session_id: str) -> Path:
-        return self._journal(session_id).parent
-
-    def _journal(self, session_id: str) -> Path:
+    def journal_path(self, session_id: str) -> Path:
         directory = self.root / check_session_id(session_id)
         with _explained(directory):
             if path := _journal_in(directory):
@@ -179,13 +173,15 @@ class FileStore:
         raise NoSuchSession(f"There is no session {session_id}. To see those there are: fc-agent sessions list")
 
     def _load(self, session_id: str, *, lazily: bool = False) -> tuple[bytes, Contents]:
-        path = self._journal(session_id)
-        data = _read(path)
+        path = self.journal_path(session_id)
+        with open_journal(path) as file:
+            data = file.read()
         return data, parse_journal(data, session_id, str(path), lazily=lazily)
 
     @contextmanager
-    def _locked(self, session_id: str) -> Iterator[Path]:
-        directory = self._directory(session_id)
+    def locked(self, session_id: str) -> Iterator[Path]:
+        """The session's folder, which nobody else can open meanwhile."""
+        directory = self.journal_path(session_id).parent
         with _explained(directory):
             lock = self._take_lock(directory)
             try:
@@ -206,26 +202,8 @@ class FileStore:
         return lock
 
 
-def _write_private(path: Path, data: bytes) -> None:
-    """Whole and durable before it has its name. The caller holds the session's lock."""
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(data)
-            file.flush()
-            _fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def _journal_in(directory: Path) -> Path | None:
     return next((path for name in (JOURNAL, ARCHIVE) if (path := directory / name).is_file()), None)
-
-
-def _read(path: Path) -> bytes:
-    with open_journal(path) as file:
-        return file.read()
 
 
 def open_journal(path: Path) -> BinaryIO:
@@ -241,15 +219,6 @@ def open_journal(path: Path) -> BinaryIO:
         if unpacker.eof and not unpacker.unused_data:
             return io.BytesIO(data)
     raise SessionError(f"{path} is damaged and cannot be unpacked. Restore it from a backup.")
-
-
-def sync_directory(path: Path) -> None:
-    """A new file survives a power cut only once its name does."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

@@ -1,14 +1,15 @@
 """The bytes of `journal.jsonl`: a header line, then one record a line, each opening with its own checksum."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from zlib import crc32
 
 import orjson
 from attrs import evolve, frozen
-from returns.pipeline import is_successful
+from returns.result import Failure, Result, Success
 
-from fc_agent.base.errors import SessionError
+from fc_agent.base.errors import SessionError, unwrap_or_raise
 from fc_agent.storage.base import DamagedJournal, SessionInfo
 from fc_core.events import Event
 from fc_core.records import Caused, Record, decode_as, decode_record, encode_record
@@ -64,35 +65,42 @@ def parse_journal(data: bytes, session_id: str, where: str, *, lazily: bool = Fa
     info = parse_header(lines[0], session_id, where)
     whole: list[Record] = []
     stored, offset = StoredRecords(), 0
+    records = stored if lazily else whole
+    decode: Callable[[bytes], Result[Record | Caused, str]] = partial(decode_as, Caused) if lazily else decode_record
+
+    def in_sequence(record: Record | Caused) -> Result[Record | Caused, str]:
+        return Success(record) if record.seq == len(stored.events) + 1 else Failure("a record is missing or repeated")
+
+    def damaged(problem: str) -> DamagedJournal:
+        return DamagedJournal(
+            f"{where} is damaged at line {number}: {problem}. The file is left as it is. "
+            f"To go on from the turns before the damage, run: fc-agent sessions fork {session_id}",
+            info,
+            records,
+        )
+
     for number, line in enumerate(lines, 1):
-        problem = None
-        if not is_sound(line):
-            # A crash tears only the end. If another record follows, something else did this.
-            is_last = not any(later.startswith(b'{"crc":') for later in lines[number:])
-            if is_last and (number > 1 or len(lines) == 1):
-                break
-            problem = "its checksum is wrong"
-        elif number == 1:
-            problem = None if line.startswith(b'"format":', _BODY_START) else "the header is missing"
+        sound = checked(line)
+        if isinstance(sound, Failure) and _is_torn_tail(lines, number):
+            break
+        if number == 1:
+            unwrap_or_raise(sound.bind(_as_header), damaged)
         else:
-            decoded = decode_as(Caused, line) if lazily else decode_record(line)
-            if not is_successful(decoded):
-                problem = decoded.failure()
-            elif (record := decoded.unwrap()).seq != len(stored.events) + 1:
-                problem = "a record is missing or repeated"
-            else:
-                stored.lines.append(line)
-                stored.events += record.events
-                whole += [record] if isinstance(record, Record) else []
-        if problem:
-            raise DamagedJournal(
-                f"{where} is damaged at line {number}: {problem}. The file is left as it is. "
-                f"To go on from the turns before the damage, run: fc-agent sessions fork {session_id}",
-                info,
-                stored if lazily else whole,
-            )
+            record = unwrap_or_raise(sound.bind(decode).bind(in_sequence), damaged)
+            stored.lines.append(line)
+            stored.events += record.events
+            whole += [record] if isinstance(record, Record) else []
         offset += len(line) + 1
-    return Contents(info, stored if lazily else whole, min(offset, len(data)))
+    return Contents(info, records, min(offset, len(data)))
+
+
+def _is_torn_tail(lines: list[bytes], number: int) -> bool:
+    """A crash tears only the end. If another record follows, something else did the damage."""
+    return (number > 1 or len(lines) == 1) and not any(later.startswith(b'{"crc":') for later in lines[number:])
+
+
+def _as_header(line: bytes) -> Result[bytes, str]:
+    return Success(line) if line.startswith(b'"format":', _BODY_START) else Failure("the header is missing")
 
 
 def parse_header(line: bytes, session_id: str, where: str) -> SessionInfo:
@@ -115,6 +123,7 @@ def _sealed(document: bytes) -> bytes:
     return b'{"crc":"%08x",%b\n' % (crc32(body), body)
 
 
-def is_sound(line: bytes) -> bool:
+def checked(line: bytes) -> Result[bytes, str]:
     body = line.removesuffix(b"\r")[_BODY_START:]
-    return bool(body) and line[:_BODY_START] == b'{"crc":"%08x",' % crc32(body)
+    is_sound = body and line[:_BODY_START] == b'{"crc":"%08x",' % crc32(body)
+    return Success(line) if is_sound else Failure("its checksum is wrong")

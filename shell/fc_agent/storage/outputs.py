@@ -41,7 +41,7 @@ class OutputStore:
             head, tail = _ends(text, text, max_chars - len(marker) - 2)
             return evolve(done, output=_joined(head, marker, tail, max_chars))
         sink = self.sink(call_id, max_chars)
-        sink._add(text)
+        sink.add(text)
         cut = sink.finish()
         return evolve(done, output=cut.output, full_digest=done.full_digest or cut.full_digest)
 
@@ -133,14 +133,14 @@ class OutputSink:
     def write(self, data: bytes) -> str:
         """Returns the characters that these bytes completed."""
         text = self._decoder.decode(data)
-        self._add(text)
+        self.add(text)
         return text
 
     def finish(self, last_line: str = "", *, is_error: bool = False) -> ToolDone:
         """`last_line` is added to the output, and is the last thing to be cut from it."""
-        self._add(self._decoder.decode(b"", final=True))
+        self.add(self._decoder.decode(b"", final=True))
         if last_line:
-            self._add(last_line if self._tail[-1:] in ("", "\n") else "\n" + last_line)
+            self.add(last_line if self._tail[-1:] in ("", "\n") else "\n" + last_line)
         self._copy.close()
         if self._chars <= self._max_chars:
             return ToolDone(self._head, is_error)
@@ -150,7 +150,7 @@ class OutputSink:
         marker = self._marker(head.count("\n") + 1, last_cut_line, self._chars - len(head) - len(tail))
         return ToolDone(_joined(head, marker, tail, self._max_chars), is_error, full_digest=self._hash.hexdigest())
 
-    def _add(self, text: str) -> None:
+    def add(self, text: str) -> None:
         data = text.encode()
         self._hash.update(data)
         if self._chars > self._max_chars:

@@ -51,7 +51,7 @@ class Source(NamedTuple):
 async def held(store: Store, session_id: str) -> AsyncIterator[Source]:
     """A stored session that nobody else can run meanwhile."""
     if isinstance(store, FileStore):  # Opening would unpack an archive and mend a torn tail.
-        with store._locked(session_id) as directory:
+        with store.locked(session_id) as directory:
             yield Source(*await store.read(session_id), UndoLog(directory))
         return
     journal, info, records = await store.open(session_id)

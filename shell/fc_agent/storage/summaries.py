@@ -11,7 +11,7 @@ from returns.pipeline import is_successful
 from fc_agent.base.errors import SessionError
 from fc_agent.storage.base import SessionInfo
 from fc_agent.storage.files import ARCHIVE, FileStore, open_journal
-from fc_agent.storage.journal_format import NewerFormat, is_sound, parse_header
+from fc_agent.storage.journal_format import NewerFormat, checked, parse_header
 from fc_core.events import Event, Inserted, StopReason, TurnEnded, TurnStarted
 from fc_core.jsonvalue import clean_text
 from fc_core.records import decode_record
@@ -33,11 +33,11 @@ class Summary:
 
 def summaries(store: FileStore) -> Iterator[Summary]:
     """The most recently written first."""
-    return map(_summary_at, store._journals())
+    return map(_summary_at, store.journal_paths())
 
 
 def summary_of(store: FileStore, session_id: str) -> Summary:
-    return _summary_at(store._journal(session_id))
+    return _summary_at(store.journal_path(session_id))
 
 
 def _summary_at(path: Path) -> Summary:
@@ -58,7 +58,7 @@ def _summary_at(path: Path) -> Summary:
 def _fill(summary: Summary, file: BinaryIO) -> None:
     header = file.readline()
     summary.info = parse_header(header, summary.info.id, "")
-    if header.endswith(b"\n") and not is_sound(header[:-1]):
+    if header.endswith(b"\n") and not is_successful(checked(header[:-1])):
         summary.problem = "damaged"
     for event in _events(summary, (line[:-1] for line in file if line.endswith(b"\n")), b'"inbox/inserted"'):
         if isinstance(event, Inserted) and event.item.message.source == "user":
@@ -74,10 +74,10 @@ def _fill(summary: Summary, file: BinaryIO) -> None:
 def _events(summary: Summary, lines: Iterable[bytes], *marks: bytes) -> Iterator[Event]:
     """Of the lines that hold one of `marks`, each line's last event first."""
     for line in lines:
-        if line.strip() and not is_sound(line):
+        if line.strip() and not is_successful(checked(line)):
             summary.problem = "damaged"
-        elif any(mark in line for mark in marks) and is_successful(record := decode_record(line)):
-            yield from reversed(record.unwrap().events)
+        elif any(mark in line for mark in marks):
+            yield from decode_record(line).map(lambda record: record.events[::-1]).value_or(())
 
 
 def _lines_from_the_end(file: BinaryIO) -> Iterator[bytes]:

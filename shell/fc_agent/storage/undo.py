@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fc_agent.base.atomic import make_private_directory
+from fc_agent.base.atomic import make_private_directory, privately, sync_directory
 from fc_core.jsonvalue import digest
 
 _LOG = "changes.jsonl"
@@ -32,7 +32,7 @@ class UndoLog:
     """A list of changes, and old contents under their digests. With no session folder it uses a temporary one."""
 
     def __init__(self, session_folder: Path | None) -> None:
-        self._folder = session_folder and session_folder / "undo"
+        self.folder = session_folder and session_folder / "undo"
         self._is_temporary = session_folder is None
 
     def note(self, change: FileChange, old: bytes | None) -> None:
@@ -41,23 +41,19 @@ class UndoLog:
         adds_a_name = not (folder / _LOG).exists()
         # No temporary name: a fork may be copying this folder, and content is checked whenever it is read.
         if old is not None and self.content(change.before) is None:
-            _write_durably(folder / change.before, old, os.O_TRUNC)
+            _write_durably(folder / change.before, old, "wb")
             adds_a_name = True
         # The line end comes first, so that a torn line never spoils the next.
-        _write_durably(folder / _LOG, b"\n" + json.dumps(change).encode(), os.O_APPEND)
+        _write_durably(folder / _LOG, b"\n" + json.dumps(change).encode(), "ab")
         if adds_a_name:
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync_directory(folder)
 
     def changes(self) -> list[FileChange]:
         """Oldest first. A fork's also has those of its source."""
-        if self._folder is None or not (self._folder / _LOG).exists():
+        if self.folder is None or not (self.folder / _LOG).exists():
             return []
         found = []
-        for line in (self._folder / _LOG).read_bytes().splitlines():
+        for line in (self.folder / _LOG).read_bytes().splitlines():
             with suppress(ValueError, TypeError):  # A torn note stopped its write.
                 found.append(FileChange(*json.loads(line)))
         return found
@@ -65,28 +61,28 @@ class UndoLog:
     def content(self, wanted: str) -> bytes | None:
         """The bytes with this digest, unless they are missing or damaged."""
         with suppress(OSError):
-            if self._folder and digest(data := (self._folder / wanted).read_bytes()) == wanted:
+            if self.folder and digest(data := (self.folder / wanted).read_bytes()) == wanted:
                 return data
         return None
 
     def inherit(self, source: "UndoLog") -> None:
         """For a fork with no store. A store copies the folder with the rest of the session."""
-        if source._folder is not None:
-            shutil.copytree(source._folder, self._prepare(), dirs_exist_ok=True)
+        if source.folder is not None:
+            shutil.copytree(source.folder, self._prepare(), dirs_exist_ok=True)
 
     def close(self) -> None:
-        if self._is_temporary and self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
-            self._folder = None
+        if self._is_temporary and self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.folder = None
 
     def _prepare(self) -> Path:
-        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="fc-agent-undo-"))
-        make_private_directory(self._folder)
-        return self._folder
+        self.folder = self.folder or Path(tempfile.mkdtemp(prefix="fc-agent-undo-"))
+        make_private_directory(self.folder)
+        return self.folder
 
 
-def _write_durably(path: Path, data: bytes, how: int) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | how, 0o600), "wb") as file:
+def _write_durably(path: Path, data: bytes, mode: str) -> None:
+    with open(path, mode, opener=privately) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

@@ -9,9 +9,11 @@ from pathlib import Path
 import orjson
 from attrs import asdict, frozen
 
+from fc_agent.base.atomic import make_private_directory
 from fc_core.usage import NO_USAGE, Usage
 
 FORMAT = 1
+_COUNTS = tuple(asdict(NO_USAGE))
 
 
 @frozen
@@ -34,8 +36,7 @@ def append_usage(folder: Path, day: date, provider: str, model: str, usage: Usag
         try:
             file = os.open(path, flags, 0o600)
         except FileNotFoundError:
-            folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            folder.mkdir(mode=0o700, exist_ok=True)
+            make_private_directory(folder)
             file = os.open(path, flags, 0o600)
         try:
             os.write(file, line)
@@ -67,6 +68,3 @@ def _entries(path: Path) -> Iterator[tuple[str, str, Usage, float | None]]:
                 if entry["format"] == FORMAT:
                     usage, cost = Usage(**{name: int(entry["usage"][name]) for name in _COUNTS}), entry["cost_usd"]
                     yield str(entry["provider"]), str(entry["model"]), usage, None if cost is None else float(cost)
-
-
-_COUNTS = tuple(asdict(NO_USAGE))

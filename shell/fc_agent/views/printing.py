@@ -11,6 +11,9 @@ from typing import Any, NamedTuple, Self
 
 import orjson
 
+from fc_agent.base.atomic import privately
+from fc_agent.base.errors import SettingsError
+
 STDOUT, STDERR = 1, 2
 
 stdout_faults: set[str] = set()
@@ -49,6 +52,18 @@ def write(descriptor: int, data: bytes) -> bool:
             if descriptor == STDOUT and not isinstance(error, BrokenPipeError):
                 stdout_faults.add(error.strerror or str(error))
             return False
+    return True
+
+
+def write_to(path: str, data: bytes, option: str) -> bool:
+    """`write`, to the file that the user named with `option`. A dash is stdout."""
+    if path == "-":
+        return write(STDOUT, data)
+    try:
+        with open(path, "wb", opener=privately) as file:
+            file.write(data)
+    except OSError as error:
+        raise SettingsError(f"Cannot write {path}: {error.strerror}. Name another file with {option}.") from None
     return True
 
 

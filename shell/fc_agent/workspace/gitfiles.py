@@ -26,19 +26,19 @@ def repository_root(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), None)
 
 
-def _own_dir(root: Path) -> Path:
+def git_dir_of(root: Path) -> Path:
     """In a worktree or a submodule, `.git` is a file that points to the folder."""
     return root / (read_small(root / ".git").removeprefix("gitdir:").strip() or ".git")
 
 
 def common_dir(root: Path) -> Path:
     """Where all worktrees of a repository keep their branches and `info/exclude`."""
-    own = _own_dir(root)
+    own = git_dir_of(root)
     return own / read_small(own / "commondir").strip()
 
 
 def describe_head(root: Path) -> str:
-    head = read_small(_own_dir(root) / "HEAD").strip()
+    head = read_small(git_dir_of(root) / "HEAD").strip()
     if _OBJECT_ID.fullmatch(head):
         return f"detached HEAD {head[:12]}"
     common = common_dir(root)

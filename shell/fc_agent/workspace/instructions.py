@@ -1,21 +1,16 @@
 """The instruction files that join the system prompt."""
 
 import os
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from fc_agent.base.text import decode_text, is_binary
 from fc_agent.workspace.gitfiles import repository_root
+from fc_agent.workspace.markdown import Unusable, read_start
 from fc_core.jsonvalue import clean_text
 
 _NAMES = ("AGENTS.md", "CLAUDE.md")
 _MAX_CHARS = 40_000
 _MAX_BYTES = 8 * (_MAX_CHARS + 1)  # Enough in any encoding: a CRLF in UTF-32 takes eight bytes.
-
-
-class _Unusable(Exception):
-    """Why a file is skipped."""
 
 
 def load_instructions(workspace: Path, user_dir: Path) -> tuple[str, list[str]]:
@@ -36,16 +31,15 @@ def load_instructions(workspace: Path, user_dir: Path) -> tuple[str, list[str]]:
 def _files(workspace: Path, user_dir: Path, warnings: list[str]) -> Iterator[tuple[Path, str]]:
     """The first usable file of each folder, unless it is empty or a link to one that came before."""
     folders = project_folders(workspace)
-    seen: set[Path] = set()
+    seen: set[str] = set()
     for folder, project in [(user_dir, None), *((folder, folders[0]) for folder in folders)]:
         for path in filter(os.path.lexists, (folder / name for name in _NAMES)):
-            target = Path(os.path.realpath(path))
             try:
-                content = _read(target, project)
-            except (_Unusable, OSError) as error:
-                reason = f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else error
-                warnings.append(f"{path} was skipped: {reason}.")
+                text, is_whole = read_start(path, project, _MAX_BYTES)
+            except Unusable as error:
+                warnings.append(error.warning(path))
                 continue
+            content, target = text.rstrip().lstrip("\n") if is_whole else text, os.path.realpath(path)
             if content and target not in seen:
                 seen.add(target)
                 yield path, content
@@ -56,17 +50,3 @@ def project_folders(workspace: Path) -> list[Path]:
     """From the git root down to the workspace."""
     root = repository_root(workspace) or workspace
     return [each for each in (*reversed(workspace.parents), workspace) if each.is_relative_to(root)]
-
-
-def _read(target: Path, project: Path | None) -> str:
-    # Otherwise a cloned repository could have any of the user's files sent to the provider.
-    if project is not None and not target.is_relative_to(project):
-        raise _Unusable("it is a link that leads out of the project")
-    if not stat.S_ISREG(target.stat().st_mode):
-        raise _Unusable("it is not a regular file")
-    with target.open("rb") as file:
-        data = file.read(_MAX_BYTES)
-    if is_binary(data):
-        raise _Unusable("it is not text")
-    text = decode_text(data)
-    return text if len(data) == _MAX_BYTES else text.rstrip().lstrip("\n")

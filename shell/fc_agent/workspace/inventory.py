@@ -302,13 +302,13 @@ class Inventory:
             index = PinnedIndex.of(self.root, min_files=0 if self.is_large else _LARGE_FILES)
             if index and index.first_survey:
                 folders = stamps_of(self.root, folders_of(index.entries.records))
-                return Inventory(self.root, folders=folders, index=index)._surveyed(index.first_survey)
+                return Inventory(self.root, folders=folders, index=index).surveyed(index.first_survey)
         return self.rescanned()[0]
 
     def rescanned(self) -> tuple["Inventory", set[str]]:
         """The workspace as it is now, and the paths whose bytes may differ, which have not been read."""
         survey = self._index.survey() if self._index else None
-        new = self._surveyed(survey) if survey else self._listed()
+        new = self.surveyed(survey) if survey else self._listed()
         suspects = {path for path, stamp in new.stamps.items() if self.stamps.get(path) != stamp}
         suspects |= self.unsettled | (self.stamps.keys() - new.stamps.keys())
         new.contents = self.contents.copy()
@@ -316,7 +316,7 @@ class Inventory:
             new.contents.pop(path, None)
         return new, suspects
 
-    def _surveyed(self, survey: Survey) -> "Inventory":
+    def surveyed(self, survey: Survey) -> "Inventory":
         self._spell_out(survey.doubted | survey.dropped)
         stamps = self._stamp_listed([*(self._doubted - survey.dropped), *survey.unindexed], {})
         folders = stamps_of(self.root, {*self.folders, *folders_of(stamps)})

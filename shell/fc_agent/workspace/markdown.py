@@ -1,10 +1,12 @@
-"""Markdown files with front matter, read as people write them and not only as YAML allows."""
+"""Markdown files that reach the model, and their front matter."""
 
 import os
 import re
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from textwrap import dedent
 from typing import NamedTuple
 
 from fc_agent.base.text import decode_text, is_binary
@@ -12,10 +14,10 @@ from fc_core.jsonvalue import clean_text
 
 _MAX_BYTES = 1_000_000
 _MAX_FRONT_CHARS = 16_000
-_OPENING = re.compile(r"\s*---[ \t]*\n(?=\s*(?:#.*\n\s*)*(?:[\"']?[\w-]+[\"']?[ \t]*:|---))")
-_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
-_ENTRY = re.compile(r"([\w-]+)[ \t]*:(.*)")
-_PLAIN_ENTRY = re.compile(r"[\w-]+: +(?:\w.*|\[[\w ,-]*\])")
+_OPENING = r"\s*---[ \t]*\n(?=\s*(?:#.*\n\s*)*(?:[\"']?[\w-]+[\"']?[ \t]*:|---))"
+_CLOSING = r"(?m)^(?:---|\.\.\.)[ \t]*$"
+_KEY = r"(?m)^[\"']?([\w-]+)[\"']?[ \t]*:[ \t]*"
+_COMMENT = r"(?m)^#.*| # .*"
 
 
 class Unusable(Exception):
@@ -45,7 +47,8 @@ class Page(NamedTuple):
         return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
-def read_text(path: Path, project: Path | None = None) -> str:
+def read_start(path: Path, project: Path | None, max_bytes: int) -> tuple[str, bool]:
+    """The text in a file's first bytes, and whether that is all of it."""
     try:
         target = Path(os.path.realpath(path))
         # Otherwise a cloned repository could have any of the user's files sent to the provider.
@@ -54,52 +57,41 @@ def read_text(path: Path, project: Path | None = None) -> str:
         if not stat.S_ISREG(target.stat().st_mode):
             raise Unusable("it is not a regular file")
         with target.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
+            data, is_whole = file.read(max_bytes), not file.read(1)
     except OSError as error:
         raise Unusable(f"it cannot be read ({error.strerror})") from None
     if is_binary(data):
         raise Unusable("it is not text")
-    if len(data) > _MAX_BYTES:
+    return clean_text(decode_text(data)), is_whole
+
+
+def read_text(path: Path, project: Path | None = None) -> str:
+    text, is_whole = read_start(path, project, _MAX_BYTES)
+    if not is_whole:
         raise Unusable("it is larger than 1 MB")
-    return clean_text(decode_text(data))
+    return text
 
 
 def read_page(path: Path, project: Path | None = None) -> Page:
     text = read_text(path, project)
     page = Page({}, text.strip())
-    if opening := _OPENING.match(text, 0, _MAX_FRONT_CHARS):
-        closing = _CLOSING.search(text, opening.end())
-        if closing is None or closing.start() > _MAX_FRONT_CHARS:
+    if opening := re.match(_OPENING, text[:_MAX_FRONT_CHARS]):
+        front, *body = re.split(_CLOSING, text[opening.end() :], maxsplit=1)
+        if not body or len(front) > _MAX_FRONT_CHARS:
             raise Unusable(f"its front matter needs a closing line of --- within {_MAX_FRONT_CHARS:,} characters")
-        page = Page(_fields(text[opening.end() : closing.start()]), text[closing.end() :].strip())
+        _, *parts = re.split(_KEY, dedent(front))
+        page = Page(dict(zip(map(str.lower, parts[::2]), map(_value, parts[1::2]), strict=True)), body[0].strip())
     if not page.body and not page.line("description"):
         raise Unusable("it is empty")
     return page
 
 
-def _fields(front: str) -> Mapping[str, object]:
-    lines = [line for line in front.split("\n") if line.strip()]
-    if not all(_PLAIN_ENTRY.fullmatch(line) for line in lines):  # Most files are plain, and PyYAML is slow to load.
-        import yaml
+def _value(written: str) -> object:
+    """YAML reads what is quoted or set in a block. The rest is text, since people write `Use when: ...` unquoted."""
+    if written.startswith(("'", '"', "|", ">", "#")) or re.match(r"\s*\n\s*[-\"']", written):
+        import yaml  # Slow to load, and most files do without.
 
-        try:
-            # This loader builds only strings, lists and dicts: `name: no` stays a word.
-            if isinstance(parsed := yaml.load(front, yaml.BaseLoader), dict):
-                return {key.lower(): value for key, value in parsed.items()}
-        except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
-            pass
-    return _line_by_line(lines)
-
-
-def _line_by_line(lines: list[str]) -> dict[str, str]:
-    fields, key = {"": ""}, ""
-    for line in lines:
-        if entry := _ENTRY.fullmatch(line):
-            key, value = entry[1].lower(), entry[2].strip()
-            is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
-            fields[key] = value[1:-1] if is_quoted else "" if value.rstrip("+-") in ("|", ">") else value
-        elif item := re.fullmatch(r"\s*- +(.*)", line):
-            fields[key] += f", {item[1]}" if fields[key] else item[1]
-        elif not line.startswith("#"):
-            fields[key] += f" {line.strip()}"
-    return fields
+        with suppress(yaml.YAMLError, RecursionError, ValueError, OverflowError):
+            # This loader builds only strings, lists and dicts: `no` stays a word.
+            return yaml.load(f"key: {written}".expandtabs(), yaml.BaseLoader)["key"]
+    return re.sub(_COMMENT, "", written)

@@ -24,9 +24,9 @@ _CLOCK_LAG_NS = 12_000_000
 class Mark:
     """The workspace as a command found it."""
 
-    _inventory: Inventory
-    _since_ns: int
-    _is_reused: bool
+    inventory: Inventory
+    since_ns: int
+    is_reused: bool
 
 
 class MutationTracker:
@@ -87,14 +87,14 @@ class MutationTracker:
         return all(now.get(folder) == stamp or folder in ours for folder, stamp in folders.items())
 
     def _changes(self, mark: Mark) -> tuple[FileTouch, ...]:
-        new, suspects = mark._inventory.rescanned()
+        new, suspects = mark.inventory.rescanned()
         touches = sorted(_touches(mark, new, suspects), key=lambda touch: touch.path)
         self._latest = new
         return tuple(touches)
 
 
 def _touches(mark: Mark, new: Inventory, suspects: set[str]) -> Iterator[FileTouch]:
-    old = mark._inventory
+    old = mark.inventory
     for path in suspects:
         if path not in new.stamps:
             # A file that is still there has only become ignored.
@@ -111,13 +111,13 @@ def _touches(mark: Mark, new: Inventory, suspects: set[str]) -> Iterator[FileTou
 
 def _is_since(mark: Mark, new: Inventory, path: str) -> bool:
     """Whether the command, and not someone before it, gave the file its present stamp."""
-    old = mark._inventory
-    if new.stamps[path].ctime_ns > mark._since_ns or (path in old.stamps and not mark._is_reused):
+    old = mark.inventory
+    if new.stamps[path].ctime_ns > mark.since_ns or (path in old.stamps and not mark.is_reused):
         return True
     # Moving a folder into place leaves the ctimes of its files as they were.
     return any(
         (stamp := new.folders.get(folder))
-        and stamp.ctime_ns > mark._since_ns
+        and stamp.ctime_ns > mark.since_ns
         and (folder not in old.folders or old.folders[folder].inode != stamp.inode)
         for folder in ancestors(path)
     )

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from fc_agent.base.homes import Homes
-from fc_agent.workspace.gitfiles import common_dir, read_small, repository_root
+from fc_agent.workspace.gitfiles import common_dir, git_dir_of, read_small, repository_root
 from fc_agent.workspace.processes import StartError, run_process
 from fc_agent.workspace.sandbox_settings import SandboxSettings
 from fc_agent.workspace.walk import Folder
@@ -215,13 +215,9 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _git_dir(root: Path) -> Path:
-    return real(root / (read_small(root / ".git").removeprefix("gitdir:").strip() or ".git"))
-
-
 def git_storage(workspace: Path) -> Path | None:
     """Where a worktree or a submodule commits to. That must point back, or a `.git` file could open up any folder."""
-    own = _git_dir(workspace)
+    own = real(git_dir_of(workspace))
     if own.parent.name == "worktrees" and real(own / read_small(own / "gitdir").strip()) == workspace / ".git":
         return own.parent.parent
     back = re.search(r"(?m)^\s*worktree = (.+)$", read_small(own / "config"))

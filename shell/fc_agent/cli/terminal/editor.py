@@ -18,6 +18,7 @@ from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
+from fc_agent.base.atomic import make_private_directory, privately
 from fc_agent.cli.terminal.screen import Action, Question, View
 from fc_agent.views.printing import inert
 from fc_agent.workspace.walk import walk
@@ -184,6 +185,6 @@ class PrivateHistory(History):
 
     def store_string(self, string: str) -> None:
         with suppress(OSError):
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            make_private_directory(self._path.parent)
+            with open(self._path, "ab", opener=privately) as file:
                 file.write(orjson.dumps(clean_text(string)) + b"\n")

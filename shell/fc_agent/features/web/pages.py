@@ -5,12 +5,11 @@ import re
 from contextlib import suppress
 from urllib.parse import urljoin
 
+from fc_agent.base.text import Encoding, detect_encoding
 from fc_agent.runtime.tool import ToolError
 
 _BINARY = re.compile(r"(?:image|audio|video|font)/(?!svg)|application/(?:pdf|zip|gzip|wasm|x-tar)\Z")
-_DECLARED = re.compile(rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 _HTML_START = re.compile(r"\s*<(?:!doctype html|html)", re.IGNORECASE)
-_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _UNSEEN = ["script", "style", "template", "svg", "iframe"]
 
 
@@ -33,16 +32,15 @@ def _not_text(media_type: str) -> ToolError:
 
 
 def _decoded(body: bytes, charset: str | None, *, is_markup: bool) -> str:
-    """In a browser's order: a byte order mark, the header, the page's own word, and then a guess."""
-    marked = next((codec for bom, codec in _BOMS.items() if body.startswith(bom)), None)
-    declared = found[1].decode() if is_markup and (found := _DECLARED.search(body[:4096])) else None
-    for name in filter(None, (marked, charset, declared)):
+    """In a browser's order: a byte order mark, the header, the page's own word, and then as a file would be."""
+    from bs4.dammit import EncodingDetector
+
+    found = detect_encoding(body) or Encoding()
+    declared = EncodingDetector.find_declared_encoding(body[:4096], is_html=True, search_entire_document=True)
+    for name in () if found.bom else filter(None, (charset, declared if is_markup else None)):
         with suppress(LookupError, ValueError):
             return body.decode("cp1252" if codecs.lookup(name).name in ("iso8859-1", "ascii") else name, "replace")
-    try:
-        return codecs.getincrementaldecoder("utf-8")().decode(body)  # The limit may have cut a character in two.
-    except UnicodeDecodeError:
-        return body.decode("cp1252", "replace")
+    return body.removeprefix(found.bom).decode(found.codec, "replace")
 
 
 def _markdown(html: str, url: str) -> str:

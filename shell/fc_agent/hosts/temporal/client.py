@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,11 +19,10 @@ from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from fc_agent.base.atomic import make_private_directory
+from fc_agent.base.atomic import write_privately
 from fc_agent.base.errors import SessionError, SettingsError, StorageError
 from fc_agent.base.homes import Homes
 from fc_agent.hosts.temporal.messages import WORKFLOW, Session, Start
-from fc_agent.storage.files import sync_directory
 from fc_core.inputs import Input, Send
 from fc_core.serde import to_json
 
@@ -141,13 +139,7 @@ class ClaimCheck(PayloadCodec):
         try:
             os.utime(self._folder / name)  # Its age is that of its last use, so that old files can be deleted.
         except FileNotFoundError:
-            make_private_directory(self._folder)
-            with tempfile.NamedTemporaryFile(dir=self._folder, suffix=".partial", delete=False) as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(file.name, self._folder / name)
-            sync_directory(self._folder)
+            write_privately(self._folder / name, data)
         return Payload(metadata={"encoding": _ENCODING}, data=name.encode())
 
     def _claim(self, check: Payload) -> Payload:

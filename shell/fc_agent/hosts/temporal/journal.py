@@ -7,10 +7,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import trio
-from returns.pipeline import is_successful
 
-from fc_agent.base.errors import SessionError
-from fc_agent.storage.journal_format import is_sound
+from fc_agent.base.errors import SessionError, unwrap_or_raise
+from fc_agent.storage.journal_format import checked
 from fc_core.records import Record, decode_record
 
 _PAGE_BYTES = 2**19
@@ -74,12 +73,9 @@ def read_page(path: Path, offset: int) -> bytes:
 
 def records_in(page: bytes, offset: int) -> list[Record]:
     """`offset` is where the page was read. The first line of all is the header."""
-    records = []
-    for line in page.split(b"\n")[0 if offset else 1 : -1]:
-        if not is_sound(line) or not is_successful(decoded := decode_record(line)):
-            raise SessionError("The session's journal is damaged. To see where, run: fc-agent replay SESSION")
-        records.append(decoded.unwrap())
-    return records
+    damaged = "The session's journal is damaged. To see where, run: fc-agent replay SESSION"
+    lines = page.split(b"\n")[0 if offset else 1 : -1]
+    return [unwrap_or_raise(checked(line).bind(decode_record), lambda _: SessionError(damaged)) for line in lines]
 
 
 class Tail:

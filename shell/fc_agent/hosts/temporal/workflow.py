@@ -14,11 +14,11 @@ from typing import Any, cast
 
 import orjson
 from attrs import evolve
-from returns.pipeline import is_successful
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
+from fc_agent.base.errors import unwrap_or_raise
 from fc_agent.hosts.temporal.journal import records_in
 from fc_agent.hosts.temporal.messages import REFUSED, WORKFLOW, Job, Session, Start, dump, load
 from fc_agent.storage.journal_format import record_line
@@ -68,9 +68,9 @@ class SessionWorkflow:
     @workflow.signal
     def post(self, given: dict[str, Any]) -> None:
         """An input as the journal spells it: a followup, a steer, a cancel."""
-        parsed = from_json(given, _INPUT)
-        if is_successful(parsed) and not isinstance(parsed.unwrap(), Outcome | Recover):
-            self._inputs.append(parsed.unwrap())
+        parsed = from_json(given, _INPUT).value_or(None)
+        if parsed is not None and not isinstance(parsed, Outcome | Recover):
+            self._inputs.append(parsed)
         else:
             workflow.logger.warning("A signal is ignored: it is not an input that a client may send.")
 
@@ -91,9 +91,8 @@ class SessionWorkflow:
         if call_id not in asks or not self._session.wait_for_approval:
             waiting = f" This one does: {', '.join(asks)}." if asks and call_id not in asks else ""
             raise ApplicationError(f"No call {call_id!r} waits for approval.{waiting}", type=REFUSED)
-        if not is_successful(approval := from_json({"type": Approval.type, "answer": answer}, Approval)):
-            raise ApplicationError(approval.failure(), type=REFUSED)
-        self._answers[asks[call_id]] = evolve(approval.unwrap(), reason=reason)
+        approval = from_json({"type": Approval.type, "answer": answer, "reason": reason}, Approval)
+        self._answers[asks[call_id]] = unwrap_or_raise(approval, lambda why: ApplicationError(why, type=REFUSED))
 
     async def _serve(self, due: list[Job] | None) -> list[Job] | None:
         """Until the session is idle, or, with the effects that are due, until the history is long."""

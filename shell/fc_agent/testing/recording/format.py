@@ -1,15 +1,14 @@
 """A recording on disk: a folder of three JSON files that only the user may read."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import orjson
 from attrs import field, frozen
-from returns.pipeline import is_successful
 
-from fc_agent.base.errors import SettingsError
+from fc_agent.base.atomic import privately
+from fc_agent.base.errors import SettingsError, unwrap_or_raise
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import Image
 from fc_core.policies import Approval
@@ -101,7 +100,7 @@ def save(recording: Recording, folder: Path) -> None:
     document = to_json(recording)
     parts = {f"{name}.json": document.pop(name, []) for name in _PARTS}
     for name, value in {**parts, MANIFEST: {"format": FORMAT, **document}}.items():
-        with open(folder / name, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with open(folder / name, "xb", opener=privately) as file:
             file.write(orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
@@ -114,9 +113,7 @@ def load(folder: Path) -> Recording:
             "Upgrade fc-agent, or record it again."
         )
     parsed = from_json(manifest | {name: _read(folder / f"{name}.json") for name in _PARTS}, Recording)
-    if not is_successful(parsed):
-        raise damaged(f"{folder}: {parsed.failure()}")
-    return parsed.unwrap()
+    return unwrap_or_raise(parsed, lambda problem: damaged(f"{folder}: {problem}"))
 
 
 def damaged(problem: str) -> SettingsError:

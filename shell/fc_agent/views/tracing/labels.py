@@ -8,16 +8,7 @@ from fc_core.usage import Usage
 
 _FLAGS = {"ok": "", "warning": "warning", "error": "failed", "aborted": "aborted", "no_outcome": "NO OUTCOME"}
 _SAID_ELSEWHERE = {
-    "turn",
-    "step",
-    "steps",
-    "provider",
-    "model",
-    "first_byte_ms",
-    "delay_ms",
-    "call_id",
-    "finish",
-    "cache",
+    *("turn", "step", "steps", "provider", "model", "first_byte_ms", "delay_ms", "call_id", "finish", "cache")
 }
 _SELF_EVIDENT = {"stop_reason", "error", "denial", "gate", "result", "reason", "request", "source", "policy", "cause"}
 
