@@ -15,7 +15,9 @@ MODES: tuple[Mode, ...] = ("build", "auto", "plan", "explore", "danger")
 READ_ONLY_MODES: tuple[Mode, ...] = ("plan", "explore")
 _BY_RIGHTS: tuple[Mode, ...] = ("explore", "plan", "build", "auto", "danger")
 
-Role: TypeAlias = Literal["plain", "read", "write", "edit", "search", "command", "fetch", "todos", "output", "job"]
+Role: TypeAlias = Literal[
+    "plain", "read", "write", "edit", "search", "command", "program", "fetch", "todos", "output", "job"
+]
 """The part that a tool plays. Policies go by this, and never by a tool's name."""
 
 DEFAULT_OUTPUT_CAP = 32_000

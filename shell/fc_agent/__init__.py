@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fc_agent.base.errors import AgentError, NoSuchSession, SessionError, SettingsError, StorageError
-    from fc_agent.harness.assembly import Approver, Asker, Setup
     from fc_agent.harness.harness import Harness, open_harness, run
     from fc_agent.harness.lifecycle import SetupFunction
     from fc_agent.providers.base import Attempt, Provider
     from fc_agent.runtime.agent import Agent
+    from fc_agent.runtime.context import PluginContext
     from fc_agent.runtime.function_tools import tool
-    from fc_agent.runtime.plugin import Announcement, Plugin
+    from fc_agent.runtime.plugin import Announcement, Plugin, SlashCommand
     from fc_agent.runtime.results import TurnResult
+    from fc_agent.runtime.setup import Approver, Asker, Setup
     from fc_agent.runtime.tool import Tool, ToolContext, ToolError
     from fc_agent.runtime.updates import Frame, Status, Totals, Update, UpdateStream
     from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store
@@ -33,6 +34,7 @@ __all__ = [
     "Journal",
     "NoSuchSession",
     "Plugin",
+    "PluginContext",
     "Provider",
     "Rewound",
     "RewoundFile",
@@ -41,6 +43,7 @@ __all__ = [
     "SettingsError",
     "Setup",
     "SetupFunction",
+    "SlashCommand",
     "Status",
     "StorageError",
     "Store",
@@ -65,6 +68,7 @@ _MODULES = (
     "providers.base",
     "runtime.updates",
     "runtime.plugin",
+    "runtime.context",
     "harness.harness",
     "runtime.function_tools",
     "storage.rewind",

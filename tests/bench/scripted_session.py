@@ -8,7 +8,7 @@ import orjson
 from attrs import define, evolve, field, frozen
 
 from bench.prefix_cache import CHARS_PER_TOKEN, TTL_S, Bill, PrefixCache, Sent, prefixes
-from fc_agent.harness.builtin import BUILT_IN_TOOLS
+from fc_agent.harness.features import built_in_tools
 from fc_agent.harness.prompt import system_prompt
 from fc_core.config import Route
 from fc_core.effects import CallProvider, Dispatch, Perform
@@ -108,7 +108,7 @@ class Session:
 
     @classmethod
     def played(cls, script, policies, *, todos_in_system=False):
-        tools = tuple(tool.spec for tool in BUILT_IN_TOOLS)
+        tools = tuple(tool.spec for tool in built_in_tools().values())
         host = ScriptedHost(policies, route=ROUTE, system=SYSTEM, tools=tools, mode="auto", workspace="/project")
         session = cls(script, host, todos_in_system)
         first, second, third = script.turns()

@@ -21,6 +21,7 @@ from fc_agent.cli.terminal.blocks import finished_call
 from fc_agent.cli.terminal.paragraphs import Paragraphs
 from fc_agent.cli.terminal.rendering import ansi_lines
 from fc_agent.cli.terminal.screen import Prose
+from fc_agent.harness.features import built_in_tools
 from fc_core.events import ToolFinished
 from fc_core.messages import ToolCall
 from support.command import FC_AGENT, wait_until
@@ -311,7 +312,10 @@ def test_a_pipe_gives_a_turn_for_each_line_and_takes_slash_commands(cli):
 def test_a_commands_output_is_shown_without_its_colours_and_redrawn_lines():
     output = "\x1b[32mok\x1b[0m\r\n10%\r100%\n\x1b]0;title\x07\n[Exit code 0]"
     shown = finished_call(
-        ToolCall("1", "bash", {"command": "make"}), ToolFinished("1", "bash", output), was_previewed=False
+        built_in_tools(),
+        ToolCall("1", "bash", {"command": "make"}),
+        ToolFinished("1", "bash", output),
+        was_previewed=False,
     )
     assert shown.plain == "● bash make\n  ok\n  100%\n  \\x1b]0;title\\x07"
 

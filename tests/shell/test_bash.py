@@ -9,43 +9,36 @@ import pytest
 import trio
 
 from fc_agent.features.bash import BASH
-from fc_agent.runtime.tool import ToolContext, ToolError
+from fc_agent.runtime.tool import ToolError
 from fc_agent.storage.outputs import OutputStore
-from fc_agent.workspace.ledger import FileLedger
 from fc_agent.workspace.processes import Exit, StartError, command_environment, run_process
+from support.tool_context import tool_context
 
 pytestmark = pytest.mark.anyio
 
 IN_A_CHILD = """
 import os, pathlib, re, sys, trio
 from fc_agent.storage.outputs import OutputStore
-from fc_agent.runtime.tool import ToolContext
 from fc_agent.features.bash import BASH
 from fc_agent.features.output import OUTPUT
-from fc_agent.workspace.ledger import FileLedger
+sys.path.insert(0, TESTS)
+from support.tool_context import tool_context
 
 here = pathlib.Path.cwd()
-context = ToolContext(call_id="c", workspace=here, outputs=OutputStore(here), ledger=FileLedger(), env=os.environ)
+context = tool_context(here, outputs=OutputStore(here))
 peak_kb = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 start = peak_kb()
 print(trio.run(BASH.run, {"command": sys.argv[1]}, context).output)
 print(trio.run(OUTPUT.run, {"id": "c", "offset": 3}, context).output)
 print(peak_kb() - start)
-"""
+""".replace("TESTS", repr(str(Path(__file__).parents[1])))
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @pytest.fixture
 def bash(tmp_path):
     async def run(command, show=lambda text: None, **arguments):
-        context = ToolContext(
-            call_id="c",
-            workspace=tmp_path,
-            outputs=OutputStore(tmp_path / "out"),
-            ledger=FileLedger(),
-            env=command_environment(os.environ),
-            show=show,
-        )
+        context = tool_context(tmp_path, outputs=OutputStore(tmp_path / "out"), show=show)
         return await BASH.run({"command": command, **arguments}, context)
 
     return run

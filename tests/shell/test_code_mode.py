@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fc_agent import SettingsError, tool
+from fc_agent.runtime.agent import session_of
 from fc_core import events as e
 from fc_core import replay
 from fc_core.inputs import Progress
@@ -34,8 +35,8 @@ async def test_only_what_a_program_prints_or_returns_enters_the_history(tmp_path
     )
     async with agent_for(tmp_path, model, CODE) as agent:
         result = await agent.run("Go.")
-        check_journal(agent._journal.records, default_policies())
-        assert replay(agent._journal.records, default_policies()) is None
+        check_journal(session_of(agent).journal.records, default_policies())
+        assert replay(session_of(agent).journal.records, default_policies()) is None
     assert model.results == ["[300, 300]\n2"]
     assert result.files_changed == ("a.txt", "b.txt")
     assert [(each.name, each.parent) for each in seen(agent, e.ToolCalled)][1:3] == [("write", "outer")] * 2

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fc_agent.features.files.edit import EDIT
+from fc_agent.features.files import Files
 from fc_agent.features.files.target import Target
-from fc_agent.features.files.write import WRITE
 from fc_agent.runtime.tool import ToolError
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import FileTouch
@@ -172,7 +171,7 @@ def test_a_file_deleted_since_it_was_read_can_be_written(tmp_path):
     assert tools.path.read_bytes() == b"b"
 
 
-@pytest.mark.parametrize("tool", [WRITE, EDIT])
+@pytest.mark.parametrize("tool", Files().tools[1:])
 def test_access_names_the_target_of_a_link(tmp_path, tool):
     (tmp_path / "link").symlink_to("real")
     assert tool.access({"file_path": "link"}, tmp_path).writes == (str(tmp_path / "real"),)

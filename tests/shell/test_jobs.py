@@ -6,12 +6,12 @@ import trio
 from attrs import evolve
 
 from fc_agent import FileStore
-from fc_agent.features.jobs import notes_on_lost_jobs
+from fc_agent.features.jobs import Jobs
 from fc_core.events import UsageReported
 from fc_core.messages import UserMessage
 from fc_core.testing import call
 from fc_core.usage import Usage
-from support.embedding import Gate, Model, agent_for, harness_for, said_by_user, seen
+from support.embedding import Gate, Model, agent_for, feature, harness_for, said_by_user, seen
 
 pytestmark = pytest.mark.anyio
 
@@ -70,18 +70,18 @@ async def test_ten_at_most_and_all_end_with_the_agent(tmp_path):
 
 async def test_only_jobs_that_the_model_takes_to_be_running_count_as_lost_and_only_once(tmp_path):
     def lost():
-        return notes_on_lost_jobs(agent.seen)
+        return feature(agent, Jobs).lost()
 
     over = [start("true"), job("output", wait=True), start("sleep 100"), job("kill")]
     model = Model(*over, start("sleep 100"), job("output"))
     async with agent_for(tmp_path, model, DANGER) as agent:
         await agent.run("Go.")
-        (note,) = lost()
-        assert note.message.text.startswith(f"Job {list(agent._services.jobs.all)[-1]} is gone") and not note.wake
-        queued = await agent.inject(note.message)
+        last = list(feature(agent, Jobs).all)[-1]
+        assert lost() == [last]
+        queued = await agent.inject(UserMessage(f"Job {last} is gone", source="job"))
         assert lost() == []
         await agent.remove(queued)
-        assert lost() == [note]
+        assert lost() == [last]
 
 
 async def test_a_resumed_model_is_told_once_of_the_jobs_that_it_takes_to_be_running(tmp_path):
@@ -132,14 +132,14 @@ async def test_a_subagent_spends_its_parents_budget_and_ends_with_it(tmp_path):
     async with agent_for(tmp_path, family(parent, Model(spend, Gate())), DANGER | {"max_turn_tokens": 1000}) as agent:
         with trio.fail_after(20):
             result = await agent.run("Go.")
-            await next(iter(agent._services.jobs.all.values())).ended.wait()
+            await next(iter(feature(agent, Jobs).all.values())).ended.wait()
     assert result.stop_reason == "budget" and result.usage.input >= 1005
     assert ["over its budget" in item.message.text for item in agent.state.inbox] == [True]
 
 
 async def test_a_command_whose_end_is_never_read_is_still_verified(tmp_path):
     async def answer_once_it_has_ended(request, attempt):
-        await next(iter(agent._services.jobs.all.values())).ended.wait()
+        await next(iter(feature(agent, Jobs).all.values())).ended.wait()
         return "Done."
 
     model = Model(start("echo a > made"), answer_once_it_has_ended)

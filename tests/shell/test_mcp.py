@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from fc_agent import open_harness
-from fc_agent.features.mcp import describe
+from fc_agent.features.mcp import McpServers
 from fc_agent.features.mcp.specs import legal_names, normalised
 from fc_core.events import ToolFinished
 from fc_core.messages import ToolCall, ToolResult
-from support.embedding import Model
+from support.embedding import Model, slash_commands
 from support.provider import Provider, call
 
 pytestmark = pytest.mark.anyio
@@ -89,7 +89,7 @@ async def test_servers_of_the_official_sdk_work_on_both_transports(tmp_path, htt
         finished = []
         agent.subscribe(lambda update: finished.append(update) if isinstance(update, ToolFinished) else None)
         assert agent.warnings == ()
-        assert "  mcp__web__repeat (read-only)" in describe(agent).splitlines()
+        assert "  mcp__web__repeat (read-only)" in slash_commands(agent, McpServers)["mcp"].run("").splitlines()
         for name in servers:
             long = await agent.use(f"mcp__{name}__repeat", text="é" * 35_000, times="2")
             assert long.output == "é" * 70_000
@@ -122,14 +122,14 @@ async def test_odd_names_and_schemas_cost_at_most_their_own_tool(tmp_path):
         assert json.loads((await agent.use(long)).output) == {"called": "a.b" * 30}
         assert not (await agent.use("mcp__my_server__either", path="a")).is_error
         (warning,) = agent.warnings
-        assert "'broken'" in warning and warning in describe(agent)
+        assert "'broken'" in warning and warning in slash_commands(agent, McpServers)["mcp"].run("")
 
 
 async def test_a_server_that_hangs_or_dies_fails_only_its_calls(tmp_path):
     async with agent_with(tmp_path, {"a": odd(call_timeout_s=0.3), "b": odd()}) as agent:
         assert "Timed out" in (await agent.use("mcp__a__hang")).output
         assert "is not connected" in (await agent.use("mcp__b__die")).output
-        assert "out of cheese" in describe(agent)
+        assert "out of cheese" in slash_commands(agent, McpServers)["mcp"].run("")
         assert not (await agent.use("mcp__a__either", id="1")).is_error
 
 
@@ -144,7 +144,7 @@ async def test_each_call_after_a_death_tries_one_restart(tmp_path):
         (tmp_path / "broken").unlink()
         for _ in range(2):
             assert json.loads((await agent.use("mcp__a__either", id="1")).output) == {"called": "either"}
-        assert "is connected" in describe(agent) and agent.state.config.tools == tools
+        assert "is connected" in slash_commands(agent, McpServers)["mcp"].run("") and agent.state.config.tools == tools
     assert (tmp_path / "starts").read_text() == "\n" * 3
     assert_ended(tmp_path)
 
@@ -182,9 +182,9 @@ async def test_without_the_extra_the_install_line_is_a_warning(tmp_path, monkeyp
     monkeypatch.setitem(sys.modules, "mcp.client.client", None)
     async with agent_with(tmp_path, {"a": odd()}) as agent:
         assert re.search(r"pip install .*\[mcp\]", agent.warnings[0])
-        assert describe(agent) == agent.warnings[0]
+        assert slash_commands(agent, McpServers)["mcp"].run("") == agent.warnings[0]
     async with agent_with(tmp_path, {}) as agent:
-        assert agent.warnings == () and describe(agent).startswith("No MCP servers")
+        assert agent.warnings == () and slash_commands(agent, McpServers)["mcp"].run("").startswith("No MCP servers")
 
 
 def test_a_fresh_clone_starts_nothing_until_trusted(cli):

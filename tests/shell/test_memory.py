@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from fc_agent.base.homes import Homes
-from fc_agent.features.memory import before_leaving, describe
+from fc_agent.features.memory import Memories
 from fc_agent.features.memory.store import Entry, MemoryStore
 from fc_agent.features.memory.writing import entry_from
 from fc_agent.runtime.tool import ToolError
@@ -14,7 +14,7 @@ from fc_core.events import Asked, UsageReported
 from fc_core.messages import ToolCall
 from fc_core.outcomes import Failed
 from fc_core.policies.memory import MemoriesShown
-from support.embedding import Gate, Model, agent_for, harness_for, seen
+from support.embedding import Gate, Model, agent_for, feature, harness_for, seen, slash_commands
 from support.provider import Provider
 
 pytestmark = pytest.mark.anyio
@@ -148,7 +148,7 @@ async def test_searching_works_where_saving_does_not(tmp_path, store, how):
     model = Model(memory("search", text="staging"), memory("save", text="New."), memory("forget", name="deploy"))
     async with stored(tmp_path, model, {"mode": how}) if how == "plan" else agent_for(tmp_path, model) as agent:
         await agent.run("go")
-        await before_leaving(agent)
+        await feature(agent, Memories).before_leaving()
     assert any(DEPLOY.text in getattr(each, "output", "") for each in model.requests[1].messages)
     assert list(store.load()[0]) == ["deploy"]
 
@@ -188,12 +188,12 @@ async def test_leaving_extracts_once_and_a_failure_harms_nothing(tmp_path, store
         return reply(*given) if callable(reply) else reply
 
     async with stored(tmp_path, model := Model("Done.", respond), {"memory.closing_wait_s": 0.3}) as agent:
-        await before_leaving(agent)
+        await feature(agent, Memories).before_leaving()
         await agent.run("go")
         [plugin] = [each for each in agent._services.setup.plugins if hasattr(each, "store")]
         plugin.start_extracting(agent)
         await gate.reached.wait()
-        await before_leaving(agent)
+        await feature(agent, Memories).before_leaving()
         assert len(model.requests) == 2
         assert (await agent.run("more")).stop_reason == "completed"
     assert not store.folder.exists()
@@ -202,16 +202,19 @@ async def test_leaving_extracts_once_and_a_failure_harms_nothing(tmp_path, store
 async def test_leaving_saves_what_the_session_taught(tmp_path, store):
     async with stored(tmp_path, Model("Done.", '[{"name": "tabs", "text": "Prefers tabs."}]')) as agent:
         await agent.run("I prefer tabs")
-        await before_leaving(agent)
-        assert describe(agent) == f"1 memory in {store.folder}\n- tabs (project): Prefers tabs."
+        await feature(agent, Memories).before_leaving()
+        assert (
+            slash_commands(agent, Memories)["memory"].run("")
+            == f"1 memory in {store.folder}\n- tabs (project): Prefers tabs."
+        )
 
 
 async def test_memory_that_is_off_does_nothing_and_says_so(tmp_path, store):
     fill(store, DEPLOY)
     async with stored(tmp_path, model := Model(), {"memory.enabled": False}) as agent:
         await agent.run("deploy staging")
-        await before_leaving(agent)
-        assert describe(agent).startswith("Memory is off")
+        await feature(agent, Memories).before_leaving()
+        assert slash_commands(agent, Memories)["memory"].run("").startswith("Memory is off")
     assert [recalled(each) for each in model.requests] == [[]]
 
 

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fc_agent.features import output
-from fc_agent.runtime.tool import ToolContext, ToolError
+from fc_agent.runtime.tool import ToolError
 from fc_agent.storage.outputs import OutputStore
-from fc_agent.workspace.ledger import FileLedger
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import ToolDone
+from support.tool_context import tool_context
 
 pytestmark = pytest.mark.anyio
 LINES = "".join(f"line {number}\n" for number in range(1, 50_001))
@@ -24,7 +24,7 @@ def store(tmp_path):
 @pytest.fixture
 def page(store, tmp_path):
     async def run(**arguments):
-        context = ToolContext(call_id="p", workspace=tmp_path, max_chars=1000, outputs=store, ledger=FileLedger())
+        context = tool_context(tmp_path, "p", store, max_chars=1000)
         done = await output.OUTPUT.run({"id": "c", **arguments}, context)
         assert len(done.output) <= 1000
         return done.output

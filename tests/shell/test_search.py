@@ -12,9 +12,8 @@ from fc_agent.features.search import grep
 from fc_agent.features.search.glob import GLOB
 from fc_agent.features.search.grep import GREP
 from fc_agent.features.search.grep_engine import candidates
-from fc_agent.runtime.tool import ToolContext, ToolError
-from fc_agent.storage.outputs import OutputStore
-from fc_agent.workspace.ledger import FileLedger
+from fc_agent.runtime.tool import ToolError
+from support.tool_context import tool_context
 
 pytestmark = pytest.mark.anyio
 needs_rg = pytest.mark.skipif(not shutil.which("rg"), reason="rg is not installed")
@@ -43,7 +42,7 @@ def root(tmp_path):
 
 
 async def call(tool, root, pattern, settings=None, **arguments):
-    context = ToolContext(call_id="c", workspace=root, outputs=OutputStore(None), ledger=FileLedger(), **settings or {})
+    context = tool_context(root, **settings or {})
     return (await tool.run({"pattern": pattern, **arguments}, context)).output
 
 
@@ -138,7 +137,7 @@ async def test_withheld_files_reveal_nothing(root):
     outputs = []
     for content in ["token=1", "other"]:
         (root / ".env").write_text(content)
-        outputs.append(await call(GREP, root, "token", {"may_read": lambda path: path.name != ".env"}))
+        outputs.append(await call(GREP, root, "token"))
     assert outputs[0] == outputs[1]
     assert "2 files that you lack permission to read" in outputs[0]
 

@@ -4,10 +4,10 @@ import pytest
 
 from fc_agent import open_harness
 from fc_agent.base.homes import Homes
-from fc_agent.features.commands import Command, load_commands
-from fc_agent.features.skills import skill_commands
+from fc_agent.features.commands.templates import Command, load_commands
+from fc_agent.features.skills import Skills
 from fc_core.messages import ToolCall
-from support.embedding import Model, agent_for
+from support.embedding import Model, agent_for, slash_commands
 
 pytestmark = pytest.mark.anyio
 
@@ -100,13 +100,13 @@ async def test_a_skill_is_for_the_model_and_the_user_unless_it_says_otherwise(tm
     skills = tmp_path / "project/.claude/skills"
     put(skills / "mine/SKILL.md", "---\ndisable-model-invocation: true\n---\nShip $ARGUMENTS with awk '$1'")
     async with skilled(tmp_path, Model()) as agent:
-        assert list(skill_commands(agent)) == ["mine"]
+        assert list(slash_commands(agent, Skills)) == ["mine"]
         assert "skill" not in {tool.name for tool in agent.state.config.tools}
     put(skills / "lore/SKILL.md", "---\nuser-invocable: false\n---\nLore")
     put(skills / "for both/SKILL.md", "Both")
     async with skilled(tmp_path, Model()) as agent:
         assert "before you start.\n- for both: Both\n- lore: Lore\n\n" in agent.state.system + "\n\n"
-        assert {name: each.expand("v2") for name, each in skill_commands(agent).items()} == {
+        assert {name: each.run("v2") for name, each in slash_commands(agent, Skills).items()} == {
             "for-both": f"Both\n\nv2\n\n[The skill's folder is {skills}/for both]",
             "mine": f"Ship v2 with awk '$1'\n\n[The skill's folder is {skills}/mine]",
         }

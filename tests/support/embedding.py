@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from fc_agent import open_harness, tool
+from fc_agent.runtime.agent import session_of
 from fc_core.messages import ToolCall, ToolResult, UserMessage
 from fc_core.testing import answer
 from fc_core.transcript import flaw_in
@@ -61,8 +62,8 @@ class Gate:
 
 
 @asynccontextmanager
-async def harness_for(root, model, settings=None, **options):
-    environ = {"FC_AGENT_HOME": str(root / "home"), "PATH": "/usr/bin:/bin"}
+async def harness_for(root, model, settings=None, variables=(), **options):
+    environ = {"FC_AGENT_HOME": str(root / "home"), "PATH": "/usr/bin:/bin", **dict(variables)}
     async with open_harness(settings, providers={"model": model}, environ=environ, **options) as harness:
         yield harness
 
@@ -80,3 +81,11 @@ async def agent_for(root, model, settings=None, **options):
 
 def seen(agent, kind):
     return [update for update in agent.seen if isinstance(update, kind)]
+
+
+def feature(agent, kind):
+    return session_of(agent).context.plugin(kind)
+
+
+def slash_commands(agent, kind):
+    return {each.name: each for each in feature(agent, kind).slash_commands(session_of(agent).context)}

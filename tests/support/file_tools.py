@@ -2,12 +2,8 @@
 
 import trio
 
-from fc_agent.features.files.edit import EDIT
-from fc_agent.features.files.read import READ
-from fc_agent.features.files.write import WRITE
-from fc_agent.runtime.tool import ToolContext
-from fc_agent.storage.outputs import OutputStore
-from fc_agent.workspace.ledger import FileLedger
+from fc_agent.features.files import Files
+from support.tool_context import tool_context
 
 
 class FileTools:
@@ -17,20 +13,19 @@ class FileTools:
         self.path = workspace / "f.txt"
         if data is not None:
             self.path.write_bytes(data)
-        self.context = ToolContext(
-            call_id="c", workspace=workspace, max_chars=max_chars, outputs=OutputStore(None), ledger=FileLedger()
-        )
+        self.context, self.files = tool_context(workspace, max_chars=max_chars), Files()
 
     def read(self, **arguments):
-        return self._call(READ, **arguments)
+        return self._call("read", **arguments)
 
     def write(self, content, **arguments):
-        return self._call(WRITE, content=content, **arguments)
+        return self._call("write", content=content, **arguments)
 
     def edit(self, old, new, **arguments):
-        return self._call(EDIT, old_string=old, new_string=new, **arguments)
+        return self._call("edit", old_string=old, new_string=new, **arguments)
 
-    def _call(self, tool, **arguments):
+    def _call(self, name, **arguments):
+        tool = next(each for each in self.files.tools if each.spec.name == name)
         done = trio.run(tool.run, {"file_path": self.path.name, **arguments}, self.context)
-        self.context._ledger.record(tool.spec.name, done.files)
+        self.files.ledger.record(tool.spec.role, done.files)
         return done

@@ -14,11 +14,11 @@ from fc_agent.aio._agent import Agent
 from fc_agent.aio._parts import provider_on_loop, setup_on_loop, tool_on_loop
 from fc_agent.aio._portal import Portal, patiently
 from fc_agent.harness import harness
-from fc_agent.harness.assembly import Approver, Asker
 from fc_agent.harness.lifecycle import SetupFunction
 from fc_agent.providers.base import Provider
 from fc_agent.runtime import agent
 from fc_agent.runtime.plugin import Plugin
+from fc_agent.runtime.setup import Approver, Asker
 from fc_agent.runtime.tool import Tool
 from fc_agent.storage.base import Store
 from fc_agent.storage.rewind import Rewound

@@ -11,9 +11,9 @@ from typing import cast
 from attrs import evolve
 
 from fc_agent.aio._portal import Portal
-from fc_agent.harness.assembly import Setup
 from fc_agent.harness.lifecycle import SetupFunction
 from fc_agent.providers.base import Attempt, Provider
+from fc_agent.runtime.setup import Setup
 from fc_agent.runtime.tool import Tool, ToolContext
 from fc_core.config import ModelRequest
 from fc_core.jsonvalue import JsonObject

@@ -15,8 +15,8 @@ import orjson
 from fc_agent.base.homes import Homes
 from fc_agent.cli.run import run_turn
 from fc_agent.cli.session_choice import SessionChoice
-from fc_agent.harness.assembly import Surroundings
 from fc_agent.providers.connections import Connections
+from fc_agent.runtime.setup import Surroundings
 from fc_agent.views.printing import STDERR, text_line, write
 from fc_core.messages import UserMessage
 

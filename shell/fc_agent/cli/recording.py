@@ -14,11 +14,11 @@ from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.cli.run import run_turn
 from fc_agent.cli.session_choice import SessionChoice
-from fc_agent.harness.assembly import Approver, Asker, Assembly, Surroundings
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.keys import is_secret_name
-from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.agent import Agent, session_of
+from fc_agent.runtime.setup import Approver, Asker, Assembly, Surroundings
 from fc_agent.runtime.updates import Live, Update
 from fc_agent.settings.presets import PRESETS
 from fc_agent.settings.schema import ALIASES
@@ -137,7 +137,7 @@ class _Notes:
         return ask
 
     def watch(self, agent: Agent) -> None:
-        self.settings = _effective(agent._services.assembly)
+        self.settings = _effective(session_of(agent).assembly)
         agent.subscribe(self._note)
 
     def _note(self, update: Update) -> None:

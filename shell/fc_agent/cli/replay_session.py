@@ -12,12 +12,13 @@ from attrs import evolve, fields_dict
 
 from fc_agent.base.errors import SessionError, SettingsError
 from fc_agent.base.homes import Homes
+from fc_agent.harness.features import built_in_tools
 from fc_agent.settings.layers import Layer, merge
 from fc_agent.settings.presets import PRESETS
 from fc_agent.settings.schema import Options
 from fc_agent.storage.files import ARCHIVE, JOURNAL, FileStore, open_journal
 from fc_agent.storage.journal_format import parse_journal
-from fc_agent.views.activity import call_summary
+from fc_agent.views.calls import call_summary
 from fc_agent.views.printing import one_line, print_text
 from fc_core import Divergence, Record, replay
 from fc_core.config import CallOptions, Change, Config, Route, ToolSpec
@@ -105,7 +106,7 @@ def _call_in_question(divergence: Divergence, records: Sequence[Record]) -> str:
     ]
     events = (event for record in reversed(records[: divergence.record]) for event in record.events)
     call = next((event for event in events if isinstance(event, ToolCalled) and event.id in ids), None)
-    return call_summary(call.name, call.arguments) if call else ""
+    return call_summary(built_in_tools(), call) if call else ""
 
 
 def _spelt(value: Any) -> str:
@@ -199,9 +200,8 @@ def _route(route: Route, given: JsonObject) -> Route:
 def _tools(config: Config, names: Sequence[str] | None) -> tuple[ToolSpec, ...] | None:
     if names is None:
         return None
-    from fc_agent.harness.builtin import BUILT_IN_TOOLS
 
-    known = {spec.name: spec for spec in (*(tool.spec for tool in BUILT_IN_TOOLS), *config.tools)}
+    known = {spec.name: spec for spec in (*(tool.spec for tool in built_in_tools().values()), *config.tools)}
     if unknown := [name for name in names if name not in known]:
         raise SettingsError(f"--set: there is no tool {unknown[0]!r}. The tools are: {', '.join(sorted(known))}.")
     return tuple(known[name] for name in dict.fromkeys(names))

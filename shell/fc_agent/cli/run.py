@@ -15,12 +15,13 @@ from fc_agent.base.homes import Homes
 from fc_agent.cli import ready
 from fc_agent.cli.approval import ask_approval, ask_choice, terminal
 from fc_agent.cli.session_choice import SessionChoice
-from fc_agent.harness.assembly import Approver, Asker, Setup, Surroundings
-from fc_agent.harness.harness import harness_in, lifecycle_of
-from fc_agent.runtime.agent import Agent, hurry_session_end, watch_events
+from fc_agent.harness.harness import harness_in, hurry_session_end, lifecycle_of
+from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.results import TurnResult
+from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings
 from fc_agent.runtime.updates import Frame, Live, Update
 from fc_agent.views.activity import activity_line, closing_lines
+from fc_agent.views.calls import call_preview
 from fc_agent.views.json_views import event_view, exit_code, result_view
 from fc_agent.views.notices import latest_cache_status
 from fc_agent.views.printing import STDOUT, Printer, json_line, text_line
@@ -122,7 +123,8 @@ class _Turn:
 
     async def _approve(self, source: int, call: ToolCall, reason: str) -> Approval:
         assert self._agent is not None
-        return await ask_approval(source, self._printer, Path(self._agent.state.config.workspace), call, reason)
+        preview = call_preview(session_of(self._agent).tools, call, self._agent.cwd)
+        return await ask_approval(source, self._printer, preview, reason)
 
     @property
     def _session_id(self) -> str:
@@ -131,7 +133,7 @@ class _Turn:
     async def _converse(self, agent: Agent, prompt: UserMessage) -> TurnResult:
         for warning in agent.warnings:
             self._printer.note(f"fc-agent: warning: {warning}")
-        numbers = count(agent.state.seq + 1)
+        numbers, context = count(agent.state.seq + 1), session_of(agent).context
 
         def show(update: Update) -> None:
             if self._output == "jsonl" and not isinstance(update, Live):
@@ -139,10 +141,10 @@ class _Turn:
                 if isinstance(update, Answered):
                     view["cache"] = latest_cache_status(agent.state)
                 self._printer.put(STDOUT, json_line(view))
-            if (self._output == "text" or isinstance(update, Frame)) and (line := activity_line(update)):
+            if (self._output == "text" or isinstance(update, Frame)) and (line := activity_line(context.tools, update)):
                 self._printer.note(line)
 
-        watch_events(agent, show)
+        context.watch(show)
         if self._witness is not None:
             self._witness.watch(agent)
         ready()

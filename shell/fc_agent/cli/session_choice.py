@@ -51,7 +51,9 @@ class SessionChoice:
             if self.agent not in declared:
                 known = f"They declare: {', '.join(declared)}." if declared else 'Add it under "agents".'
                 raise SettingsError(f"The settings declare no agent {self.agent!r}. {known}")
-            return await start_declared(harness, declared[self.agent], self.cwd, settings)
+            return await start_declared(
+                harness, declared[self.agent], self.cwd, settings, is_stored=not self.no_session
+            )
         if self.fork is not None:
             source, _ = await read_for_fork(store, self.fork)
             return await harness.fork(source.id, cwd=self.cwd, settings=settings)

@@ -8,8 +8,9 @@ from typing import Any
 
 import orjson
 
+from fc_agent.harness.features import built_in_tools
 from fc_agent.storage.summaries import Summary
-from fc_agent.views.activity import call_summary
+from fc_agent.views.calls import call_summary
 from fc_agent.views.conversation import Entry
 from fc_agent.views.printing import one_line
 
@@ -101,7 +102,7 @@ def _text_lines(entry: Entry) -> Iterator[str]:
     if entry.result:
         mark = "x" if entry.result.is_error else "|"
         if inner := entry.inner:
-            yield f"    > {call_summary(inner.name, inner.arguments)}"
+            yield f"    > {call_summary(built_in_tools(), inner)}"
             mark = f"  {mark}"
         yield from (f"    {mark} {line if len(line) <= 200 else line[:199] + '…'}" for line in lines[:_SHOWN_LINES])
         if len(lines) > _SHOWN_LINES:
@@ -110,7 +111,7 @@ def _text_lines(entry: Entry) -> Iterator[str]:
     yield f"\n{entry.role.title()}:"
     if any(lines):
         yield from (f"  {line}" for line in lines)
-    yield from (f"  > {call_summary(call.name, call.arguments)}" for call in entry.calls)
+    yield from (f"  > {call_summary(built_in_tools(), call)}" for call in entry.calls)
 
 
 def _markdown_blocks(entry: Entry) -> Iterator[str]:

@@ -33,9 +33,9 @@ def worker(address: str | None, namespace: str | None, queue: str, slots: int) -
     import asyncio
 
     from fc_agent.base.homes import Homes
-    from fc_agent.harness.assembly import Surroundings
     from fc_agent.hosts.temporal.activities import serve
     from fc_agent.hosts.temporal.client import connect
+    from fc_agent.runtime.setup import Surroundings
 
     # The cluster's credentials are not for the model's commands.
     environ = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")}

@@ -4,9 +4,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from fc_agent.base.errors import NoSuchSession, SettingsError
-from fc_agent.harness.assembly import Setup, Surroundings, policies_of
+from fc_agent.harness.assembly import policies_of
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.setup import Setup, Surroundings
 from fc_agent.settings.layers import Layer, merge, overlaid
 from fc_agent.settings.schema import DeclaredAgent
 from fc_agent.settings.sources import load_standing
@@ -35,7 +36,12 @@ def declared_agents(around: Surroundings, common: Setup, cwd: str = ".") -> tupl
 
 
 async def start_declared(
-    harness: "Harness", declared: DeclaredAgent, cwd: str | None = None, overrides: JsonObject | None = None
+    harness: "Harness",
+    declared: DeclaredAgent,
+    cwd: str | None = None,
+    overrides: JsonObject | None = None,
+    *,
+    is_stored: bool,
 ) -> Agent:
     own: dict[str, Any] = {
         name: getattr(declared, name) for name in ("provider", "model", "effort", "max_output_tokens")
@@ -44,7 +50,7 @@ async def start_declared(
     cwd = cwd or declared.cwd
     if declared.resume_session_id:
         return await harness.resume(declared.resume_session_id, cwd=cwd, settings=settings)
-    if declared.session_id and harness._store is not None:
+    if declared.session_id and is_stored:
         with suppress(NoSuchSession):
             return await harness.resume(declared.session_id, cwd=cwd, settings=settings)
     return await harness.create(cwd or ".", session_id=declared.session_id, settings=settings)

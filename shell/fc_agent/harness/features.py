@@ -1,51 +1,59 @@
-"""Finds the built-in plugins that apply to an agent. One that does not apply is not even imported."""
+"""The built-in features. Each is one folder under `features/`, and one line here.
 
-import os
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
-from importlib import import_module
+Importing one costs next to nothing: whatever is heavy in it is imported when it is first used.
+"""
 
-from attrs import field, frozen
+from collections.abc import Callable
 
-from fc_agent.harness.assembly import Setup, Surroundings
+from fc_agent.features import (
+    bash,
+    code_mode,
+    commands,
+    files,
+    hooks,
+    jobs,
+    mcp,
+    memory,
+    output,
+    permissions,
+    question,
+    search,
+    skills,
+    subagents,
+    todos,
+    verify,
+    web,
+)
 from fc_agent.runtime.plugin import Plugin
-from fc_agent.settings.layers import Settings
-from fc_agent.settings.sources import Standing
-from fc_agent.workspace.folders import folders_of
+from fc_agent.runtime.tool import Tool
+
+FEATURES: list[Callable[[], Plugin]] = [
+    files.Files,
+    search.Search,
+    bash.Bash,
+    web.Web,
+    output.Output,
+    todos.TodoList,
+    subagents.Subagents,
+    code_mode.CodeMode,
+    verify.Gates,
+    question.Question,
+    memory.Memories,
+    mcp.McpServers,
+    commands.CustomCommands,
+    skills.Skills,
+    permissions.Permitting,
+    hooks.HookRunner,
+    jobs.Jobs,
+]
+"""They close from the last to the first. Where two handle one request, the later does."""
 
 
-@frozen(kw_only=True)
-class Site:
-    """What an extension is given."""
-
-    setup: Setup
-    settings: Settings
-    standing: Standing
-    around: Surroundings
-    is_stored: bool
-    """Without a store, an agent writes nothing to the user's folders."""
-    start_task: Callable[..., None]
-    """Runs an async function in the background, at most until the harness closes. It must not raise."""
-    closing: AsyncExitStack
-    """Unwound, under a shield, when the agent closes or its creation fails."""
-    warnings: list[str] = field(factory=list)
+def new_features() -> list[Plugin]:
+    """Each agent has instances of its own."""
+    return [feature() for feature in FEATURES]
 
 
-_EXTENSIONS: dict[str, Callable[[Site], bool]] = {
-    "skills": lambda site: bool(
-        folders_of("skills", site.setup.cwd, site.around.homes, site.around.environ.get("HOME"))
-    ),
-    "question": lambda site: site.setup.ask is not None,
-    "memory": lambda site: bool(site.settings.value_of("memory.enabled")),
-    "mcp": lambda site: "mcp_servers" in site.settings.origins or os.path.exists(site.setup.cwd / ".mcp.json"),
-}
-"""Each module here has `async def extend(site) -> Plugin | None`. The function is a cheap test of whether to ask it."""
-
-
-async def load_extensions(site: Site) -> None:
-    """A subagent is given its parent's plugins, so it loads none."""
-    for name, applies in _EXTENSIONS.items():
-        if not site.setup._is_subagent and applies(site):
-            extend: Callable[[Site], Awaitable[Plugin | None]] = import_module(f"fc_agent.features.{name}").extend
-            if plugin := await extend(site):
-                site.setup.plugins.append(plugin)
+def built_in_tools() -> dict[str, Tool]:
+    """For showing a stored session, whose agent is not there to ask."""
+    return {tool.spec.name: tool for feature in new_features() for tool in feature.tools}

@@ -1,7 +1,6 @@
 """The shell's long-lived object: it holds the store and the connections, and makes agents."""
 
 import os
-import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -10,21 +9,20 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import trio
-from attrs import evolve
 
 from fc_agent.base.errors import SessionError
 from fc_agent.base.homes import Homes
-from fc_agent.harness.assembly import Approver, Asker, Setup, Surroundings, check_parts
+from fc_agent.features.hooks import HookRunner
 from fc_agent.harness.declared import declared_agents, start_declared
-from fc_agent.harness.lifecycle import Lifecycle, Opened, SetupFunction, workspace_at
+from fc_agent.harness.lifecycle import Lifecycle, Opened, SetupFunction, new_info, workspace_at
 from fc_agent.providers.base import Provider
-from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.results import TurnResult
+from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings, check_parts
 from fc_agent.runtime.tool import Tool
-from fc_agent.storage.base import Journal, MemoryJournal, SessionInfo, Store, check_session_id, new_session_id
+from fc_agent.storage.base import MemoryJournal, SessionInfo, Store
 from fc_agent.storage.forks import copy_session, records_until, salvage
-from fc_core.jsonvalue import clean_text
 from fc_core.messages import Message, UserMessage
 from fc_core.policy import Policy
 from fc_core.records import Record
@@ -40,10 +38,8 @@ _NO_STORE = "This harness has no store, so sessions are not persisted. Pass stor
 class Harness:
     """Made by `open_harness`. Each way of making an agent either succeeds whole or leaves nothing behind."""
 
-    def __init__(self, lifecycle: Lifecycle, store: Store | None) -> None:
-        self._lifecycle, self._store = lifecycle, store
-        self._declared: dict[str, Agent] = {}
-        lifecycle.harness = self
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._lifecycle, self._store = lifecycle, lifecycle.store
 
     @property
     def agents(self) -> Mapping[str, Agent]:
@@ -53,7 +49,7 @@ class Harness:
     @property
     def declared(self) -> Mapping[str, Agent]:
         """The agents declared in the settings, by their `id` there."""
-        return MappingProxyType(self._declared)
+        return MappingProxyType(self._lifecycle.declared)
 
     async def create(
         self,
@@ -74,7 +70,9 @@ class Harness:
         if flaw := flaw_in(copied):
             raise SessionError(f"No provider would take this history: {flaw}.")
         workspace = workspace_at(cwd)
-        return await self._create(_new_info(session_id, workspace, parent, depth), workspace, copied, settings, setup)
+        return await self._lifecycle.create(
+            new_info(session_id, workspace, parent, depth), workspace, copied, settings, setup
+        )
 
     async def resume(
         self,
@@ -109,17 +107,17 @@ class Harness:
         source, records = await self._read(source_id)
         records = records_until(records, turn)
         workspace = workspace_at(cwd or source.cwd)
-        info = _new_info(session_id, workspace, source.id, 0)
+        info = new_info(session_id, workspace, source.id, 0)
 
         async def open_session(undo: AsyncExitStack) -> Opened:
-            journal = await self._new_journal(info, undo)
+            journal = await self._lifecycle.new_journal(info, undo)
             await copy_session(self._store, source.id, records, journal)
             return Opened(info=info, journal=journal, cwd=workspace, records=records, keep_inbox=False)
 
         original = self.agents.get(source.id)
         agent = await self._lifecycle.start(info.id, open_session, settings, setup)
         if self._store is None and original is not None:
-            agent._services.undo.inherit(original._services.undo)
+            session_of(agent).undo.inherit(session_of(original).undo)
         return agent
 
     async def rewind(
@@ -158,7 +156,7 @@ class Harness:
 
         if live := self.agents.get(session_id):
             self._refuse_if_running(session_id)
-            yield Source(*await self._read(session_id), live._services.undo)
+            yield Source(*await self._read(session_id), session_of(live).undo)
         elif self._store is None:
             raise SessionError(_NO_STORE)
         else:
@@ -169,45 +167,13 @@ class Harness:
         if (live := self.agents.get(session_id)) and live.status == "running":
             raise SessionError(f"The session {session_id} is in use. Cancel its turn or wait for it, then rewind.")
 
-    async def _create_child(
-        self, parent: Agent, effect: int, history: tuple[Message, ...], setup: SetupFunction
-    ) -> Agent:
-        info = evolve(_new_info(None, parent.cwd, parent.session_id, parent._info.depth + 1), parent_effect=effect)
-        return await self._create(info, parent.cwd, history, None, setup)
-
-    async def _create(
-        self,
-        info: SessionInfo,
-        cwd: Path,
-        history: tuple[Message, ...],
-        settings: Mapping[str, Any] | None,
-        setup: SetupFunction | None,
-    ) -> Agent:
-        async def open_session(undo: AsyncExitStack) -> Opened:
-            return Opened(info=info, journal=await self._new_journal(info, undo), cwd=cwd, history=history)
-
-        return await self._lifecycle.start(info.id, open_session, settings, setup)
-
-    async def _new_journal(self, info: SessionInfo, undo: AsyncExitStack) -> Journal:
-        if self._store is None:
-            return MemoryJournal()
-        journal = await self._store.create(info)
-        undo.push_async_callback(self._store.delete, info.id)
-        undo.push_async_callback(journal.close)
-        return journal
-
     async def _read(self, session_id: str) -> tuple[SessionInfo, Sequence[Record]]:
         if self._store is not None:
             return await salvage(self._store, session_id)
         live = self.agents.get(session_id)
-        if live is None or not isinstance(live._journal, MemoryJournal):
+        if live is None or not isinstance(journal := session_of(live).journal, MemoryJournal):
             raise SessionError(_NO_STORE)
-        return live._info, list(live._journal.records)
-
-
-def _new_info(session_id: str | None, cwd: Path, parent: str | None, depth: int) -> SessionInfo:
-    checked = new_session_id() if session_id is None else check_session_id(session_id)
-    return SessionInfo(id=checked, created=round(time.time(), 3), cwd=clean_text(str(cwd)), parent=parent, depth=depth)
+        return session_of(live).info, list(journal.records)
 
 
 def open_harness(
@@ -250,7 +216,12 @@ def open_harness(
 
 def lifecycle_of(harness: Harness) -> Lifecycle:
     """For the command and its hosts, which share the harness's tasks or run a session's machine elsewhere."""
-    return harness._lifecycle
+    return harness._lifecycle  # noqa: SLF001
+
+
+def hurry_session_end(agent: Agent) -> None:
+    """The user has asked to stop, so the SessionEnd hooks get only a moment."""
+    session_of(agent).context.plugin(HookRunner).hurry()
 
 
 @asynccontextmanager
@@ -264,11 +235,11 @@ async def harness_in(
         raise RuntimeError("fc_agent.open_harness needs trio. Under asyncio, use fc_agent.aio.open_harness.") from None
     failure: BaseException | None = None
     async with trio.open_nursery() as nursery:
-        lifecycle = Lifecycle(nursery, around, common)
-        harness = Harness(lifecycle, store)
+        lifecycle = Lifecycle(nursery, around, common, store)
+        harness = Harness(lifecycle)
         try:
             for declared in declared_agents(around, common) if start_declared_agents else ():
-                harness._declared[declared.id] = await start_declared(harness, declared)
+                lifecycle.declared[declared.id] = await start_declared(harness, declared, is_stored=store is not None)
             yield harness
         except BaseException as error:
             failure = error  # Raised outside the nursery, which would wrap it in a group.

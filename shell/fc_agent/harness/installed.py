@@ -5,9 +5,10 @@ from pathlib import Path
 
 from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
-from fc_agent.harness.assembly import Setup, policies_of
+from fc_agent.harness.assembly import policies_of
 from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.plugin import Plugin
+from fc_agent.runtime.setup import Setup
 from fc_agent.settings.layers import Layer, Settings, merge
 from fc_agent.settings.sources import Standing, load_standing
 from fc_core.jsonvalue import JsonObject
@@ -15,7 +16,9 @@ from fc_core.jsonvalue import JsonObject
 GROUP = "fc_agent.plugins"
 
 
-def settle_plugins(setup: Setup, homes: Homes, environ: Mapping[str, str]) -> tuple[Standing, Settings]:
+def settle_plugins(
+    setup: Setup, homes: Homes, environ: Mapping[str, str], *, is_subagent: bool = False
+) -> tuple[Standing, Settings]:
     """Adds the enabled plugins to `setup`, and returns its settings, those of the plugins' policies among them."""
 
     def read() -> tuple[Standing, Settings]:
@@ -24,7 +27,7 @@ def settle_plugins(setup: Setup, homes: Homes, environ: Mapping[str, str]) -> tu
         return standing, merge([*standing.layers, Layer("options", setup.settings)], policies)
 
     standing, settings = read()
-    if not settings.options.plugins or setup._is_subagent:  # A subagent is given its parent's.
+    if not settings.options.plugins or is_subagent:  # A subagent is given its parent's.
         return standing, settings
     setup.plugins += [_load(name, settings.origins["plugins"]) for name in dict.fromkeys(settings.options.plugins)]
     return read()

@@ -1,43 +1,42 @@
 """Bringing an agent to life and ending it, each as one transaction."""
 
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
-from functools import reduce
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import trio
 from attrs import evolve, frozen
 
 from fc_agent.base.errors import SessionError, SettingsError, StorageError
-from fc_agent.features.hooks import end_session
-from fc_agent.harness.assembly import Setup, Surroundings, assemble, check_parts, policies_of
-from fc_agent.harness.features import Site, load_extensions
+from fc_agent.harness.assembly import assemble, policies_of
+from fc_agent.harness.features import new_features
 from fc_agent.harness.installed import settle_plugins
-from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.driver import Driver
+from fc_agent.runtime.handlers import handle
 from fc_agent.runtime.plugin import Announcement, Plugin
-from fc_agent.runtime.session import Services
+from fc_agent.runtime.session import LiveSession
+from fc_agent.runtime.setup import Assembly, Setup, Surroundings, check_parts
 from fc_agent.runtime.updates import Status, log_failure
 from fc_agent.settings.layers import overlaid
-from fc_agent.storage.base import Journal, MemoryJournal, SessionInfo
+from fc_agent.storage.base import Journal, MemoryJournal, SessionInfo, Store, check_session_id, new_session_id
 from fc_agent.storage.journal_format import events_of
+from fc_agent.views.notices import Notices
 from fc_agent.workspace.snapshot import project_snapshot
 from fc_core.inputs import Cancel, Configure, Recover
-from fc_core.machine import apply, initial_state
+from fc_core.jsonvalue import JsonObject, clean_text
+from fc_core.machine import initial_state
 from fc_core.messages import Message, UserMessage
 from fc_core.records import Record
 from fc_core.state import State
 
-if TYPE_CHECKING:
-    from fc_agent.harness.harness import Harness
-
 SetupFunction: TypeAlias = Callable[[Setup], Awaitable[Callable[[], object] | None] | Callable[[], object] | None]
 """May be async. What it returns is called as a last check, with nothing awaited between that and publishing."""
-
-D = TypeVar("D", bound=Driver)
 
 _DISPOSALS: dict[Announcement, Announcement] = {
     "session/created": "session/disposed",
@@ -60,14 +59,13 @@ class Opened:
 class Lifecycle:
     """The registry of live agents, and the only way in and out of it."""
 
-    harness: "Harness"
-
-    def __init__(self, nursery: trio.Nursery, around: Surroundings, common: Setup) -> None:
-        self.around = around
+    def __init__(self, nursery: trio.Nursery, around: Surroundings, common: Setup, store: Store | None) -> None:
+        self.around, self.store = around, store
         self.agents: dict[str, Agent] = {}
+        self.declared: dict[str, Agent] = {}
         self._nursery, self._common = nursery, common
         self._starting: set[str] = set()
-        self._announced: dict[Agent, list[tuple[Plugin, Announcement]]] = {}
+        self._announced: dict[LiveSession, list[tuple[Plugin, Announcement]]] = {}
         self._is_closed = False
 
     async def start(
@@ -86,15 +84,55 @@ class Lifecycle:
         undo = AsyncExitStack()
         try:
             opened = await open_session(undo)
-            agent = await self._build(opened, settings or {}, setup, undo)
-            await self._announce(agent)
+            session = await self._build(opened, settings or {}, setup, undo)
+            await self._announce(session)
         except BaseException:
             with trio.CancelScope(shield=True):
                 await undo.aclose()
             raise
         finally:
             self._starting.discard(session_id)
-        return agent
+        return session.agent
+
+    async def create(
+        self,
+        info: SessionInfo,
+        cwd: Path,
+        history: tuple[Message, ...],
+        settings: Mapping[str, Any] | None,
+        setup: SetupFunction | None,
+    ) -> Agent:
+        async def open_session(undo: AsyncExitStack) -> Opened:
+            return Opened(info=info, journal=await self.new_journal(info, undo), cwd=cwd, history=history)
+
+        return await self.start(info.id, open_session, settings, setup)
+
+    async def new_journal(self, info: SessionInfo, undo: AsyncExitStack) -> Journal:
+        if self.store is None:
+            return MemoryJournal()
+        journal = await self.store.create(info)
+        undo.push_async_callback(self.store.delete, info.id)
+        undo.push_async_callback(journal.close)
+        return journal
+
+    async def start_child(
+        self, parent: LiveSession, effect: int, history: tuple[Message, ...], settings: JsonObject
+    ) -> LiveSession:
+        def inherit(child: Setup) -> None:
+            given = parent.setup
+            fixed = {
+                key: value for each in parent.plugins for key, value in each.subagent_settings(parent.context).items()
+            }
+            fixed |= settings
+            child.settings = {key: value for key, value in given.settings.items() if key not in fixed} | fixed
+            child.tools, child.policies, child.plugins = list(given.tools), list(given.policies), list(given.plugins)
+            child.providers, child.approve, child.ask = dict(given.providers), given.approve, None
+
+        info = evolve(new_info(None, parent.setup.cwd, parent.info.id, parent.info.depth + 1), parent_effect=effect)
+        return session_of(await self.create(info, parent.setup.cwd, history, None, inherit))
+
+    async def assemble(self, session: LiveSession, setup: Setup) -> Assembly:
+        return await assemble(session, setup)
 
     def start_task(self, function: Callable[..., Awaitable[object]], *arguments: object) -> None:
         """Run in the background until the harness closes."""
@@ -109,35 +147,34 @@ class Lifecycle:
         self._nursery.cancel_scope.cancel()
 
     async def attach(
-        self, opened: Opened, settings: Mapping[str, Any], stand_in: Callable[[State, Services], D]
-    ) -> tuple[Agent, D]:
+        self, opened: Opened, settings: Mapping[str, Any], stand_in: Callable[[LiveSession, State], Driver]
+    ) -> LiveSession:
         """An agent whose machine runs elsewhere. It can perform effects; it writes nothing and announces nothing."""
         async with AsyncExitStack() as undo:
-            state, services, _ = await self._equip(opened, settings, None, undo)
-            driver = stand_in(state, services)
-            agent = Agent(opened.info, state, opened.journal, services, self._detach, driver)
-            self.agents[agent.session_id] = agent
+            session, _ = await self._equip(opened, settings, None, stand_in, undo)
+            self._register(session, self._detach)
             undo.pop_all()
-        return agent, driver
+        return session
 
-    async def _detach(self, agent: Agent) -> None:
-        if self.agents.get(agent.session_id) is agent:
-            del self.agents[agent.session_id]
-        try:
-            await agent._services.closing.aclose()
-        finally:
-            agent._services.close()
+    async def _detach(self, session: LiveSession) -> None:
+        if self.agents.get(session.info.id) is session.agent:
+            del self.agents[session.info.id]
+        await session.closing.aclose()
 
     async def _equip(
-        self, opened: Opened, settings: Mapping[str, Any], customise: SetupFunction | None, undo: AsyncExitStack
-    ) -> tuple[State, Services, Callable[[], object] | None]:
+        self,
+        opened: Opened,
+        settings: Mapping[str, Any],
+        customise: SetupFunction | None,
+        driver_for: Callable[[LiveSession, State], Driver],
+        undo: AsyncExitStack,
+    ) -> tuple[LiveSession, Callable[[], object] | None]:
         common = self._common
         setup = evolve(
             common,
             session_id=opened.info.id,
             cwd=opened.cwd,
             resumed=bool(opened.records),
-            is_subagent=opened.info.depth > 0,
             settings=overlaid(common.settings, settings),
             tools=list(common.tools),
             policies=list(common.policies),
@@ -150,90 +187,87 @@ class Lifecycle:
             raise TypeError(f"setup returned {last_check!r}. Change its argument, and return None or a last check.")
         check_parts(setup)
 
-        events = events_of(opened.records)
-        standing, merged = settle_plugins(setup, self.around.homes, self.around.environ)
-        state = reduce(apply, events, initial_state(policies_of(setup)))
-        site = Site(
-            setup=setup,
-            settings=merged,
-            standing=standing,
-            around=self.around,
-            is_stored=not isinstance(opened.journal, MemoryJournal),
-            start_task=self.start_task,
-            closing=AsyncExitStack(),
+        info, around = opened.info, self.around
+        standing, merged = settle_plugins(setup, around.homes, around.environ, is_subagent=info.depth > 0)
+        parent = self.agents.get(info.parent or "") if info.parent_effect else None
+        session = LiveSession(
+            self, info, opened.journal, setup, new_features(), standing, merged, session_of(parent) if parent else None
         )
-        undo.push_async_callback(site.closing.aclose)
-        await load_extensions(site)
-        assembly = await assemble(setup, standing, state.config, self.around)
-        assembly = evolve(assembly, warnings=(*assembly.warnings, *site.warnings))
-        services = Services(setup, assembly, self.around, opened.journal.directory)
-        services.harness, services.closing = self.harness, site.closing
-        services.remember(events)
-        return state, services, last_check
+        undo.push_async_callback(session.closing.aclose)
+        state = session.folded(initial_state(policies_of(setup)), events_of(opened.records))
+        session.driver = driver_for(session, state)
+        for plugin in session.plugins:
+            await plugin.prepare_agent(session.context)
+        session.adopt(await assemble(session, setup))
+        return session, last_check
 
     async def _build(
         self, opened: Opened, settings: Mapping[str, Any], customise: SetupFunction | None, undo: AsyncExitStack
-    ) -> Agent:
-        state, services, last_check = await self._equip(opened, settings, customise, undo)
-        agent = Agent(opened.info, state, opened.journal, services, self._tear_down)
-
+    ) -> LiveSession:
+        session, last_check = await self._equip(opened, settings, customise, _own_driver, undo)
         await trio.lowlevel.checkpoint()
         if last_check is not None and last_check() is False:
             raise SessionError("The last check of setup refused this agent.")
         self._refuse_if_closed()
-        self._nursery.start_soon(agent._driver.run)
-        self.agents[agent.session_id] = agent
-        undo.push_async_callback(agent.aclose)
+        self._nursery.start_soon(session.driver.run)
+        self._register(session, self._tear_down)
+        undo.push_async_callback(session.agent.aclose)
+        await session.driver.submit(first_input(opened, session))
+        if opened.records:
+            await session.driver.when_idle()
+        return session
 
-        await agent._driver.submit(first_input(opened, state, services))
-        if state.seq:
-            from fc_agent.features.jobs import notes_on_lost_jobs
+    def _register(self, session: LiveSession, teardown: Callable[[LiveSession], Awaitable[None]]) -> None:
+        self.agents[session.info.id] = session.agent = Agent(session, teardown)
+        session.context.watch(Notices(lambda: session.driver.state, session.observers, session.plugins).observe)
 
-            await agent.when_idle()
-            for note in notes_on_lost_jobs(events_of(opened.records)):
-                await agent._driver.submit(note)
-        return agent
-
-    async def _announce(self, agent: Agent) -> None:
-        owed = self._announced[agent] = []
+    async def _announce(self, session: LiveSession) -> None:
+        """Features come last, so they are the first to be disposed of: a host's plugins see all their work."""
+        owed = self._announced[session] = []
         for what in ("session/created", "agent/created", "session/start"):
-            for plugin in agent._services.setup.plugins:
+            for plugin in (*session.setup.plugins, *session.features):
                 if what in _DISPOSALS:
                     owed.append((plugin, _DISPOSALS[what]))
-                await plugin.announce(what, agent)
+                await plugin.announce(what, session.agent)
 
-    async def _tear_down(self, agent: Agent) -> None:
-        driver = agent._driver
+    async def _tear_down(self, session: LiveSession) -> None:
+        driver = session.driver
         driver.post(Cancel("disposed", keep_inbox=True))
         await driver.when_idle()
         try:
-            await agent._services.end_jobs()
-            await end_session(agent._services)
-            for plugin, what in reversed(self._announced.pop(agent, [])):
+            for plugin, what in reversed(self._announced.pop(session, [])):
                 try:
-                    await plugin.announce(what, agent)
+                    await plugin.announce(what, session.agent)
                 except Exception:
                     log_failure(f"The plugin {plugin.name}")
             with suppress(StorageError):  # The turn's result has told of it.
                 await driver.flush()
-            await agent._services.closing.aclose()
+            await session.closing.aclose()
         finally:
             driver.stop()
-            agent._services.close()
             try:
-                await agent._journal.close()
+                await session.journal.close()
             finally:
-                del self.agents[agent.session_id]
-                agent._services.observers.publish(Status("closed"))
+                del self.agents[session.info.id]
+                session.observers.publish(Status("closed"))
 
     def _refuse_if_closed(self) -> None:
         if self._is_closed:
             raise SessionError("The harness is closed.")
 
 
-def first_input(opened: Opened, state: State, services: Services) -> Configure | Recover:
+def _own_driver(session: LiveSession, state: State) -> Driver:
+    return Driver(state, session.journal, partial(handle, session), session.observers)
+
+
+def new_info(session_id: str | None, cwd: Path, parent: str | None, depth: int) -> SessionInfo:
+    checked = new_session_id() if session_id is None else check_session_id(session_id)
+    return SessionInfo(id=checked, created=round(time.time(), 3), cwd=clean_text(str(cwd)), parent=parent, depth=depth)
+
+
+def first_input(opened: Opened, session: LiveSession) -> Configure | Recover:
     """What a session is told when it is opened."""
-    change = services.assembly.change
+    change, state = session.assembly.change, session.driver.state
     if state.seq:
         return Recover(state.config.news_in(change), opened.keep_inbox)
     snapshot = UserMessage(project_snapshot(opened.cwd, datetime.now().astimezone()), source="snapshot")

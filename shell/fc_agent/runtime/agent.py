@@ -1,8 +1,7 @@
-"""The handle on one live session, and the few private ways behind it."""
+"""The handle on one live session."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -10,34 +9,25 @@ import trio
 from attrs import evolve
 
 from fc_agent.base.errors import AgentError, SessionError
-from fc_agent.features.hooks import GRACE_S
-from fc_agent.harness.assembly import assemble, check_parts
 from fc_agent.runtime.accounting import Accounting
-from fc_agent.runtime.driver import Driver, Running
-from fc_agent.runtime.handlers import RunTask, call_model, handle
-from fc_agent.runtime.plugin import Plugin
+from fc_agent.runtime.handlers import RunTask
 from fc_agent.runtime.results import PromptWatch, TurnResult
-from fc_agent.runtime.session import Services
+from fc_agent.runtime.session import LiveSession
+from fc_agent.runtime.setup import check_parts
 from fc_agent.runtime.tool import Tool
-from fc_agent.runtime.updates import Update, UpdateStream
+from fc_agent.runtime.updates import Live, Update, UpdateStream
 from fc_agent.settings.layers import overlaid
-from fc_agent.storage.base import Journal, MemoryJournal, SessionInfo
-from fc_agent.views.notices import Notices
-from fc_agent.workspace.folders import memory_folder
-from fc_core.config import Change
-from fc_core.events import Inserted, MaintenanceEnded, ToolFinished
+from fc_core.events import Inserted, MaintenanceEnded
 from fc_core.inbox import Target
-from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain, Progress, Send
+from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain, Send
 from fc_core.machine import Transition
 from fc_core.messages import UserMessage
-from fc_core.payloads import Reply, Request
+from fc_core.payloads import Request
 from fc_core.policies.context.compaction import Compact, Compacted
-from fc_core.policies.requests import CallModel
 from fc_core.serde import storable
 from fc_core.state import State
 
 T = TypeVar("T")
-P = TypeVar("P", bound=Plugin)
 
 
 class Agent:
@@ -46,40 +36,27 @@ class Agent:
     A method that sends something returns once that is in the journal. If it raises, nothing was changed.
     """
 
-    def __init__(
-        self,
-        info: SessionInfo,
-        state: State,
-        journal: Journal,
-        services: Services,
-        teardown: Callable[["Agent"], Awaitable[None]],
-        driver: Driver | None = None,
-    ) -> None:
-        self._info, self._journal, self._services = info, journal, services
-        self._driver = driver or Driver(state, journal, partial(handle, services), services.observers)
-        self._teardown = teardown
-        self._closing = False
+    def __init__(self, session: LiveSession, teardown: Callable[[LiveSession], Awaitable[None]]) -> None:
+        self._session, self._driver, self._teardown = session, session.driver, teardown
         self._closed = trio.Event()
-        self._configuring = trio.StrictFIFOLock()
-        services.agent = self
-        watch_events(self, lambda update: services.remember([update]) if isinstance(update, ToolFinished) else None)
+        context = session.context
         self._accounting = Accounting(
             lambda: self.state,
-            services.observers,
-            services.around.homes,
-            has_store=not isinstance(journal, MemoryJournal),
-            is_subagent=info.depth > 0,
+            session.observers,
+            context.homes,
+            has_store=context.is_stored,
+            is_subagent=context.is_subagent,
         )
-        watch_events(self, self._accounting.observe)
-        watch_events(self, Notices(lambda: self.state, services.observers).observe)
+        context.watch(lambda update: None if isinstance(update, Live) else session.remember(update, self.state))
+        context.watch(self._accounting.observe)
 
     @property
     def session_id(self) -> str:
-        return self._info.id
+        return self._session.info.id
 
     @property
     def cwd(self) -> Path:
-        return self._services.setup.cwd
+        return self._session.setup.cwd
 
     @property
     def state(self) -> State:
@@ -93,13 +70,13 @@ class Agent:
     @property
     def warnings(self) -> tuple[str, ...]:
         """About its settings and instruction files."""
-        return self._services.assembly.warnings
+        return (*self._session.assembly.warnings, *self._session.warnings)
 
     async def run(self, prompt: str | UserMessage) -> TurnResult:
         """Send a followup and wait for its turn. Cancelling this ends the turn, and the session stays usable."""
         await trio.lowlevel.checkpoint_if_cancelled()
         watch = PromptWatch()
-        unsubscribe = watch_events(self, watch.observe)
+        unsubscribe = self._session.context.watch(watch.observe)
         try:
             watch.follow(item_id := await self.followup(prompt))
             try:
@@ -145,7 +122,7 @@ class Agent:
 
     def cancel(self, cause: Cause = "user", *, keep_inbox: bool = False) -> None:
         """Abort the turn. No effect starts after this call. While idle it does nothing."""
-        if not self._closing:
+        if not self._session.is_closing:
             self._driver.post(storable(Cancel(cause, keep_inbox)))
 
     async def when_idle(self) -> None:
@@ -161,21 +138,19 @@ class Agent:
         self, settings: Mapping[str, Any] | None = None, *, tools: Sequence[Tool] | None = None
     ) -> None:
         """Change settings, or replace the host's own tools, from the next step on."""
-        async with self._configuring:
-            services = self._services
-            setup = evolve(services.setup, settings=overlaid(services.setup.settings, settings or {}))
+        session = self._session
+        async with session.configuring:
+            setup = evolve(session.setup, settings=overlaid(session.setup.settings, settings or {}))
             setup.tools = setup.tools if tools is None else list(tools)
             check_parts(setup)
-            assembly = await assemble(setup, services.assembly.standing, self.state.config, services.around)
-            before = services.setup, services.assembly
-            # Until the machine has heard of the change, it may still dispatch the old tools.
-            services.assembly = evolve(assembly, tools={**services.assembly.tools, **assembly.tools})
+            before = session.assembly
+            session.adopt(await session.host.assemble(session, setup))
             try:
-                await self._submit(Configure(self.state.config.news_in(assembly.change)))
+                await self._submit(Configure(self.state.config.news_in(session.assembly.change)))
             except AgentError:
-                services.setup, services.assembly = before
+                session.adopt(before)
                 raise
-            services.setup = setup
+            session.setup = setup
 
     async def compact(self, instructions: str = "") -> Compacted | None:
         """Summarise the older history now. None if that would free nothing. Raises `SessionError` if it is busy."""
@@ -204,7 +179,7 @@ class Agent:
                 raise
 
         if self._driver.is_idle:
-            self._services.task = run_task
+            self._session.maintenance_task = run_task
         ended = await self._maintain(RunTask())
         if not results:
             raise errors[0] if errors else AgentError(ended.error.message if ended.error else "The task did not run.")
@@ -212,19 +187,19 @@ class Agent:
 
     def subscribe(self, observer: Callable[[Update], None]) -> Callable[[], None]:
         """Call `observer`, which must not block, with each event and live update. Returns how to unsubscribe."""
-        return self._services.observers.subscribe(observer)
+        return self._session.observers.subscribe(observer)
 
     def updates(self) -> UpdateStream:
         """`with agent.updates() as updates: async for update in updates: ...`, until the agent closes."""
-        return UpdateStream(self._services.observers, self._closed.is_set())
+        return UpdateStream(self._session.observers, self._closed.is_set())
 
     async def aclose(self) -> None:
         """Cancel, drain, and release the session. Closing twice is harmless."""
         with trio.CancelScope(shield=True):
-            if not self._closing:
-                self._closing = True
+            if not self._session.is_closing:
+                self._session.is_closing = True
                 try:
-                    await self._teardown(self)
+                    await self._teardown(self._session)
                     await self._accounting.settle()
                 finally:
                     self._closed.set()
@@ -241,7 +216,7 @@ class Agent:
         return await self._driver.submit(given)
 
     def _refuse_if_closed(self) -> None:
-        if self._closing:
+        if self._session.is_closing:
             raise SessionError(f"This agent is closed. Resume the session {self.session_id} to go on with it.")
 
     async def _withdraw(self, item_id: str, watch: PromptWatch) -> None:
@@ -250,7 +225,7 @@ class Agent:
             if not watch.is_claimed:
                 await self.remove(item_id)
             if not watch.done.is_set():
-                self.cancel("parent" if self._info.parent_effect else "user", keep_inbox=True)
+                self.cancel("parent" if self._session.info.parent_effect else "user", keep_inbox=True)
                 await watch.done.wait()
                 await self.remove(item_id)  # If the model never saw it, it has been parked with the rest.
 
@@ -269,46 +244,9 @@ class Agent:
         raise SessionError("The agent was closed.")
 
 
-# What the command, its hosts and the built-in extensions need of an agent, and an embedder does not.
-
-
-def watch_events(agent: Agent, observer: Callable[[Update], None]) -> Callable[[], None]:
-    """Like `subscribe`, but of the frames it gets only notices, so streaming costs it nothing."""
-    return agent._services.observers.subscribe(observer, frames=False)
-
-
-def hurry_session_end(agent: Agent) -> None:
-    """Leave the SessionEnd hooks only the grace. It counts from their start, or from now if they are running."""
-    agent._services.ending_session.relative_deadline = GRACE_S
-
-
-def plugin_of(agent: Agent, kind: type[P]) -> P | None:
-    return next((each for each in agent._services.setup.plugins if isinstance(each, kind)), None)
-
-
-def provider_keys(agent: Agent) -> tuple[str, ...]:
-    return agent._services.keys
-
-
-def memory_folder_of(agent: Agent) -> Path:
-    return memory_folder(agent._services.around.homes, agent._services.assembly.standing.root)
-
-
-async def tell_policy(agent: Agent, name: str, **values: Any) -> None:
-    """Change values that the host gives a policy, which are no settings. The journal gets only news."""
-    async with agent._configuring:
-        policies = agent.state.config.policies or {}
-        if name in policies and (changed := {**policies[name], **values}) != policies[name]:
-            await agent._driver.submit(Configure(Change(policies={**policies, name: changed})))
-
-
-async def call_model_aside(agent: Agent, request: CallModel, spender: str) -> Reply:
-    """A model call outside any turn. Its usage is journalled under `spender`, even after a cancel."""
-    running = Running(0)
-    try:
-        return await call_model(agent._services, request, running)
-    finally:
-        await agent._driver.submit(Progress(None, running.usage, spender))
+def session_of(agent: Agent) -> LiveSession:
+    """For the harness, the command and its hosts. Private, so that no embedder comes to rely on a session's parts."""
+    return agent._session  # noqa: SLF001
 
 
 async def _as_message(message: str | UserMessage) -> UserMessage:

@@ -10,7 +10,7 @@ import trio
 from attrs import define, evolve, field
 
 from fc_agent.base.errors import SessionError, StorageError
-from fc_agent.runtime.updates import Observers, Status
+from fc_agent.runtime.updates import Frame, Observers, Status
 from fc_agent.storage.base import Journal
 from fc_core.effects import Abort, CallProvider, Dispatch, Effect, EmitReminder, Perform, RunToolBatch, Sleep
 from fc_core.inputs import Cancel, Input, Outcome, Progress
@@ -186,7 +186,7 @@ class Driver:
     def _start(self, effect: Effect, effects: trio.Nursery, is_durable: bool) -> None:
         match effect:
             case EmitReminder():
-                pass  # Observers have had its event.
+                self._observers.publish(Frame("reminder", effect.text))
             case Abort():
                 aborted = [self._running[each] for each in effect.ids if each in self._running]
                 for running in aborted:

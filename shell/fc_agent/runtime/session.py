@@ -1,122 +1,177 @@
-"""What an agent's effect handlers work with."""
+"""All that one live agent holds. A host works with it through `Agent`, and a plugin through `PluginContext`."""
 
+import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, AsyncExitStack
+from contextlib import AsyncExitStack
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import trio
+from attrs import evolve
 
-from fc_agent.features import hooks
-from fc_agent.harness.assembly import Assembly, Setup, Surroundings
+from fc_agent.base.errors import SettingsError
+from fc_agent.providers.base import Attempt
 from fc_agent.providers.keys import secret_values
-from fc_agent.runtime.updates import Frame, Observers
+from fc_agent.runtime.context import PluginContext
+from fc_agent.runtime.driver import Driver, Running
+from fc_agent.runtime.plugin import Plugin, overriding
+from fc_agent.runtime.setup import Assembly, Setup, Surroundings
+from fc_agent.runtime.tool import Tool
+from fc_agent.runtime.updates import Observers
+from fc_agent.settings.layers import Layer, Settings, merge
+from fc_agent.settings.sources import Standing, load_standing, stamp_of
+from fc_agent.storage.base import Journal, SessionInfo
 from fc_agent.storage.outputs import OutputStore
 from fc_agent.storage.undo import UndoLog
-from fc_agent.workspace.ledger import FileLedger
 from fc_agent.workspace.processes import command_environment
+from fc_core.config import Change, ModelRequest
 from fc_core.events import Event, ToolFinished
-from fc_core.messages import ToolCall
-from fc_core.policies import Approval
+from fc_core.inputs import Configure
+from fc_core.jsonvalue import JsonObject
+from fc_core.machine import apply
+from fc_core.messages import Message
+from fc_core.outcomes import Answer, Failed
+from fc_core.policies import CallModel
+from fc_core.policies.roles import tool_for
+from fc_core.serde import storable
+from fc_core.state import State
 
 if TYPE_CHECKING:
-    from fc_agent.features.jobs import Jobs
-    from fc_agent.harness.harness import Harness
     from fc_agent.providers.transport import HttpProvider
     from fc_agent.runtime.agent import Agent
-    from fc_agent.workspace.mutations import MutationTracker
-    from fc_agent.workspace.sandbox import Sandbox
 
 
-class Services:
-    """One for each agent. Whatever is costly is made on first use."""
+class Host(Protocol):
+    """What a session needs from the harness above it."""
 
+    around: Surroundings
+
+    def start_task(self, function: Callable[..., Awaitable[object]], *arguments: object) -> None: ...
+
+    async def assemble(self, session: "LiveSession", setup: Setup) -> Assembly: ...
+
+    async def start_child(
+        self, parent: "LiveSession", effect: int, history: tuple[Message, ...], settings: JsonObject
+    ) -> "LiveSession": ...
+
+
+class LiveSession:
+    """The harness sets `driver`, `assembly` and `agent` in that order, since each is made from the session so far."""
+
+    driver: Driver
+    assembly: Assembly
     agent: "Agent"
-    harness: "Harness"
-    closing: AsyncExitStack
-    task: Callable[[], Awaitable[None]]
-    """What `run_maintenance` was last given."""
 
-    def __init__(self, setup: Setup, assembly: Assembly, around: Surroundings, directory: Path | None) -> None:
-        self.setup, self.assembly, self.around = setup, assembly, around
-        self.directory = directory
+    def __init__(
+        self,
+        host: Host,
+        info: SessionInfo,
+        journal: Journal,
+        setup: Setup,
+        features: Sequence[Plugin],
+        standing: Standing,
+        settings: Settings,
+        parent: "LiveSession | None" = None,
+    ) -> None:
+        self.host, self.info, self.journal, self.setup, self.parent = host, info, journal, setup, parent
+        self.features, self.standing, self.settings = features, standing, settings
+        self.plugins = (*features, *setup.plugins)
+        """Where two bring the same part, the later wins."""
+        self.tools: dict[str, Tool] = {}
+        """Every body that it has had: a call may be under way when its tool is taken away."""
+        self.keys = secret_values(settings.options, host.around.environ)
+        self.warnings: list[str] = []
         self.observers = Observers()
-        self.ledger = FileLedger()
-        self.nested_calls = trio.Lock()
-        self.ending_session = trio.CancelScope()
-        self.undo = UndoLog(directory)
-        self.outputs = OutputStore(directory and directory / "outputs")
+        self.configuring = trio.StrictFIFOLock()
+        self.closing = AsyncExitStack()
+        self.is_closing = False
+        self.maintenance_task: Callable[[], Awaitable[None]] | None = None
+        self.undo = UndoLog(journal.directory)
+        self.outputs = OutputStore(journal.directory and journal.directory / "outputs")
         self._results: dict[str, str] = {}
         self.outputs.fallback = self._results.get
-        self.outputs.can_page = lambda: "output" in self.assembly.tools
+        self.outputs.can_page = lambda: tool_for(self.driver.state.config, "output") is not None
+        self._folding = overriding(self.plugins, "fold_event")
+        self.closing.callback(self.undo.close)
+        self.closing.callback(self.outputs.close)
+        self.context = PluginContext(self)
+
+    def adopt(self, assembly: Assembly) -> None:
+        self.assembly, self.settings = assembly, assembly.settings
+        self.tools |= assembly.tools
+        # The key of a provider that is no longer used is a secret still.
+        self.keys = tuple(sorted({*self.keys, *secret_values(self.settings.options, self.host.around.environ)}))
+        vars(self).pop("env", None)
 
     @cached_property
-    def http(self) -> "HttpProvider":
+    def env(self) -> dict[str, str]:
+        return command_environment(self.host.around.environ, self.keys)
+
+    def folded(self, state: State, events: Iterable[Event]) -> State:
+        """The state after events that happened earlier, or elsewhere."""
+        for event in events:
+            self.remember(event, state := apply(state, event))
+        return state
+
+    def remember(self, event: Event, state: State) -> None:
+        if type(event) is ToolFinished:
+            self._results[event.id] = event.output
+        for plugin in self._folding:
+            plugin.fold_event(event, state)
+
+    async def complete(self, request: ModelRequest, running: Running, *, visible: bool) -> Answer | Failed:
+        attempt, route = Attempt(self.observers.show if visible else lambda kind, text: None), request.header.route
+        running.if_aborted = attempt.interrupted
+        try:
+            if (custom := self.assembly.providers.get(route.provider)) is None:
+                return await self._http.complete(request, attempt, self.settings.options)
+            outcome = await custom(request, attempt)
+            if not isinstance(outcome, Answer | Failed):
+                raise TypeError(f"a provider must return Answer or Failed, not {type(outcome).__name__}")
+            if isinstance(outcome, Answer) and not outcome.message.origin:
+                outcome = evolve(outcome, message=evolve(outcome.message, origin=route.key))
+            return storable(outcome)
+        finally:
+            running.usage = attempt.usage
+
+    async def complete_aside(self, request: CallModel, running: Running) -> Answer | Failed:
+        with trio.move_on_after(request.timeout_s or math.inf):
+            return await self.complete(request.request(self.driver.state), running, visible=False)
+        return Failed("timeout", f"No answer came within {request.timeout_s:g} s.")
+
+    @cached_property
+    def _http(self) -> "HttpProvider":
         from fc_agent.providers.transport import HttpProvider
 
-        return HttpProvider(self.around.connections, self.around.environ)
+        return HttpProvider(self.host.around.connections, self.host.around.environ)
 
-    @cached_property
-    def mutations(self) -> "MutationTracker":
-        from fc_agent.workspace.mutations import MutationTracker
+    async def set_policy_fields(self, values: JsonObject) -> None:
+        """The keys are `POLICY.FIELD`, and only news is journalled. The caller holds `configuring`."""
+        policies = dict(in_force := self.driver.state.config.policies or {})
+        for key, value in values.items():
+            policy, _, name = key.rpartition(".")
+            if policy in policies:
+                policies[policy] = {**policies[policy], name: value}
+        if policies != in_force:
+            await self.driver.submit(Configure(Change(policies=policies)))
 
-        return MutationTracker(self.setup.cwd)
-
-    @cached_property
-    def keys(self) -> tuple[str, ...]:
-        return secret_values(self.assembly.settings.options, self.around.environ)
-
-    @cached_property
-    def command_env(self) -> dict[str, str]:
-        return command_environment(self.around.environ, self.keys)
-
-    @cached_property
-    def jobs(self) -> "Jobs":
-        from fc_agent.features.jobs import Jobs
-
-        return Jobs(self)
-
-    @cached_property
-    def _sandbox(self) -> "Sandbox":
-        from fc_agent.workspace.sandbox import Sandbox
-
-        return Sandbox(self.setup.cwd, self.around.homes, self.around.environ)
-
-    async def has_sandbox(self) -> bool:
-        from fc_agent.workspace.sandbox import why_unavailable
-
-        return self.assembly.settings.options.sandbox.enabled and not await why_unavailable(self._sandbox.bwrap)
-
-    def sandboxed(self, argv: Sequence[str], notes: list[str]) -> AbstractContextManager[list[str]]:
-        """Needs `has_sandbox`. What the sandbox had to undo is told to the user, and added to `notes`."""
-
-        def tell(line: str) -> None:
-            self.notify(line)
-            notes.append(f"[Sandbox: {line}]")
-
-        return self._sandbox.around(argv, self.assembly.settings.options.sandbox, tell)
-
-    async def end_jobs(self) -> None:
-        if "jobs" in vars(self):
-            await self.jobs.aclose()
-
-    async def before_approval(self, call: ToolCall, reason: str) -> Approval | None:
-        """An answer that saves asking a person."""
-        return await hooks.before_approval(self, call, reason)
-
-    def notify(self, text: str) -> None:
-        self.observers.publish(Frame("notice", text))
-
-    def remember(self, events: Iterable[Event]) -> None:
-        """Fed with past events on resume and with new ones as they happen, so that both leave the same knowledge."""
-        for event in events:
-            if isinstance(event, ToolFinished):
-                self.ledger.record(event.name, event.files)
-                self._results[event.id] = event.output
-
-    def close(self) -> None:
-        self.outputs.close()
-        if "_sandbox" in vars(self):
-            self._sandbox.close()
-        self.undo.close()
+    async def reload_settings(self) -> None:
+        """Unlike a watcher, looking before each use leaves no moment in which a saved rule is not yet in force."""
+        if not self.standing.is_stale:
+            return
+        async with self.configuring:
+            around, setup, policies, old = self.host.around, self.setup, self.assembly.policies, self.standing
+            stamps = {path: stamp_of(path) for path in old.stamps}
+            try:
+                standing = load_standing(around.homes, around.environ, setup.cwd, setup.settings, policies)
+                saved = merge([*standing.layers, Layer("options", setup.settings)], policies)
+            except SettingsError as error:
+                self.standing = evolve(old, stamps=stamps)
+                self.context.notify(f"{error} Until then, the rules stay as they were.")
+                return
+            live = [key for plugin in self.plugins for key in plugin.live_settings]
+            await self.set_policy_fields({key: saved.value_of(key) for key in live})
+            self.standing = standing
+            for warning in standing.warnings:
+                if warning not in old.warnings:
+                    self.context.notify(warning)

@@ -18,8 +18,10 @@ _MAX_WAITING_FRAMES = 2_000
 class Frame:
     """A live fragment. It is not journalled: the event that follows holds the whole."""
 
-    kind: Literal["text", "reasoning", "tool", "output", "notice"]
-    """`tool` names a call that the model has begun to write; `output` is a running call's; `notice` is for people."""
+    kind: Literal["text", "reasoning", "tool", "output", "notice", "reminder"]
+    """`tool` names a call that the model has begun to write; `output` is a running call's; `notice` is for people;
+    `reminder` is a policy's word to the model.
+    """
     text: str
     call_id: str = ""
 

@@ -2,29 +2,24 @@
 
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.updates import Frame, Update
+from fc_agent.views.calls import LINE_WIDTH, Tools, call_summary, role_in
 from fc_agent.views.printing import one_line
-from fc_agent.views.wording import call_phrase, cost_phrase, counted
+from fc_agent.views.wording import cost_phrase, counted
 from fc_core.events import Answered, ToolCalled, ToolFinished
-from fc_core.jsonvalue import JsonObject
-
-_WIDTH = 110
 
 
-def call_summary(name: str, arguments: JsonObject) -> str:
-    return one_line(call_phrase(name, arguments), _WIDTH)
-
-
-def activity_line(update: Update) -> str | None:
+def activity_line(tools: Tools, update: Update) -> str | None:
     match update:
         case Frame(kind="notice"):
             return f"! {update.text}"
         case Answered(message=message) if message.calls:
             return message.text.strip() or None
         case ToolCalled():
-            return f"{'  ' if update.parent else ''}> {call_summary(update.name, update.arguments)}"
+            return f"{'  ' if update.parent else ''}> {call_summary(tools, update)}"
         case ToolFinished(is_error=True):
             lines = update.output.strip().splitlines() or ["failed"]
-            return f"  x {one_line(' '.join(lines[-2:] if update.name == 'bash' else lines[:1]), _WIDTH)}"
+            telling = lines[-2:] if role_in(tools, update.name) == "command" else lines[:1]
+            return f"  x {one_line(' '.join(telling), LINE_WIDTH)}"
         case _:
             return None
 

@@ -1,28 +1,20 @@
 """Tells the user of what would otherwise go wrong in silence: a retry, an unseen image, a cache miss."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from fc_agent.features.files.read import CANNOT_SEE
-from fc_agent.runtime.updates import Frame, Observers, Update
-from fc_agent.views.gate_notices import gate_notice
+from fc_agent.runtime.plugin import Plugin, overriding
+from fc_agent.runtime.updates import Frame, Live, Observers, Update
 from fc_core.config import ModelRequest
 from fc_core.events import Adjusted, Answered, Asked, Edited, Inserted, RequestSent, RetryScheduled, ToolFinished
-from fc_core.policies.context.cache_watch import CacheMissed, CacheStatus, Watched
-from fc_core.policies.context.compaction import Compacted
-from fc_core.policies.loops.notes import LoopWarned, Redirected, RedirectSkipped
+from fc_core.payloads import Note
+from fc_core.policies.context.cache_watch import CacheMissed, CacheStatus, CacheWatch
 from fc_core.policies.requests import CallModel
 from fc_core.state import State
 
-_COMPACTED_BY = {
-    "pruned": "by pruning old tool results",
-    "summary": "with a summary",
-    "model_free": "without a summary from the model",
-}
-
 
 class Notices:
-    def __init__(self, state: Callable[[], State], observers: Observers) -> None:
-        self._state, self._observers = state, observers
+    def __init__(self, state: Callable[[], State], observers: Observers, plugins: Sequence[Plugin]) -> None:
+        self._state, self._observers, self._plugins = state, observers, overriding(plugins, "notice_for")
         self._sent: ModelRequest | None = None
         self._answered: tuple[ModelRequest | None, ModelRequest | None] = (None, None)
 
@@ -38,31 +30,23 @@ class Notices:
                 wait = f" in {update.delay_s:.1f} s" if update.delay_s else ""
                 cause = failure.message.partition("\n")[0]  # The rest is advice for when the retries have failed.
                 self._say(f"{failure.kind}: {cause.rstrip('.')}. Trying again{wait}.")
-            case LoopWarned(reminded=True):
-                self._say(f"The model may be going round in circles, and has been told so. {update.detail}")
-            case Redirected():
-                self._say("A supervisor suggested other directions to the model.")
-            case RedirectSkipped(reason="timeout" | "provider_error" | "unparseable"):
-                self._say(f"The supervisor gave no advice ({update.reason}). The turn goes on without it.")
             case Asked(policy="compaction", request=CallModel()):
                 self._say("Summarising the conversation to make room.")
-            case Compacted():
-                sizes = f"from about {update.tokens_before:,} tokens to {update.tokens_after:,}"
-                self._say(f"Compacted the context {sizes}, {_COMPACTED_BY[update.method]}.")
             case CacheMissed():
-                self._say(
-                    f"The prompt cache missed: {update.read:,} of an expected {update.expected:,} tokens came from it. "
-                    + prefix_verdict(*self._answered)
-                )
+                self._say(f"{update.for_people().notice} {prefix_verdict(*self._answered)}")
+            case Note():
+                self._say(update.for_people().notice)
             case Inserted() if update.item.message.images:
                 self._warn_if_blind()
             case Edited() if update.message.images:
                 self._warn_if_blind()
-            case ToolFinished() if update.images or (update.name == "read" and update.output.endswith(CANNOT_SEE)):
+            case ToolFinished() if update.images or update.details.get("image"):
                 self._warn_if_blind()
+            case _ if not isinstance(update, Live):
+                for plugin in self._plugins:
+                    self._say(plugin.notice_for(update, self._state()))
             case _:
-                if notice := gate_notice(update, self._state()):
-                    self._say(notice)
+                pass
 
     def _warn_if_blind(self) -> None:
         route = self._state().route
@@ -72,13 +56,14 @@ class Notices:
                 'Choose another model or, if this one can see, set "vision" to true.'
             )
 
-    def _say(self, text: str) -> None:
-        self._observers.publish_next(Frame("notice", text))
+    def _say(self, text: str | None) -> None:
+        if text:
+            self._observers.publish_next(Frame("notice", text))
 
 
 def latest_cache_status(state: State) -> CacheStatus | None:
     """None if a host has replaced the policy with one of its own."""
-    return next((own.status for own in state.own if isinstance(own, Watched)), None)
+    return state.state_of(policy).status if (policy := state.policy(CacheWatch)) else None
 
 
 def prefix_verdict(old: ModelRequest | None, new: ModelRequest | None) -> str:

@@ -1,10 +1,5 @@
 """Counts, money, calls, modes and endings, as every host words them."""
 
-from collections.abc import Mapping
-from typing import Any
-
-_TELLING_ARGUMENTS = ("command", "pattern", "file_path", "prompt", "url", "id")
-
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
@@ -16,20 +11,8 @@ def cost_phrase(usd: float | None) -> str:
     return "under $0.0001" if 0 < usd < 0.0001 else f"${usd:,.{2 if usd >= 1 else 4}f}"
 
 
-def call_phrase(name: str, arguments: Mapping[str, Any]) -> str:
-    """The tool and what it works on, at any length."""
-    if name == "todowrite" and isinstance(todos := arguments.get("todos"), list):
-        return f"{name} {_todo_summary(todos)}"
-    subject = next((arguments[key] for key in _TELLING_ARGUMENTS if key in arguments), None)
-    shown = subject if subject is not None else " ".join(f"{key}={value}" for key, value in arguments.items())
-    return f"{name} {shown}"
-
-
-def _todo_summary(todos: list[object]) -> str:
-    """The arguments have not been validated yet."""
-    left = [todo for todo in todos if isinstance(todo, dict) and todo.get("status") != "completed"]
-    current = next((todo for todo in left if todo.get("status") == "in_progress"), left[0] if left else {})
-    return f"[{len(todos) - len(left)}/{len(todos)}] {current.get('content', '')}"
+def offered_only_when(asked: str, tool: str, condition: str) -> str | None:
+    return f"The tool {tool!r} is offered only when {condition}." if asked == tool else None
 
 
 ABOUT_MODES = {

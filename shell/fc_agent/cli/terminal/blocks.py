@@ -5,8 +5,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from fc_agent.cli.approval import call_preview
-from fc_agent.views.activity import call_summary
+from fc_agent.views.calls import Tools, call_preview, call_summary, role_in
 from fc_agent.views.printing import inert, one_line
 from fc_agent.views.wording import counted
 from fc_core.events import ToolFinished
@@ -15,7 +14,8 @@ from fc_core.messages import ToolCall
 _OUTPUT_LINES, _DIFF_LINES = 4, 30
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _TODO_LOOKS = {"completed": ("[x]", "dim"), "in_progress": ("[>]", "bold"), "pending": ("[ ]", "")}
-_COUNTED = ("read", "glob", "grep", "output", "skill", "webfetch")
+_COUNTED = ("read", "search", "output", "fetch")
+"""The roles whose results are for the model to read. A person is told only how long they are."""
 _COLOUR_OR_MOVE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -42,30 +42,31 @@ def output_lines(output: str) -> list[str]:
     return kept.split("\n") if kept else []
 
 
-def preview(call: ToolCall, workspace: Path) -> Text:
+def preview(tools: Tools, call: ToolCall, workspace: Path) -> Text:
     """Whole, for approval."""
-    title, *rest = call_preview(call, workspace).split("\n")
-    body = _diff(rest) if call.name in ("edit", "write") else [styled(line, "bold") for line in rest]
+    title, *rest = call_preview(tools, call, workspace).split("\n")
+    body = _diff(rest) if role_in(tools, call.name) in ("edit", "write") else [styled(line, "bold") for line in rest]
     return Text("\n", no_wrap=True).join([styled(f"\n{title}", "bold"), *body])
 
 
-def finished_call(call: ToolCall, result: ToolFinished, *, was_previewed: bool) -> Text:
-    name, _, subject = call_summary(call.name, call.arguments).partition(" ")
+def finished_call(tools: Tools, call: ToolCall, result: ToolFinished, *, was_previewed: bool) -> Text:
+    role = role_in(tools, call.name)
+    name, _, subject = call_summary(tools, call).partition(" ")
     mark = styled("✗ ", "red") if result.is_error else styled("● ", "green")
     title = Text.assemble(mark, styled(name, "bold"), styled(f" {subject}"))
     lines = output_lines(result.output.removesuffix("[Exit code 0]"))
     if result.is_error:
-        body = _excerpt(lines, "red", from_end=call.name == "bash")
-    elif call.name in ("edit", "write"):
-        changes = [] if was_previewed else call_preview(call).split("\n")[1:]
+        body = _excerpt(lines, "red", from_end=role == "command")
+    elif role in ("edit", "write"):
+        changes = [] if was_previewed else call_preview(tools, call).split("\n")[1:]
         body = _diff([line[:400] for line in changes[:_DIFF_LINES]]) + _more(len(changes) - _DIFF_LINES)
-    elif call.name == "todowrite":
+    elif role == "todos":
         body = [styled(f"{_TODO_LOOKS[status][0]} {text}", _TODO_LOOKS[status][1]) for status, text in todos_in(call)]
-    elif call.name in _COUNTED and len(lines) > 1:
+    elif (role in _COUNTED or "restate" in result.details) and len(lines) > 1:
         return title + styled(f" ({len(lines):,} lines)", "dim")
     else:
-        body = _excerpt(lines, "dim", from_end=call.name == "bash")
-    is_prose = result.is_error and call.name != "bash"
+        body = _excerpt(lines, "dim", from_end=role == "command")
+    is_prose = result.is_error and role != "command"
     return Text("\n", no_wrap=not is_prose).join([title, *(Text("  ") + line for line in body)])
 
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 
@@ -17,12 +17,11 @@ from fc_agent.cli.terminal.narrator import Narrator
 from fc_agent.cli.terminal.questions import Questions
 from fc_agent.cli.terminal.screen import Action, Screen
 from fc_agent.cli.terminal.shell_escape import run_for_context
+from fc_agent.features.memory import Memories
+from fc_agent.runtime.agent import session_of
+from fc_agent.runtime.plugin import SlashCommand
 from fc_core.inbox import Item
 from fc_core.messages import Image, UserMessage
-
-if TYPE_CHECKING:
-    from fc_agent.features.commands import Command
-    from fc_agent.features.skills import Skill
 
 
 class Controller:
@@ -41,7 +40,7 @@ class Controller:
         self.harness, self.homes, self.store, self.screen, self.questions = harness, homes, store, screen, questions
         self.settings = dict(settings)
         """The options and what slash commands have changed since, which the next session gets too."""
-        self.custom: dict[str, Command | Skill] = {}
+        self.custom: dict[str, SlashCommand] = {}
         self.images: tuple[Image, ...] = ()
         """For the next message."""
         self.created: set[str] = set()
@@ -57,21 +56,16 @@ class Controller:
         return self._doing is not None or bool(self._waiting) or self.agent.status == "running"
 
     def attach(self, agent: Agent, title: str) -> None:
-        from fc_agent.features.commands import load_commands
-        from fc_agent.features.skills import skill_commands
-
         self._unsubscribe()
         self.agent, self.narrator = agent, Narrator(agent, self.screen)
         self._unsubscribe = agent.subscribe(self._observe)
         home = Path(os.environ.get("HOME") or Path.home())
-        commands, warnings = load_commands(agent.cwd, self.homes, home)
-        warnings += [f"/{name} is built in, so yours is not used." for name in commands if name in slash.BUILT_IN]
-        self.custom = {**skill_commands(agent), **commands}
-        self.screen.view.workspace, self.screen.view.commands = agent.cwd, slash.descriptions(self.custom)
         where = f"~/{agent.cwd.relative_to(home)}" if home in agent.cwd.parents else agent.cwd
         self.screen.show(blocks.styled(f"\n{title}", "bold") + blocks.styled(f" in {where}", "not bold dim"))
-        for warning in (*agent.warnings, *warnings):
+        for warning in agent.warnings:
             self.screen.show(blocks.notice(warning))
+        self.custom = slash.of_plugins(session_of(agent).context)
+        self.screen.view.workspace, self.screen.view.commands = agent.cwd, slash.descriptions(self.custom)
         self.narrator.recall()
         self._refresh()
 
@@ -81,12 +75,10 @@ class Controller:
         await self.release(previous)
 
     async def release(self, agent: Agent) -> None:
-        from fc_agent.features.memory import before_leaving
-
         try:
             agent.cancel(keep_inbox=True)
             await agent.when_idle()
-            await before_leaving(agent)
+            await session_of(agent).context.plugin(Memories).before_leaving()
         finally:
             await agent.aclose()
             if self.store is not None and agent.session_id in self.created and is_blank(agent):
@@ -147,8 +139,8 @@ class Controller:
             await self._take_back(self._queued())
         elif action.kind == "take_back":
             await self._take_back(self._queued()[-1:])
-        elif (command := slash.parse(text)) and command[0] in self.custom and command[0] not in slash.BUILT_IN:
-            if not (expanded := self.custom[command[0]].expand(command[1])).strip():
+        elif (command := slash.parse(text)) and (custom := self.custom.get(command[0])) and custom.is_prompt:
+            if not (expanded := await slash.text_from(custom, command[1])).strip():
                 raise AgentError(f"/{command[0]} gives an empty prompt. Give it arguments, or add text to its file.")
             self.narrator.typed[expanded] = text
             await self.send(expanded, as_followup=as_followup)

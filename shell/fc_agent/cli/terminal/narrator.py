@@ -6,7 +6,8 @@ from fc_agent import Agent, Frame, Totals, Update
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.paragraphs import Paragraphs
 from fc_agent.cli.terminal.screen import Prose, Screen
-from fc_agent.views.activity import call_summary
+from fc_agent.runtime.agent import session_of
+from fc_agent.views.calls import call_summary, role_in
 from fc_agent.views.wording import cost_phrase, early_end
 from fc_core import events as e
 from fc_core.messages import AssistantMessage, ToolCall, UserMessage
@@ -26,6 +27,7 @@ class Narrator:
         self.typed: dict[str, str] = {}
         """The slash command behind a prompt, which is shown in its place: a skill may fill many screens."""
         self._agent, self._screen, self._view = agent, screen, screen.view
+        self._tools = session_of(agent).tools
         self._paragraphs, self._is_reasoning = Paragraphs(), False
         self._streamed = ""
         self._calls: dict[str, ToolCall] = {}
@@ -98,7 +100,7 @@ class Narrator:
             case _:
                 pass
         running = ((self._calls[each], output) for each, output in self._output.items())
-        self._view.calls = tuple((call_summary(call.name, call.arguments), output) for call, output in running)
+        self._view.calls = tuple((call_summary(self._tools, call), output) for call, output in running)
 
     def _echo(self) -> None:
         """A message enters the scrollback when the model gets it. Until then it can be taken back."""
@@ -136,17 +138,17 @@ class Narrator:
     def _call_finished(self, result: e.ToolFinished) -> None:
         call = self._calls.pop(result.id, ToolCall(result.id, result.name))
         self._output.pop(result.id, None)
-        if call.name == "question" and not result.is_error:  # It is on the screen already, with its answer.
+        if result.details.get("shown"):  # A question is on the screen already, with its answer.
             self._after_call = False
             return
         if not self._after_call or call.id in self.previewed:
             self._screen.show(blocks.styled(""))
         self._after_call = True
-        self._screen.show(blocks.finished_call(call, result, was_previewed=call.id in self.previewed))
+        self._screen.show(blocks.finished_call(self._tools, call, result, was_previewed=call.id in self.previewed))
         self.previewed.discard(call.id)
-        if call.name == "todowrite" and not result.is_error:
+        if role_in(self._tools, call.name) == "todos" and not result.is_error:
             is_open = any(status != "completed" for status, _ in blocks.todos_in(call))
-            self._view.todo = call_summary(call.name, call.arguments).partition(" ")[2] if is_open else ""
+            self._view.todo = call_summary(self._tools, call).partition(" ")[2] if is_open else ""
 
     def _turn_ended(self, ended: e.TurnEnded) -> None:
         self._echo()

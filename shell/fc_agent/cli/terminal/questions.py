@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 import trio
+from rich.text import Text
 
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.screen import Question, Screen
-from fc_core.messages import ToolCall
 from fc_core.policies import Approval
 
 _APPROVALS = {"y": "Yes, once", "s": "Yes, for this session", "p": "Yes, for this project", "n": "No"}
@@ -24,9 +24,9 @@ class Questions:
         self._screen = screen
         self._one_at_a_time = trio.StrictFIFOLock()
 
-    async def approve(self, call: ToolCall, reason: str) -> Approval:
+    async def approve(self, preview: Text, reason: str) -> Approval:
         async with self._one_at_a_time:
-            self._screen.show(blocks.preview(call, self._screen.view.workspace))
+            self._screen.show(preview)
             self._screen.show(blocks.styled(f"This needs approval: {reason}.", "yellow"))
             answer = await self._screen.ask(Question("Allow it?", _APPROVALS, "a letter, or what to do instead"))
         if answer is None:

@@ -1,6 +1,7 @@
 """The built-in slash commands."""
 
 import difflib
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
@@ -11,17 +12,19 @@ import trio
 
 from fc_agent import AgentError, FileStore
 from fc_agent.cli.terminal import blocks
+from fc_agent.runtime.context import PluginContext
+from fc_agent.runtime.driver import describe_exception
+from fc_agent.runtime.plugin import SlashCommand
 from fc_agent.settings.presets import named_provider
 from fc_agent.storage.summaries import Summary, summaries
 from fc_agent.views.printing import one_line
 from fc_agent.views.wording import ABOUT_MODES, cost_phrase, counted
 from fc_core.config import MODES
+from fc_core.jsonvalue import clean_text
 
 if TYPE_CHECKING:
     from fc_agent import Rewound
     from fc_agent.cli.terminal.controller import Controller
-    from fc_agent.features.commands import Command
-    from fc_agent.features.skills import Skill
 
 _SESSIONS_OFFERED = 30
 _REWINDS = {
@@ -49,17 +52,39 @@ def parse(text: str) -> tuple[str, str] | None:
     return (found[1], (found[2] or "").strip()) if found else None
 
 
-def descriptions(custom: Mapping[str, "Command | Skill"]) -> dict[str, str]:
-    own = {name: one_line(each.description, 60) for name, each in custom.items() if name not in BUILT_IN}
+def of_plugins(context: PluginContext) -> dict[str, SlashCommand]:
+    """Of two with one name, a command wins over a prompt, and else the first."""
+    offered = [command for plugin in context.plugins for command in plugin.slash_commands(context)]
+    found: dict[str, SlashCommand] = {}
+    for command in sorted(offered, key=lambda each: each.is_prompt):
+        if command.name in BUILT_IN or (not found.setdefault(command.name, command).is_prompt and command.is_prompt):
+            context.notify(f"/{command.name} is built in, so yours is not used.")
+    return found
+
+
+def descriptions(custom: Mapping[str, SlashCommand]) -> dict[str, str]:
+    own = {name: one_line(each.description, 60) for name, each in custom.items()}
     return {name: description for name, (description, _) in BUILT_IN.items()} | own
+
+
+async def text_from(command: SlashCommand, arguments: str) -> str:
+    try:
+        text = command.run(arguments)
+        return clean_text(await text if inspect.isawaitable(text) else text)
+    except AgentError:
+        raise
+    except Exception as error:  # A plugin's fault must not end the session.
+        raise AgentError(f"/{command.name} failed: {describe_exception(error)}") from error
 
 
 async def perform(controller: "Controller", name: str, arguments: str) -> None:
     name = "exit" if name == "quit" else name
+    if name in controller.custom:
+        return _say(controller, await text_from(controller.custom[name], arguments))
     if name not in BUILT_IN:
         near = difflib.get_close_matches(name, controller.screen.view.commands, 1)
         raise AgentError(f"There is no /{name}. " + (f"Did you mean /{near[0]}?" if near else "See /help."))
-    await BUILT_IN[name][1](controller, arguments)
+    return await BUILT_IN[name][1](controller, arguments)
 
 
 def _say(controller: "Controller", text: str) -> None:
@@ -203,18 +228,6 @@ async def _usage(controller: "Controller", arguments: str) -> None:
         _say(controller, f"  context  {narrator.context_tokens:,} of {route.window:,}")
 
 
-async def _memory(controller: "Controller", arguments: str) -> None:
-    from fc_agent.features.memory import describe
-
-    _say(controller, describe(controller.agent))
-
-
-async def _mcp(controller: "Controller", arguments: str) -> None:
-    from fc_agent.features.mcp import describe
-
-    _say(controller, describe(controller.agent))
-
-
 async def _exit(controller: "Controller", arguments: str) -> None:
     controller.leaving.set()
 
@@ -229,7 +242,5 @@ BUILT_IN: dict[str, tuple[str, Callable[["Controller", str], Awaitable[None]]]] 
     "fork": ("Go on in a copy of this session", _fork),
     "rewind": ("Undo the last turn, or all after turn N", _rewind),
     "usage": ("Show tokens and cost", _usage),
-    "memory": ("Show what is remembered", _memory),
-    "mcp": ("Show the MCP servers and their tools", _mcp),
     "exit": ("Leave", _exit),
 }

@@ -17,7 +17,8 @@ from fc_agent.cli.terminal.controller import Controller, is_blank
 from fc_agent.cli.terminal.plain import PlainScreen
 from fc_agent.cli.terminal.questions import Questions
 from fc_agent.cli.terminal.screen import Action, Screen
-from fc_agent.runtime.agent import hurry_session_end
+from fc_agent.harness.harness import hurry_session_end
+from fc_agent.runtime.agent import session_of
 from fc_agent.views.json_views import exit_code
 from fc_agent.views.printing import STDOUT, Printer
 from fc_agent.views.stdin import read_prompt
@@ -132,4 +133,5 @@ class _Visit:
 
     async def _approve(self, call: ToolCall, reason: str) -> Approval:
         self._controller.narrator.previewed.add(call.id)
-        return await self._questions.approve(call, reason)
+        agent = self._controller.agent
+        return await self._questions.approve(blocks.preview(session_of(agent).tools, call, agent.cwd), reason)

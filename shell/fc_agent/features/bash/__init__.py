@@ -1,27 +1,22 @@
 """The `bash` tool."""
 
-import codecs
 import shutil
 import signal
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import trio
+from attrs import evolve
 
-from fc_agent.providers.keys import KeyFilter
+from fc_agent.features.jobs import Job, Jobs, noting_changes
+from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
-from fc_agent.workspace.processes import Exit, StartError, program_path, run_process
+from fc_agent.workspace.processes import Exit, StartError, program_path
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ToolDone
 from fc_core.policies.permissions.access import Access
 
-if TYPE_CHECKING:
-    from fc_agent.features.jobs import Job
-
-_TAIL_CHARS = 4000
 _DEFAULT_TIMEOUT_MS = 120_000
 _MAX_ARGUMENT_BYTES = 64_000
 """Linux refuses an argument above 128 KiB. A longer command goes in through stdin."""
@@ -30,15 +25,14 @@ _RUN_STDIN = 'eval "$(command -p cat)" </dev/null'
 
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     argv, stdin = _invocation(arguments["command"], context)
-    if arguments.get("run_in_background") and context._services is not None:
-        from fc_agent.features.jobs import noting_changes
+    if arguments.get("run_in_background"):
 
-        async def body(job: "Job") -> ToolDone:
+        async def body(job: Job) -> ToolDone:
             return await _execute(argv, stdin, arguments.get("timeout"), context, job.write)
 
-        services = context._services
-        return services.jobs.start("bash", arguments["command"], noting_changes(services, body), context)
-    sink = context._outputs.sink(context.call_id, context.max_chars)
+        jobs = context.session.plugin(Jobs)
+        return jobs.start("bash", arguments["command"], noting_changes(context.session, body), context)
+    sink = context.session.outputs.sink(context.call_id, context.max_chars)
 
     def write(text: str) -> None:
         context.show(sink.write(text.encode()))
@@ -48,47 +42,30 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     except BaseException:
         sink.finish()
         raise
-    return sink.finish(f"[{ending.output}]", is_error=ending.is_error)
+    return evolve(sink.finish(f"[{ending.output}]", is_error=ending.is_error), details=ending.details)
 
 
 async def _execute(
     argv: list[str], stdin: bytes | None, timeout_ms: int | None, context: ToolContext, write: Callable[[str], None]
 ) -> ToolDone:
     """The output goes to `write`. The result only says how the command ended."""
-    keys, decoder = KeyFilter(context._keys), codecs.getincrementaldecoder("utf-8")("replace")
-    services, tail, is_sandboxed = context._services, "", False
-    notes: list[str] = []
+    has_output = False
 
     def take(text: str) -> None:
-        nonlocal tail
-        if text:
-            tail = tail if text.isspace() else (tail + text)[-_TAIL_CHARS:]
-            write(text)
+        nonlocal has_output
+        has_output = has_output or not text.isspace()
+        write(text)
 
     ended: Exit | None = None
     try:
-        is_sandboxed = services is not None and context._mode == "auto" and await services.has_sandbox()
-        with services.sandboxed(argv, notes) if services and is_sandboxed else nullcontext(argv) as line:
-            ended = await run_process(
-                line,
-                cwd=context.workspace,
-                env=context.env,
-                on_output=lambda data: take(decoder.decode(keys.passed(data))),
-                stdin=stdin,
-                timeout_s=timeout_ms / 1000 if timeout_ms else None,
-            )
+        timeout_s = timeout_ms / 1000 if timeout_ms else None
+        ended = await context.session.run_process(argv, take, mode=context.mode, stdin=stdin, timeout_s=timeout_s)
     except trio.Cancelled:
         pass  # The output so far is the result. The caller's scope stays cancelled.
     except StartError as error:
         raise ToolError(str(error)) from error
-    take(decoder.decode(keys.held, final=True))
-    if services and is_sandboxed and ended and ended.code:
-        from fc_agent.workspace.sandbox import hint_for
-
-        notes.append(hint_for(tail, services.assembly.settings.options.sandbox))
-    for note in filter(None, notes):
-        take(f"{note}\n" if tail[-1:] in ("", "\n") else f"\n{note}\n")
-    return ToolDone(("" if tail else "No output. ") + _status(ended, timeout_ms), is_error=ended != Exit(0))
+    status = ("" if has_output else "No output. ") + _status(ended, timeout_ms)
+    return ToolDone(status, is_error=ended != Exit(0), details={"exit_code": ended.code if ended else None})
 
 
 def _invocation(command: str, context: ToolContext) -> tuple[list[str], bytes | None]:
@@ -134,8 +111,16 @@ BASH = Tool(
             },
             "required": ["command"],
         },
+        role="command",
     ),
     _run,
     _access,
     timeout_s=None,
+    title="command",
+    preview=lambda arguments, workspace: f"$ {arguments['command']}",
+    sandboxed=True,
 )
+
+
+class Bash(Plugin):
+    tools = (BASH,)

@@ -6,9 +6,14 @@ from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from typing import Any
 
+from attrs import evolve
+
 from fc_agent.base.errors import missing_extra
+from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool, ToolContext
-from fc_core.config import ToolSpec
+from fc_agent.settings.schema import Options
+from fc_agent.views.wording import offered_only_when
+from fc_core.config import Route, ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ToolDone
 
@@ -23,43 +28,63 @@ _DESCRIPTION = (
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 
 
-def run_code_tool(specs: Iterable[ToolSpec], *, with_descriptions: bool) -> Tool:
+class CodeMode(Plugin):
+    def arrange_tools(self, tools: dict[str, Tool], options: Options, route: Route) -> dict[str, Tool]:
+        if options.tool_presentation == "native":
+            return tools
+        code_only = options.tool_presentation == "code"
+        runner = _runner((tool.spec for tool in tools.values()), with_descriptions=code_only)
+        return {name: evolve(tool, is_inner=code_only) for name, tool in tools.items()} | {NAME: runner}
+
+    def why_not_offered(self, tool: str) -> str | None:
+        return offered_only_when(tool, NAME, 'the setting tool_presentation is "code" or "both"')
+
+
+def _runner(specs: Iterable[ToolSpec], *, with_descriptions: bool) -> Tool:
     """Leave the descriptions out where the model is offered the same tools directly."""
     if find_spec("pydantic_monty") is None:
         raise missing_extra("code", "Code mode (tool_presentation)")
     functions: dict[str, ToolSpec] = {}
     for spec in sorted(specs, key=lambda spec: spec.name):
-        functions[python_name(spec.name, functions)] = spec
+        functions[_python_name(spec.name, functions)] = spec
     stubs = "\n".join(_stub(name, spec, with_descriptions) for name, spec in functions.items())
 
     async def run(arguments: JsonObject, context: ToolContext) -> ToolDone:
         from fc_agent.features.code_mode.program import Program
 
-        return await Program(context, functions).run(arguments["code"])
+        return await Program(context, {name: (spec.name, _parameters(spec)) for name, spec in functions.items()}).run(
+            arguments["code"]
+        )
 
     parameters = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
-    return Tool(ToolSpec(NAME, f"{_DESCRIPTION}\n\n{stubs}", parameters), run, timeout_s=None, delegates=True)
+    return Tool(
+        ToolSpec(NAME, f"{_DESCRIPTION}\n\n{stubs}", parameters, role="program"),
+        run,
+        timeout_s=None,
+        title="code",
+        delegates=True,
+    )
 
 
-def python_name(name: str, taken: Mapping[str, Any]) -> str:
+def _python_name(name: str, taken: Mapping[str, Any]) -> str:
     legal = re.sub(r"\W|^(?=\d)", "_", name)
     while keyword.iskeyword(legal) or legal in taken or not legal:
         legal += "_"
     return legal
 
 
-def parameters_of(spec: ToolSpec) -> dict[str, str]:
+def _parameters(spec: ToolSpec) -> dict[str, str]:
     """Each argument's name by its name in Python, the required ones first."""
     properties, required = spec.parameters.get("properties", {}), spec.parameters.get("required", ())
     names: dict[str, str] = {}
     for name in sorted(properties, key=lambda name: name not in required):
-        names[python_name(name, names)] = name
+        names[_python_name(name, names)] = name
     return names
 
 
 def _stub(function: str, spec: ToolSpec, with_description: bool) -> str:
     properties, required = spec.parameters.get("properties", {}), spec.parameters.get("required", ())
-    names = parameters_of(spec)
+    names = _parameters(spec)
     signature = ", ".join(
         f"{python}: {_annotation(properties[name])}{'' if name in required else ' = ...'}"
         for python, name in names.items()

@@ -10,12 +10,7 @@ from typing import Any
 import pydantic_monty as monty
 import trio
 
-from fc_agent.features.code_mode import parameters_of
 from fc_agent.runtime.tool import ToolContext
-from fc_agent.runtime.updates import Update
-from fc_core.config import ToolSpec
-from fc_core.events import ToolCalled, ToolCommitted
-from fc_core.inputs import Progress
 from fc_core.jsonvalue import clean_json, clean_text
 from fc_core.messages import ToolCall
 from fc_core.outcomes import ABORTED, ToolDone
@@ -31,10 +26,10 @@ _LIMITS: monty.ResourceLimits = {
 
 
 class Program:
-    def __init__(self, context: ToolContext, functions: Mapping[str, ToolSpec]) -> None:
-        assert context._services is not None and context._running is not None
-        self._services, self._running, self._functions = context._services, context._running, functions
-        self._printed = context._outputs.sink(context.call_id, context.max_chars)
+    def __init__(self, context: ToolContext, functions: Mapping[str, tuple[str, Mapping[str, str]]]) -> None:
+        """By its name in Python, each function's tool and the names of that tool's arguments."""
+        self._call, self._functions = partial(context.session.call_tool, context.effect), functions
+        self._printed = context.session.outputs.sink(context.call_id, context.max_chars)
         self._token = trio.lowlevel.current_trio_token()
         self._calls = 0
         self._has_printed = self._is_over = False
@@ -54,7 +49,7 @@ class Program:
 
     def _interpret(self, code: str) -> tuple[str, bool]:
         """In a thread, since the interpreter blocks while it waits for a function."""
-        lookup = {name: partial(self._function, name, spec) for name, spec in self._functions.items()}
+        lookup = {name: partial(self._function, name, *tool) for name, tool in self._functions.items()}
         try:
             with monty.Monty(max_processes=1) as pool, pool.checkout(limits=_LIMITS) as session:
                 self._worker = session.worker_pid
@@ -73,8 +68,7 @@ class Program:
         self._has_printed = True
         self._in_trio(trio.from_thread.run_sync, self._printed.write, text.encode(errors="replace"))
 
-    def _function(self, name: str, spec: ToolSpec, /, *positional: Any, **named: Any) -> str:
-        parameters = parameters_of(spec)
+    def _function(self, name: str, tool: str, parameters: Mapping[str, str], /, *positional: Any, **named: Any) -> str:
         if len(positional) > len(parameters):
             raise TypeError(f"{name}() takes at most {len(parameters)} arguments")
         if (calls := self._calls + 1) > MAX_CALLS:
@@ -82,8 +76,9 @@ class Program:
         self._calls = calls
         arguments = dict(zip(parameters.values(), positional, strict=False))
         arguments |= {parameters.get(key, key): value for key, value in named.items()}
-        slot: Slot = self._in_trio(trio.from_thread.run, self._call, ToolCall("", spec.name, clean_json(arguments)))
-        assert slot.result is not None
+        slot: Slot | None = self._in_trio(trio.from_thread.run, self._call, ToolCall("", tool, clean_json(arguments)))
+        if slot is None or slot.result is None:
+            raise RuntimeError(ABORTED)
         output = slot.result.output if slot.amended is None else slot.amended
         if slot.result.is_error:
             raise RuntimeError(output)
@@ -99,24 +94,3 @@ class Program:
             return run(unless_over, *arguments, trio_token=self._token)
         except (trio.Cancelled, trio.RunFinishedError):
             raise RuntimeError(ABORTED) from None
-
-    async def _call(self, call: ToolCall) -> Slot:
-        agent, committed = self._services.agent, trio.Event()
-        slots: list[Slot] = []
-
-        def watch(update: Update) -> None:
-            nested = agent.state.turn.nested
-            if isinstance(update, ToolCommitted) and nested is not None and nested.call.id == update.id:
-                slots.append(nested)
-                committed.set()
-
-        async with self._services.nested_calls:
-            unsubscribe = agent.subscribe(watch)
-            try:
-                taken = await agent._driver.submit(Progress(self._running.id, self._running.usage, call=call))
-                if not any(isinstance(event, ToolCalled) and event.parent for event in taken.events):
-                    raise RuntimeError(ABORTED)
-                await committed.wait()
-            finally:
-                unsubscribe()
-        return slots[0]

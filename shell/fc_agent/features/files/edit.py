@@ -2,8 +2,10 @@
 
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 from fc_agent.features.files.document import Document, Splice
+from fc_agent.features.files.ledger import FileLedger
 from fc_agent.features.files.matching import exact_matches, nearest_row, tolerant_matches
 from fc_agent.features.files.target import PATH_SCHEMA, Target, run_on_file, writes_file
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
@@ -17,13 +19,13 @@ _SHOWN_LINES = 30
 _SHOWN_LINE_CHARS = 300
 
 
-def _edit(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDone:
+def _edit(ledger: FileLedger, target: Target, arguments: JsonObject, context: ToolContext) -> ToolDone:
     if target.status is None and not arguments["old_string"]:
         touch = target.save(arguments["new_string"].encode(), None, context)
         return ToolDone(f"Created {target.name}.", files=(touch,))
     data = target.load()
     before = digest(data)
-    if context._ledger.changed_by_others(target.name, before):
+    if ledger.changed_by_others(target.name, before):
         raise target.stale()
     document = Document.parse(data)
     if document is None:
@@ -91,25 +93,36 @@ def _numbered(lines: list[str], first: int) -> str:
     )
 
 
-EDIT = Tool(
-    ToolSpec(
-        "edit",
-        "Replace old_string with new_string in a file. Copy old_string exactly from the file, with its indentation "
-        "and without line numbers. It must match in one place only: include a few neighbouring lines if needed, or "
-        "set replace_all to change every match, as for a rename. If it fails, nothing changes; if it succeeds, there "
-        "is no need to read the file again.",
-        {
-            "type": "object",
-            "properties": {
-                "file_path": PATH_SCHEMA,
-                "old_string": {"type": "string"},
-                "new_string": {"type": "string"},
-                "replace_all": {"type": "boolean"},
-            },
-            "required": ["file_path", "old_string", "new_string"],
-            "additionalProperties": False,
+def _preview(arguments: JsonObject, workspace: Path | None) -> str:
+    from difflib import unified_diff
+
+    diff = list(unified_diff(arguments["old_string"].split("\n"), arguments["new_string"].split("\n"), lineterm=""))
+    return "\n".join(
+        [f"edit {arguments['file_path']}{' (every match)' if arguments.get('replace_all') else ''}", *diff[3:]]
+    )
+
+
+_SPEC = ToolSpec(
+    "edit",
+    "Replace old_string with new_string in a file. Copy old_string exactly from the file, with its indentation "
+    "and without line numbers. It must match in one place only: include a few neighbouring lines if needed, or "
+    "set replace_all to change every match, as for a rename. If it fails, nothing changes; if it succeeds, there "
+    "is no need to read the file again.",
+    {
+        "type": "object",
+        "properties": {
+            "file_path": PATH_SCHEMA,
+            "old_string": {"type": "string"},
+            "new_string": {"type": "string"},
+            "replace_all": {"type": "boolean"},
         },
-    ),
-    partial(run_on_file, "edit", _edit),
-    writes_file,
+        "required": ["file_path", "old_string", "new_string"],
+        "additionalProperties": False,
+    },
+    role="edit",
 )
+
+
+def edit_tool(ledger: FileLedger) -> Tool:
+    run = partial(run_on_file, "edit", partial(_edit, ledger))
+    return Tool(_SPEC, run, writes_file, title="file_path", preview=_preview, reports_changes=True)

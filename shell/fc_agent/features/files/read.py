@@ -25,7 +25,6 @@ _LINE_CHARS = 2000
 _CHUNK_BYTES = 2**20
 _CUT = " [line cut]"
 _FOOTER_CHARS = 100
-CANNOT_SEE = "is an image, and this model cannot see images.]"
 
 
 class _Page:
@@ -108,7 +107,9 @@ def _show(name: str, data: bytes, can_see: bool) -> ToolDone:
     seen = digest(data)
     files = (FileTouch(name, seen, seen),) if len(data) <= MAX_FILE_BYTES else ()
     if not can_see:
-        return ToolDone(f"[{name} {CANNOT_SEE}", files=files)
+        return ToolDone(
+            f"[{name} is an image, and this model cannot see images.]", files=files, details={"image": True}
+        )
     try:
         fitted = fit(data, name)
     except UnusableImage as error:
@@ -197,7 +198,9 @@ READ = Tool(
             "additionalProperties": False,
         },
         read_only=True,
+        role="read",
     ),
     _run,
     reads_file,
+    title="file_path",
 )

@@ -68,15 +68,11 @@ class Target:
         return FileTouch(self.name, before, after)
 
     def _note_for_rewind(self, old: bytes | None, before: str, after: str, context: ToolContext) -> None:
-        if context._services is None:
-            return
-        agent = context._services.agent
-        while agent._info.parent_effect:  # A subagent's change belongs to the turn that started it.
-            agent = context._services.harness.agents[str(agent._info.parent)]
+        main = context.session.main  # A subagent's change belongs to the turn that started it.
         new_folders = next(index for index, folder in enumerate(self.path.parents) if folder.exists())
-        change = FileChange(agent.session_id, agent.state.turn.number, str(self.path), before, after, new_folders)
+        change = FileChange(main.session_id, main.state.turn.number, str(self.path), before, after, new_folders)
         try:
-            agent._services.undo.note(change, old)
+            main.undo.note(change, old)
         except OSError as error:
             raise ToolError(
                 f"{self.name} was not changed, because the copy for a rewind could not be saved in the session's "

@@ -1,30 +1,46 @@
 """Commands and subagents that go on after the call that started them, and end with their agent."""
 
-import re
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
 
 import trio
 from attrs import evolve
 
+from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import describe_exception
-from fc_agent.runtime.tool import ToolContext, ToolError
+from fc_agent.runtime.plugin import Announcement, Plugin
+from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.runtime.updates import Update
+from fc_core.config import ToolSpec
 from fc_core.events import Discarded, Event, Inserted, ToolFinished, TurnEnded
-from fc_core.inputs import Progress, Send
-from fc_core.jsonvalue import clean_text
+from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import UserMessage
 from fc_core.outcomes import ToolDone
-from fc_core.usage import NO_USAGE
-
-if TYPE_CHECKING:
-    from fc_agent.runtime.session import Services
+from fc_core.policies.roles import details_of, tool_for
+from fc_core.state import State
 
 _MAX_RUNNING = 10
 _ROOM_FOR_STATUS = 300
-# What the model is told is all that a journal holds of a job, so these must go on matching old sessions.
-_STARTED = re.compile(r"Started job (j[\d-]+)\. You")
-_ENDED = re.compile(r"\[?Job (j[\d-]+) (?:\(|has ended|is gone)")
+_DEFAULT_WAIT_MS = 120_000
+_GONE = "is gone, with its unread output: no job carries over a resume or a fork. Start it again if you need it."
+_SPEC = ToolSpec(
+    "job",
+    "List background jobs, read what one has printed since you last looked, or kill one. Jobs end with the "
+    "session, so wait for any whose result you need.",
+    {
+        "type": "object",
+        "properties": {
+            "action": {"type": "string", "enum": ["list", "output", "kill"]},
+            "id": {"type": "string"},
+            "wait": {"type": "boolean", "description": "With output: first wait for the job to end"},
+            "timeout": {"type": "integer", "minimum": 1, "description": "Of the wait, in ms; default 120000"},
+        },
+        "required": ["action"],
+    },
+    read_only=True,
+    role="job",
+)
 
 Body: TypeAlias = Callable[["Job"], Awaitable[ToolDone]]
 """Writes to the job as it goes, and returns how it ended, in a line. When cancelled, it returns too."""
@@ -35,7 +51,7 @@ class Job:
         self.id, self.kind, self.title = job_id, kind, " ".join(what.split())[:100]
         self.scope, self.ended = trio.CancelScope(), trio.Event()
         self.result: ToolDone | None = None
-        self._outputs, self._max_chars = context._outputs, max(context.max_chars - _ROOM_FOR_STATUS, 200)
+        self._outputs, self._max_chars = context.session.outputs, max(context.max_chars - _ROOM_FOR_STATUS, 200)
         self._reads = 0
         self._unread = self._outputs.sink(f"{job_id}.0", self._max_chars)
 
@@ -53,38 +69,93 @@ class Job:
         self._unread = self._outputs.sink(f"{self.id}.{self._reads}", self._max_chars)
         text = f"[Job {self.id} {self.status}]\n{part.output or '[No new output]'}"
         if (result := self.result) is None:
-            return ToolDone(text)
+            return ToolDone(text, details={"job": self.id, "running": True})
         self.result = evolve(result, files=(), denials=())
-        return evolve(result, output=text)
+        return evolve(result, output=text, details={**result.details, "job": self.id, "running": False})
 
     async def kill(self) -> None:
         self.scope.cancel()
         await self.ended.wait()
 
 
-class Jobs:
-    """One for each agent."""
+class Jobs(Plugin):
+    """Other features start jobs here, so this one lies below them."""
 
-    def __init__(self, services: "Services") -> None:
-        self._services = services
+    _session: PluginContext
+
+    def __init__(self) -> None:
+        self.tools = (
+            Tool(
+                _SPEC, self._run_tool, timeout_s=None, title=lambda given: str(given.get("id") or given.get("action"))
+            ),
+        )
         self.all: dict[str, Job] = {}
-        services.agent.subscribe(self._observe)
+        self.refusal = ""
+        """Set by a host that has no background."""
+        self._believed_running: list[str] = []
+        self._told_of_end: dict[str, str] = {}
+        """Job ids, by the id of the message that says so."""
+
+    async def prepare_agent(self, context: PluginContext) -> None:
+        self._session = context
+
+    def fold_event(self, event: Event, state: State) -> None:
+        """Follows what the model knows of its jobs, which is all that outlives the process."""
+        if type(event) is ToolFinished and (job_id := (details := details_of(state.config, event)).get("job")):
+            others = [each for each in self._believed_running if each != job_id]
+            self._believed_running = [*others, job_id] if details.get("running") else others
+        elif type(event) is Inserted and event.item.message.source == "job":
+            self._told_of_end[event.item.id] = event.item.message.text.removeprefix("Job ").partition(" ")[0]
+        elif type(event) is Discarded:
+            self._told_of_end = {item: job for item, job in self._told_of_end.items() if item not in event.ids}
+
+    def lost(self) -> list[str]:
+        """The jobs that the model would wait for in vain if the process ended now."""
+        return [each for each in self._believed_running if each not in self._told_of_end.values()]
+
+    async def announce(self, what: Announcement, agent: Agent) -> None:
+        if what == "agent/created":
+            self._session.watch(self._observe)
+            for job_id in self.lost():
+                await agent.inject(UserMessage(f"Job {job_id} {_GONE}", source="job"))
+        elif what == "agent/disposed":
+            for job in self.all.values():
+                job.scope.cancel()
+            for job in self.all.values():
+                await job.kill()
+                job.read()  # Closes its file.
 
     def start(self, kind: str, what: str, body: Body, context: ToolContext) -> ToolDone:
-        if "job" not in self._services.assembly.tools:
+        if self.refusal:
+            raise ToolError(f"Nothing ran: {self.refusal}")
+        if not tool_for(self._session.state.config, "job"):
             raise ToolError("Nothing ran: without the job tool, nothing can run in the background.")
-        if self._services.agent._closing:
+        if self._session.is_closing:
             raise ToolError("Nothing ran: the agent is closing.")
         if sum(job.result is None for job in self.all.values()) >= _MAX_RUNNING:
             raise ToolError(f"Nothing ran: {_MAX_RUNNING} jobs are running already. Wait for one, or kill one.")
-        assert context._running is not None
-        number = context._running.id  # An effect's number is never used again, so an id is not, even after a resume.
+        number = context.effect.id  # An effect's number is never used again, so an id is not, even after a resume.
         job_id = f"j{number}-{len(self.all)}" if f"j{number}" in self.all else f"j{number}"
         job = self.all[job_id] = Job(job_id, kind, what, context)
-        self._services.harness._lifecycle.start_task(self._run, job, body)
-        return ToolDone(f"Started job {job_id}. You will be told when it ends. Read or wait for it with the job tool.")
+        self._session.start_task(self._run, job, body)
+        started = f"Started job {job_id}. You will be told when it ends. Read or wait for it with the job tool."
+        return ToolDone(started, details={"job": job_id, "running": True})
 
-    def find(self, job_id: str) -> Job:
+    async def _run_tool(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
+        if arguments["action"] == "list":
+            lines = [f"{job.id} ({job.kind}: {job.title}) {job.status}" for job in self.all.values()]
+            return ToolDone("\n".join(lines) or "There are no jobs.")
+        if not arguments.get("id"):
+            raise ToolError('Give the id of the job. The action "list" shows them.')
+        job = self._find(arguments["id"])
+        if arguments["action"] == "kill":
+            await job.kill()
+        elif arguments.get("wait"):
+            with trio.move_on_after((arguments.get("timeout") or _DEFAULT_WAIT_MS) / 1000):
+                await job.ended.wait()
+        return job.read()
+
+    def _find(self, job_id: str) -> Job:
         if job_id not in self.all:
             known = f"The jobs are: {', '.join(list(self.all)[-20:])}." if self.all else "There are no jobs."
             raise ToolError(
@@ -92,13 +163,6 @@ class Jobs:
                 "a resume is gone: start it again if you need it."
             )
         return self.all[job_id]
-
-    async def aclose(self) -> None:
-        for job in self.all.values():
-            job.scope.cancel()
-        for job in self.all.values():
-            await job.kill()
-            job.read()  # Closes its file.
 
     async def _run(self, job: Job, body: Body) -> None:
         result = ToolDone("Stopped", is_error=True)
@@ -112,15 +176,13 @@ class Jobs:
             job.ended.set()
         if not job.scope.cancel_called:
             # The model need never read the job, and the gates must still see what it changed.
-            self._services.agent._driver.post(Progress(None, NO_USAGE, "job", files=result.files))
+            self._session.report("job", files=result.files)
             paths = [touch.path for touch in result.files]
             changed = f" Changed files ({len(paths)}): {', '.join(paths[:10])}." if paths else ""
             self._tell(job, f"{job.status}.{changed}")
 
     def _tell(self, job: Job, news: str) -> None:
-        self._services.agent._driver.post(
-            _note(f"Job {job.id} ({job.title}) {news} Read its output with the job tool.")
-        )
+        self._session.tell_model(f"Job {job.id} ({job.title}) {news} Read its output with the job tool.", "job")
 
     def _observe(self, update: Update) -> None:
         if isinstance(update, TurnEnded) and update.stop_reason == "budget":
@@ -130,31 +192,7 @@ class Jobs:
                     self._tell(job, "was killed, because the turn went over its budget.")
 
 
-def notes_on_lost_jobs(events: Iterable[Event]) -> list[Send]:
-    """For a session that is opened again: a note for each job that, as far as the model knows, is still running."""
-    unfinished: list[str] = []
-    notes: dict[str, str] = {}
-    for event in events:
-        match event:
-            case ToolFinished(name="bash" | "agent") if found := _STARTED.match(event.output):
-                unfinished.append(found[1])
-            case ToolFinished(name="job") if found := _ENDED.match(event.output):
-                unfinished = [each for each in unfinished if each != found[1]]
-            case Inserted(item) if item.message.source == "job" and (found := _ENDED.match(item.message.text)):
-                notes[item.id] = found[1]
-            case Discarded(ids):
-                notes = {item_id: job_id for item_id, job_id in notes.items() if item_id not in ids}
-            case _:
-                pass
-    gone = "is gone, with its unread output: no job carries over a resume or a fork. Start it again if you need it."
-    return [_note(f"Job {job_id} {gone}") for job_id in unfinished if job_id not in notes.values()]
-
-
-def _note(text: str) -> Send:
-    return Send(UserMessage(text, source="job"), "next_step", wake=False)
-
-
-def noting_changes(services: "Services", body: Body) -> Body:
+def noting_changes(session: PluginContext, body: Body) -> Body:
     """Adds the files that changed while `body` ran, but for those that a call has reported meanwhile."""
 
     async def run(job: Job) -> ToolDone:
@@ -164,14 +202,14 @@ def noting_changes(services: "Services", body: Body) -> Body:
             if isinstance(update, ToolFinished):
                 reported.update((touch.path, touch.after) for touch in update.files if touch.before != touch.after)
 
-        unsubscribe = services.agent.subscribe(note)
+        unsubscribe = session.watch(note)
         try:
-            mark = await services.mutations.before()
+            mark = await session.mutations.before()
             done = await body(job)
-            if services.agent._closing:
+            if session.is_closing:
                 return done
             with trio.CancelScope(shield=True):
-                touches = await services.mutations.after(mark)
+                touches = await session.mutations.after(mark)
             return evolve(done, files=tuple(each for each in touches if (each.path, each.after) not in reported))
         finally:
             unsubscribe()

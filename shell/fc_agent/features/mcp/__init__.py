@@ -1,64 +1,70 @@
 """Offers the tools of MCP servers. The SDK takes a second to import, so that waits until there is a server."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 import trio
 
 from fc_agent.base.errors import missing_extra
-from fc_agent.features.mcp.config import Server, configured_servers
-from fc_agent.runtime.agent import Agent, plugin_of
-from fc_agent.runtime.plugin import Plugin
+from fc_agent.runtime.context import PluginContext
+from fc_agent.runtime.plugin import Plugin, SlashCommand
 from fc_agent.views.wording import counted
 
 if TYPE_CHECKING:
+    from fc_agent.features.mcp.config import Server
     from fc_agent.features.mcp.tools import ServerTools
-    from fc_agent.harness.features import Site
 
 
-class _Servers(Plugin):
-    name = "mcp"
+class McpServers(Plugin):
+    _started: Sequence["ServerTools"] = ()
+    _problems: Sequence[str] = ()
 
-    def __init__(self, started: Sequence["ServerTools"], problems: Sequence[str]) -> None:
-        self.started, self.problems = started, problems
-        self.tools = [tool for each in started for tool in each.tools]
+    async def prepare_agent(self, context: PluginContext) -> None:
+        if context.is_subagent:  # It uses its parent's connections.
+            self.tools = context.main.plugin(McpServers).tools
+        elif context.is_set("mcp_servers") or os.path.exists(context.workspace / ".mcp.json"):
+            from fc_agent.features.mcp.config import configured_servers
+
+            servers, problems = configured_servers(context)
+            self._started = await _start(context, servers, problems) if servers else []
+            self._problems = [*problems, *(problem for each in self._started for problem in each.left_out)]
+            self.tools = [tool for each in self._started for tool in each.tools]
+            context.warn(*self._problems)
+            for each in self._started:
+                if trouble := each.connection.trouble:
+                    context.warn(f"The MCP server {each.server.name!r} {trouble}")
+
+    def why_not_offered(self, tool: str) -> str | None:
+        hint = f"There is no tool {tool!r}. Check that its MCP server is configured, trusted and able to start."
+        return hint if tool.startswith("mcp__") else None
+
+    def slash_commands(self, context: PluginContext) -> Iterator[SlashCommand]:
+        yield SlashCommand("mcp", "Show the MCP servers and their tools", lambda _: self._describe())
+
+    def _describe(self) -> str:
+        """Each server with its state and tools, then whatever was left out. Partly written by the servers."""
+        lines = []
+        for each in self._started:
+            state = each.connection.trouble or f"is connected, with {counted(len(each.tools), 'tool')}"
+            lines.append(f"{each.server.name} ({'http' if each.server.url else 'stdio'}) {state}")
+            lines += [f"  {tool.spec.name}{' (read-only)' * tool.spec.read_only}" for tool in each.tools]
+        return (
+            "\n".join([*lines, *self._problems])
+            or "No MCP servers. Add them to .mcp.json, or to the setting mcp_servers."
+        )
 
 
-async def extend(site: "Site") -> Plugin | None:
-    servers, problems = configured_servers(site)
-    started = await _start(site, servers, problems) if servers else []
-    problems += [problem for each in started for problem in each.left_out]
-    site.warnings.extend(problems)
-    for each in started:
-        if trouble := each.connection.trouble:
-            site.warnings.append(f"The MCP server {each.server.name!r} {trouble}")
-    return _Servers(started, problems) if started or problems else None
-
-
-def describe(agent: Agent) -> str:
-    """Each server with its state and tools, then whatever was left out. Plain text, partly written by the servers."""
-    if (plugin := plugin_of(agent, _Servers)) is None:
-        return "No MCP servers. Add them to .mcp.json, or to the setting mcp_servers."
-    lines = []
-    for each in plugin.started:
-        state = each.connection.trouble or f"is connected, with {counted(len(each.tools), 'tool')}"
-        lines.append(f"{each.server.name} ({'http' if each.server.url else 'stdio'}) {state}")
-        lines += [f"  {tool.spec.name}{' (read-only)' * tool.spec.read_only}" for tool in each.tools]
-    return "\n".join([*lines, *plugin.problems])
-
-
-async def _start(site: "Site", servers: Sequence[Server], problems: list[str]) -> list["ServerTools"]:
-    if site.around.progress:
-        names = ", ".join(each.name for each in servers)
-        site.around.progress(f"Starting {counted(len(servers), 'MCP server')}: {names}")
+async def _start(context: PluginContext, servers: Sequence["Server"], problems: list[str]) -> list["ServerTools"]:
+    context.waiting_for(f"Starting {counted(len(servers), 'MCP server')}: {', '.join(each.name for each in servers)}")
     try:
         await trio.to_thread.run_sync(import_module, "mcp.client.client", abandon_on_cancel=True)
         from fc_agent.features.mcp.tools import ServerTools
     except ImportError:
         problems.append(str(missing_extra("mcp", "Using MCP servers")))
         return []
-    started = [ServerTools(server, site.start_task) for server in servers]
+    started = [ServerTools(server, context.start_task) for server in servers]
 
     async def close() -> None:
         for each in started:
@@ -66,7 +72,7 @@ async def _start(site: "Site", servers: Sequence[Server], problems: list[str]) -
         for each in started:
             await each.connection.ended.wait()
 
-    site.closing.push_async_callback(close)
+    context.on_close(close)
     for each in started:
         await each.load()
     return started

@@ -4,16 +4,12 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import field, frozen
 
 from fc_agent.base.errors import SettingsError
-from fc_agent.providers.keys import secret_values
-from fc_agent.workspace.processes import command_environment
-
-if TYPE_CHECKING:
-    from fc_agent.harness.features import Site
+from fc_agent.runtime.context import PluginContext
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _MAX_SLUG = 40
@@ -40,17 +36,17 @@ def slug_of(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9-]+", "_", name)[:_MAX_SLUG].strip("_") or "server"
 
 
-def configured_servers(site: "Site") -> tuple[list[Server], list[str]]:
+def configured_servers(context: PluginContext) -> tuple[list[Server], list[str]]:
     """In order of name, with what is wrong with the others. Of two entries with one name, the stronger layer's wins."""
     problems: list[str] = []
     entries: dict[str, Any] = {}
-    for layer in site.standing.layers:
+    for layer in context.standing.layers:
         entries |= layer.values.get("mcp_servers", {})
     try:
-        entries |= _of_project(site)
+        entries |= _of_project(context)
     except SettingsError as error:
         problems.append(str(error))
-    entries |= site.setup.settings.get("mcp_servers", {})
+    entries |= context.setup.settings.get("mcp_servers", {})
     servers: dict[str, Server] = {}
     for name, entry in sorted(entries.items()):
         if isinstance(entry, Mapping) and entry.get("disabled") is True:
@@ -58,19 +54,19 @@ def configured_servers(site: "Site") -> tuple[list[Server], list[str]]:
         try:
             if twin := servers.get(slug := slug_of(name).lower()):
                 raise ValueError(f"its tools would be named like those of {twin.name!r}. Rename one")
-            servers[slug] = _server(name, entry, site)
+            servers[slug] = _server(name, entry, context)
         except ValueError as error:
             problems.append(f"The MCP server {name!r} is left out: {error}.")
     return list(servers.values()), problems
 
 
-def _of_project(site: "Site") -> Mapping[str, Any]:
-    path, content = site.standing.trust.content_of("mcp")
+def _of_project(context: PluginContext) -> Mapping[str, Any]:
+    path, content = context.standing.trust.content_of("mcp")
     if content is None and not path.exists():
         return {}
     if not isinstance(content, Mapping):
         raise SettingsError(f'{path} is ignored. It must hold {{"mcpServers": {{"NAME": {{...}}}}}}.')
-    if content and not site.standing.trust.holds(path, content):
+    if content and not context.standing.trust.holds(path, content):
         raise SettingsError(
             f"{path} is not trusted as it now stands, so its MCP servers are not started. "
             "Read it, then run `fc-agent trust`, or pass --trust."
@@ -78,17 +74,16 @@ def _of_project(site: "Site") -> Mapping[str, Any]:
     return content
 
 
-def _server(name: str, entry: Any, site: "Site") -> Server:
+def _server(name: str, entry: Any, context: PluginContext) -> Server:
     if not isinstance(entry, Mapping):
         raise ValueError('it must be an object with a "command" or a "url"')
     if not isinstance(expands := entry.get("expand", True), bool):
         raise ValueError('"expand" must be true or false')
-    keys = secret_values(site.settings.options, site.around.environ)
-    variables = site.around.environ if expands else None
+    variables = context.environ if expands else None
     common: dict[str, Any] = {
         "name": name,
-        "cwd": site.setup.cwd / _expanded(entry.get("cwd", ""), "cwd", variables),
-        "keys": keys,
+        "cwd": context.workspace / _expanded(entry.get("cwd", ""), "cwd", variables),
+        "keys": context.keys,
         "start_timeout_s": _seconds(entry, "start_timeout_s", 30),
         "call_timeout_s": _seconds(entry, "call_timeout_s", 120),
     }
@@ -98,7 +93,7 @@ def _server(name: str, entry: Any, site: "Site") -> Server:
                 raise ValueError('it needs a "command" or a "url"')
             if not isinstance(args := entry.get("args") or [], list | tuple):
                 raise ValueError('"args" must be a list')
-            env = command_environment(site.around.environ, keys) | _table(entry, "env", variables)
+            env = dict(context.env) | _table(entry, "env", variables)
             return Server(
                 command=command, args=tuple(_expanded(arg, "args", variables) for arg in args), env=env, **common
             )

@@ -1,31 +1,26 @@
 """Memory across sessions: the `memory` tool, the host's side of recall, and extraction in the background."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import trio
 
-from fc_agent.harness.features import Site
 from fc_agent.runtime.agent import (
     Agent,
-    call_model_aside,
-    memory_folder_of,
-    plugin_of,
-    provider_keys,
-    tell_policy,
-    watch_events,
 )
-from fc_agent.runtime.plugin import Announcement, Plugin
-from fc_agent.runtime.tool import Tool, ToolContext, ToolError, agent_of
+from fc_agent.runtime.context import PluginContext
+from fc_agent.runtime.driver import Running
+from fc_agent.runtime.plugin import Announcement, Plugin, SlashCommand
+from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.runtime.updates import Update, log_failure
+from fc_agent.views.wording import offered_only_when
 from fc_agent.workspace.folders import memory_files, memory_folder
 from fc_core.config import ToolSpec
 from fc_core.events import TurnEnded
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.outcomes import Answer, ToolDone
-from fc_core.payloads import Reply, Request
 from fc_core.policies.memory import Memory, Recall, Recalled, memory_in
 
 if TYPE_CHECKING:
@@ -52,18 +47,40 @@ _SPEC = ToolSpec(
 )
 
 
-class _Memory(Plugin):
-    """Serves the agent that it was made for. A subagent, which shares it, can only search."""
+class Memories(Plugin):
+    """A subagent can only search."""
 
-    def __init__(self, site: Site) -> None:
-        self.tools = (Tool(_SPEC, self._run_tool),)
-        self.folder = memory_folder(site.around.homes, site.standing.root)
-        self._site = site
+    async def prepare_agent(self, context: PluginContext) -> None:
+        self._context, self.folder = context, memory_folder(context.homes, context.standing.root)
+        self.request_handlers = {Recall: self._recall}
         self._found: list[Entry] = []
-        self._searching = trio.StrictFIFOLock()
-        self._extracting = trio.StrictFIFOLock()
+        self._searching, self._extracting = trio.StrictFIFOLock(), trio.StrictFIFOLock()
         self._extractions: dict[trio.CancelScope, trio.Event] = {}
-        self._turns_covered = 0
+        self._turns_covered = memory_in(context.state)[1].completed_turns
+        if context.is_subagent:
+            is_offered = bool(context.main.plugin(Memories).tools)
+        elif is_offered := context.setting("memory.enabled") and (context.is_stored or self._has_any):
+            context.watch(self._observe)
+            if self._has_any:
+                context.warn(*(await trio.to_thread.run_sync(self.store.load))[1])
+        self.tools = (Tool(_SPEC, self._run_tool),) if is_offered else ()
+
+    def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
+        return {Memory.name: {"has_any": not context.is_subagent and self._has_any}}
+
+    def why_not_offered(self, tool: str) -> str | None:
+        return offered_only_when(tool, _SPEC.name, "the setting memory.enabled is true and there is a store")
+
+    def slash_commands(self, context: PluginContext) -> Iterator[SlashCommand]:
+        yield SlashCommand("memory", "Show what is remembered", lambda _: self._describe())
+
+    async def announce(self, what: Announcement, agent: Agent) -> None:
+        if what == "agent/disposed":
+            await self._finish_extracting()
+
+    @property
+    def _has_any(self) -> bool:
+        return bool(memory_files(self.folder))
 
     @cached_property
     def store(self) -> "MemoryStore":
@@ -71,31 +88,32 @@ class _Memory(Plugin):
 
         return MemoryStore(self.folder)
 
-    def _may_write(self, agent: Agent) -> bool:
-        is_own = agent.session_id == self._site.setup.session_id
-        return is_own and self._site.is_stored and memory_in(agent.state)[0].enabled
+    @property
+    def _policy(self) -> Memory:
+        return memory_in(self._context.state)[0]
 
-    def _secrets(self, agent: Agent) -> tuple[str, ...]:
+    @property
+    def _may_write(self) -> bool:
+        return bool(self.tools) and not self._context.is_subagent and self._context.is_stored and self._policy.enabled
+
+    def _secrets(self) -> tuple[str, ...]:
         from fc_agent.features.memory.writing import known_secrets
 
-        return known_secrets(provider_keys(agent), self._site.around.environ)
+        return known_secrets(self._context.keys, self._context.environ)
 
-    async def announce(self, what: Announcement, agent: Agent) -> None:
-        if agent.session_id != self._site.setup.session_id:
-            return
-        if what == "agent/created":
-            self._turns_covered = memory_in(agent.state)[1].completed_turns
-            watch_events(agent, partial(self._observe, agent))
-        elif what == "agent/disposed":
-            await self.finish_extracting(agent)
+    def _describe(self) -> str:
+        entries, warnings = self.store.load()
+        count = {0: "No memories", 1: "1 memory"}.get(len(entries), f"{len(entries):,} memories")
+        lines = [f"{count} in {self.folder}", *_listing(list(entries.values())), *warnings]
+        if not self._policy.enabled:
+            lines.insert(0, "Memory is off (memory.enabled, FC_AGENT_DISABLE_MEMORY): nothing is recalled or saved.")
+        return clean_text("\n".join(lines))
 
     # Recall
 
-    async def perform(self, request: Request, agent: Agent) -> Reply | None:
-        if not isinstance(request, Recall):
-            return None
-        policy, own = memory_in(agent.state)
-        self._site.start_task(self._search, request, policy.hops, done := trio.Event())
+    async def _recall(self, request: Recall, context: PluginContext, effect: Running) -> Recalled:
+        policy, own = memory_in(context.state)
+        self._context.start_task(self._search, request, policy.hops, done := trio.Event())
         with trio.move_on_after(request.wait_s):
             await done.wait()
         fresh = list({each.name: each for each in self._found if each.name not in own.shown}.values())
@@ -115,17 +133,16 @@ class _Memory(Plugin):
     # The tool
 
     async def _run_tool(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
-        agent = agent_of(context)
-        policy, _ = memory_in(agent.state)
+        policy = self._policy
         if not policy.enabled:
             raise ToolError("Memory is switched off.")
         if arguments["action"] == "search":
             query = " ".join(arguments.get(key) or "" for key in ("text", "name", "tags"))
             return ToolDone(await trio.to_thread.run_sync(self._look_up, query, policy.hops, context.max_chars))
-        if not self._may_write(agent):
+        if not self._may_write:
             raise ToolError("Nothing was changed: a subagent, or a session that is not stored, can only search.")
         try:
-            return ToolDone(await (self._save if arguments["action"] == "save" else self._forget)(arguments, agent))
+            return ToolDone(await (self._save if arguments["action"] == "save" else self._forget)(arguments))
         except OSError as error:
             raise ToolError(f"Nothing was changed: {self.folder} cannot be written ({error.strerror}).") from None
 
@@ -135,15 +152,15 @@ class _Memory(Plugin):
         found = self.store.search(query, _MAX_FOUND, hops)
         return "\n\n".join(each.shown(max_chars) for each in found) or "No memory fits. Search without text for a list."
 
-    async def _save(self, arguments: JsonObject, agent: Agent) -> str:
+    async def _save(self, arguments: JsonObject) -> str:
         from fc_agent.features.memory.writing import entry_from
 
-        entry = entry_from(arguments, self._secrets(agent))
+        entry = entry_from(arguments, self._secrets())
         name = await trio.to_thread.run_sync(partial(self.store.save, entry, replace=bool(arguments.get("name"))))
-        await tell_policy(agent, Memory.name, has_any=True)
+        await self._context.set_policy_value("memory.has_any", True)
         return f"Saved as {name}."
 
-    async def _forget(self, arguments: JsonObject, agent: Agent) -> str:
+    async def _forget(self, arguments: JsonObject) -> str:
         from fc_agent.features.memory.store import slug
 
         if not await trio.to_thread.run_sync(self.store.forget, name := slug(arguments.get("name") or "")):
@@ -152,23 +169,29 @@ class _Memory(Plugin):
 
     # Extraction
 
-    def _observe(self, agent: Agent, update: Update) -> None:
-        if isinstance(update, TurnEnded) and update.stop_reason == "completed":
-            policy, own = memory_in(agent.state)
-            if own.completed_turns % policy.extract_every == 0:
-                self.start_extracting(agent)
+    async def before_leaving(self) -> None:
+        """Extract from the turns that no extraction has seen. Waits `memory.closing_wait_s` at most."""
+        if not self._context.is_closing:
+            self._start_extracting()
+            await self._finish_extracting()
 
-    def start_extracting(self, agent: Agent) -> None:
-        policy, own = memory_in(agent.state)
-        if self._may_write(agent) and policy.max_extracted and own.completed_turns > self._turns_covered:
+    def _observe(self, update: Update) -> None:
+        if isinstance(update, TurnEnded) and update.stop_reason == "completed":
+            policy, own = memory_in(self._context.state)
+            if own.completed_turns % policy.extract_every == 0:
+                self._start_extracting()
+
+    def _start_extracting(self) -> None:
+        policy, own = memory_in(self._context.state)
+        if self._may_write and policy.max_extracted and own.completed_turns > self._turns_covered:
             self._turns_covered = own.completed_turns
             self._extractions[scope := trio.CancelScope()] = trio.Event()
-            self._site.start_task(self._extract_safely, agent, scope)
+            self._context.start_task(self._extract_safely, scope)
 
-    async def finish_extracting(self, agent: Agent) -> None:
+    async def _finish_extracting(self) -> None:
         running = dict(self._extractions)
         try:
-            with trio.move_on_after(memory_in(agent.state)[0].closing_wait_s):
+            with trio.move_on_after(self._policy.closing_wait_s):
                 for ended in running.values():
                     await ended.wait()
         finally:
@@ -177,61 +200,32 @@ class _Memory(Plugin):
         for ended in running.values():
             await ended.wait()
 
-    async def _extract_safely(self, agent: Agent, scope: trio.CancelScope) -> None:
+    async def _extract_safely(self, scope: trio.CancelScope) -> None:
         try:
             with scope:
                 async with self._extracting:
-                    await self._extract(agent)
+                    await self._extract()
         except Exception:
             log_failure("Extracting memories")
         finally:
             self._extractions.pop(scope).set()
 
-    async def _extract(self, agent: Agent) -> None:
+    async def _extract(self) -> None:
         from fc_agent.features.memory.writing import conversation, extracted, extraction_call
 
-        policy, talk = memory_in(agent.state)[0], conversation(agent.state.transcript.messages)
+        policy, talk = self._policy, conversation(self._context.state.transcript.messages)
         known, _ = await trio.to_thread.run_sync(self.store.load)
         related = list(known.values())
         if len(related) > _MAX_LISTED:
             related = await trio.to_thread.run_sync(self.store.search, talk, _MAX_LISTED, policy.hops)
-        reply = await call_model_aside(agent, extraction_call(talk, related, policy.max_extracted), Memory.name)
+        reply = await self._context.call_model(extraction_call(talk, related, policy.max_extracted), Memory.name)
         if not isinstance(reply, Answer):
             return
-        texts, secrets = {each.text for each in known.values()}, self._secrets(agent)
+        texts, secrets = {each.text for each in known.values()}, self._secrets()
         new = {each.text: each for each in extracted(reply.message.text, secrets) if each.text not in texts}
         for entry in islice(new.values(), policy.max_extracted):
             await trio.to_thread.run_sync(partial(self.store.save, entry, replace=False))
-            await tell_policy(agent, Memory.name, has_any=True)
-
-
-async def extend(site: Site) -> Plugin | None:
-    plugin = _Memory(site)
-    if memory_files(plugin.folder):
-        site.warnings.extend((await trio.to_thread.run_sync(plugin.store.load))[1])
-    elif not site.is_stored:
-        return None
-    return plugin
-
-
-def describe(agent: Agent) -> str:
-    """For people: where the project's memories are, and what they say."""
-    from fc_agent.features.memory.store import MemoryStore
-
-    folder = memory_folder_of(agent)
-    entries, warnings = MemoryStore(folder).load()
-    count = {0: "No memories", 1: "1 memory"}.get(len(entries), f"{len(entries):,} memories")
-    lines = [f"{count} in {folder}", *_listing(list(entries.values())), *warnings]
-    if not memory_in(agent.state)[0].enabled:
-        lines.insert(0, "Memory is off (memory.enabled, FC_AGENT_DISABLE_MEMORY): nothing is recalled or saved.")
-    return clean_text("\n".join(lines))
-
-
-async def before_leaving(agent: Agent) -> None:
-    """Extract from the turns that no extraction has seen. Waits `memory.closing_wait_s` at most."""
-    if (plugin := plugin_of(agent, _Memory)) and agent.status != "closed":
-        plugin.start_extracting(agent)
-        await plugin.finish_extracting(agent)
+            await self._context.set_policy_value("memory.has_any", True)
 
 
 def _listing(entries: Sequence["Entry"]) -> list[str]:

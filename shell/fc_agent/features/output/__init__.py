@@ -8,6 +8,7 @@ from pathlib import Path
 import trio
 
 from fc_agent.features.output import paging
+from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.workspace.processes import StartError, run_process
 from fc_core.config import ToolSpec
@@ -19,7 +20,7 @@ _SEARCH_TIMEOUT_S = 15.0
 
 
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
-    source = context._outputs.find(arguments["id"])
+    source = context.session.outputs.find(arguments["id"])
     if source is None:
         raise ToolError(f'No output has the id "{arguments["id"][:200]}". Use the id in the marker of a cut result.')
     query = paging.Query(
@@ -81,6 +82,12 @@ OUTPUT = Tool(
             "required": ["id"],
         },
         read_only=True,
+        role="output",
     ),
     _run,
+    title="id",
 )
+
+
+class Output(Plugin):
+    tools = (OUTPUT,)

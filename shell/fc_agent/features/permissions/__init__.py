@@ -2,35 +2,34 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from weakref import WeakSet
+from types import MappingProxyType
 
 import trio
 from attrs import evolve
 
 from fc_agent.base.errors import SettingsError
+from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
-from fc_agent.runtime.reloading import reload_rules
-from fc_agent.runtime.session import Services
-from fc_agent.runtime.tool import ToolError
+from fc_agent.runtime.plugin import Plugin
+from fc_agent.runtime.tool import Tool, ToolError
+from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import ToolCall
 from fc_core.outcomes import Failed
-from fc_core.payloads import Reply
 from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.permissions import judge_in
 from fc_core.serde import storable
-from fc_core.state import State
-
-_TOLD_OF_NO_SANDBOX: WeakSet[object] = WeakSet()
 
 
-async def inspect_call(services: Services, request: Inspect, running: Running | None = None) -> Reply:
-    await reload_rules(services)
-    call, workspace = services.agent.state.turn.slot(request.call_id).call, services.setup.cwd
+async def inspect_call(request: Inspect, context: PluginContext, effect: Running | None = None) -> Access | Failed:
+    await context.reload_settings()
+    call = context.state.turn.slot(request.call_id).call
+    tool, workspace = context.tools[call.name], context.workspace
     try:
-        access = _with_given_path(services.assembly.tools[call.name].access(call.arguments, workspace), call, workspace)
-        return storable(access if access.command is None else await _with_command(services, call, access))
+        access = _with_given_path(tool.access(call.arguments, workspace), call, workspace)
+        return storable(access if access.command is None else await _with_command(context, tool, access))
     except (ToolError, ValueError) as error:
         return Failed("invalid_request", str(error))
 
@@ -49,79 +48,83 @@ def _with_given_path(access: Access, call: ToolCall, workspace: Path) -> Access:
     )
 
 
-async def _with_command(services: Services, call: ToolCall, declared: Access) -> Access:
+async def _with_command(context: PluginContext, tool: Tool, declared: Access) -> Access:
     from fc_agent.features.permissions.commandline.parsing import inspect_command
 
-    judge = judge_in(services.agent.state)
+    judge = judge_in(context.state)
     found = await trio.to_thread.run_sync(
         inspect_command,
         declared.command or "",
-        services.setup.cwd,
-        services.command_env.get("HOME") or os.path.expanduser("~"),
+        context.workspace,
+        _home(context),
         lambda path: judge.bars_reading(path) or judge.keeps_secret(path),
         abandon_on_cancel=True,
     )
-    wants_sandbox = call.name == "bash" and services.agent.state.config.mode == "auto"
-    sandboxed = wants_sandbox and await services.has_sandbox()
-    if wants_sandbox and not sandboxed and services not in _TOLD_OF_NO_SANDBOX:
-        _TOLD_OF_NO_SANDBOX.add(services)
-        services.notify("There is no sandbox here, so commands need approval in auto mode. Run: fc-agent doctor")
+    mode = context.state.config.mode
+    sandboxed = tool.sandboxed and await context.can_confine(mode)
+    if tool.sandboxed and mode == "auto" and not sandboxed:
+        context.plugin(Permitting).tell_of_no_sandbox(context)
     paths = ("reads", "writes", "read_as", "written_as")
     both = {name: getattr(declared, name) + getattr(found, name) for name in paths}
     return evolve(found, hosts=declared.hosts, sandboxed=sandboxed, **both)
 
 
-async def approve_call(services: Services, request: Approve, running: Running) -> Reply:
-    call = services.agent.state.turn.slot(request.call_id).call
-    approval = await services.before_approval(call, request.reason) or await _ask(services, call, request.reason)
-    if approval.answer in ("session", "project"):
-        return await remember_approval(services, approval, request.rules)
-    return approval
-
-
-async def _ask(services: Services, call: ToolCall, reason: str) -> Approval:
-    if services.setup.approve is None:
+async def approve_call(request: Approve, context: PluginContext, effect: Running) -> Approval:
+    if context.setup.approve is None:
         return Approval("nobody")
-    asked = services.setup.approve(call, reason)
+    asked = context.setup.approve(context.state.turn.slot(request.call_id).call, request.reason)
     answer = await asked if inspect.isawaitable(asked) else asked
-    return storable(answer) if isinstance(answer, Approval) else Approval("once" if answer is True else "no")
+    approval = storable(answer) if isinstance(answer, Approval) else Approval("once" if answer is True else "no")
+    return await remember_approval(context, approval, request.rules)
 
 
-async def remember_approval(services: Services, approval: Approval, rules: tuple[str, ...]) -> Approval:
+async def remember_approval(context: PluginContext, approval: Approval, rules: tuple[str, ...]) -> Approval:
     from fc_agent.settings.sources import remember
 
+    if approval.answer not in ("session", "project"):
+        return approval
     if not rules:
-        services.notify("Allowed once: no allow rule can cover this call.")
+        context.notify("Allowed once: no allow rule can cover this call.")
         return Approval("once")
     if approval.answer == "project":
         try:
-            await trio.to_thread.run_sync(remember, services.around.homes, services.setup.cwd, rules)
+            await trio.to_thread.run_sync(remember, context.homes, context.workspace, rules)
         except (OSError, SettingsError) as error:
-            services.notify(f"The answer could not be saved for the project: {error}")
+            context.notify(f"The answer could not be saved for the project: {error}")
             approval = Approval("session")
-    services.notify(f"Allowed for this {approval.answer}: {', '.join(rules)}")
+    context.notify(f"Allowed for this {approval.answer}: {', '.join(rules)}")
     return approval
 
 
-def inherited_rules(parent: State) -> dict[str, list[str]]:
-    """Settings that give a subagent the rules in force, remembered answers included."""
-    judge = judge_in(parent)
-    lists = {"allow": judge.allow, "ask": judge.ask, "deny": judge.deny}
-    return {f"permissions.{name}": list(dict.fromkeys(rule.text for rule in rules)) for name, rules in lists.items()}
+def readable(context: PluginContext, named: Callable[[], Sequence[str]] = tuple) -> Callable[[Path], bool]:
+    """Which files a tool may open beyond those that its call `named`, which have been judged and approved already.
+
+    It holds the rules of this moment, so any thread may call it.
+    """
+    judge, judged = judge_in(context.state), cache(named)
+    return lambda path: not (judge.bars_reading(str(path)) or judge.keeps_secret(str(path))) or str(path) in judged()
 
 
-def may_read(services: Services, call: ToolCall) -> Callable[[Path], bool]:
-    """Which files a search may open. It holds the rules of this moment, so any thread may call it."""
-    judge = judge_in(services.agent.state)
-    tool, workspace = services.assembly.tools[call.name], services.setup.cwd
+class Permitting(Plugin):
+    request_handlers = MappingProxyType({Inspect: inspect_call, Approve: approve_call})
+    live_settings = ("permissions.allow", "permissions.ask", "permissions.deny")
+    _has_told = False
 
-    def allows(path: Path) -> bool:
-        if not judge.bars_reading(str(path)) and not judge.keeps_secret(str(path)):
-            return True
-        # A file that the call names itself has been judged, and approved if need be.
-        if not named:
-            named.append(tool.access(call.arguments, workspace).reads)
-        return str(path) in named[0]
+    def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
+        home = os.path.realpath(_home(context))
+        return {"permissions": {"home": clean_text(home), "project_root": clean_text(str(context.standing.root))}}
 
-    named: list[tuple[str, ...]] = []
-    return allows
+    def subagent_settings(self, context: PluginContext) -> JsonObject:
+        """The rules in force, remembered answers included."""
+        judge = judge_in(context.state)
+        lists = zip(self.live_settings, (judge.allow, judge.ask, judge.deny), strict=True)
+        return {key: list(dict.fromkeys(rule.text for rule in rules)) for key, rules in lists}
+
+    def tell_of_no_sandbox(self, context: PluginContext) -> None:
+        if not self._has_told:
+            self._has_told = True
+            context.notify("There is no sandbox here, so commands need approval in auto mode. Run: fc-agent doctor")
+
+
+def _home(context: PluginContext) -> str:
+    return context.environ.get("HOME") or os.path.expanduser("~")

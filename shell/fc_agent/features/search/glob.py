@@ -28,6 +28,7 @@ _SPEC = ToolSpec(
         "required": ["pattern"],
     },
     read_only=True,
+    role="search",
 )
 
 
@@ -68,4 +69,4 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     return ToolDone(await trio.to_thread.run_sync(_find, arguments, context, abandon_on_cancel=True))
 
 
-GLOB = Tool(_SPEC, _run, lambda arguments, workspace: reads(lambda: _plan(arguments, workspace)))
+GLOB = Tool(_SPEC, _run, lambda arguments, workspace: reads(lambda: _plan(arguments, workspace)), title="pattern")

@@ -4,11 +4,12 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import trio
 
+from fc_agent.features.permissions import readable
 from fc_agent.features.search.globbing import Glob, expand_braces, plan, reads, select, shown
 from fc_agent.features.search.grep_engine import FileResult, candidates, match_lines
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
@@ -56,6 +57,7 @@ _SPEC = ToolSpec(
         "required": ["pattern"],
     },
     read_only=True,
+    role="search",
 )
 
 
@@ -92,21 +94,23 @@ def _chosen(arguments: JsonObject, workspace: Path) -> list[str]:
     return [file for file in files if not any(excludes(file.removeprefix(base)) for base in bases)]
 
 
-def _searchable(arguments: JsonObject, context: ToolContext) -> tuple[list[str], list[FileResult]]:
+def _searchable(
+    arguments: JsonObject, workspace: Path, may_read: Callable[[Path], bool]
+) -> tuple[list[str], list[FileResult]]:
     """The files to search, and those left out. Nothing opens the latter, so no result can depend on their content."""
     files, left_out = [], []
-    for file in _chosen(arguments, context.workspace):
+    for file in _chosen(arguments, workspace):
         trio.from_thread.check_cancelled()
-        if reason := _reason_to_skip(Path(file), context):
+        if reason := _reason_to_skip(Path(file), may_read):
             left_out.append(FileResult(file, skipped=reason))
         else:
             files.append(file)
     return files, left_out
 
 
-def _reason_to_skip(file: Path, context: ToolContext) -> str:
+def _reason_to_skip(file: Path, may_read: Callable[[Path], bool]) -> str:
     try:
-        if not context._may_read(file) or (file.is_symlink() and not context._may_read(file.resolve())):
+        if not may_read(file) or (file.is_symlink() and not may_read(file.resolve())):
             return "withheld"
         return "large" if file.stat().st_size > _MAX_FILE_BYTES else ""
     except OSError:
@@ -116,10 +120,13 @@ def _reason_to_skip(file: Path, context: ToolContext) -> str:
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     regex = _compile(arguments)
     around = max(0, int(arguments.get("context") or 0))
+    may_read = readable(context.session, lambda: GREP.access(arguments, context.workspace).reads)
     files: list[str] = []
     results: list[FileResult] = []
     with trio.move_on_after(_TIME_LIMIT_S) as limit:
-        files, results = await trio.to_thread.run_sync(_searchable, arguments, context, abandon_on_cancel=True)
+        files, results = await trio.to_thread.run_sync(
+            _searchable, arguments, context.workspace, may_read, abandon_on_cancel=True
+        )
         if likely := await candidates(regex, files, context.env):
             await match_lines(regex, likely, context.env, context=around, room=context.max_chars, into=results)
     found = [result for result in results if result.count]
@@ -183,4 +190,4 @@ def _cut_note(unseen: Counter[str], workspace: Path) -> str:
     return f"[{amount} not shown{most and f', such as {most}'}. Narrow `pattern`, `path` or `glob`.]"
 
 
-GREP = Tool(_SPEC, _run, lambda arguments, workspace: reads(lambda: _plan(arguments, workspace)))
+GREP = Tool(_SPEC, _run, lambda arguments, workspace: reads(lambda: _plan(arguments, workspace)), title="pattern")

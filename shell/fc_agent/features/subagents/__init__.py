@@ -1,47 +1,51 @@
-"""The `agent` tool."""
+"""Subagents: the `agent` tool, and those that a policy asks for."""
 
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 import trio
 from attrs import evolve
 
 from fc_agent.base.errors import AgentError
+from fc_agent.features.jobs import Job, Jobs
+from fc_agent.runtime.context import PluginContext
+from fc_agent.runtime.driver import Running
+from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_core.config import MODES, READ_ONLY_MODES, ToolSpec, lesser_mode
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ABORTED, ToolDone
+from fc_core.policies import RunSubagent, SubagentEnded
 
 if TYPE_CHECKING:
-    from fc_agent.features.jobs import Job
     from fc_agent.features.subagents.child import Subagent
 
 
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     from fc_agent.features.subagents.child import Errand, Subagent
 
-    services, running = context._services, context._running
-    assert services is not None and running is not None
-    options, config = services.assembly.settings.options, services.agent.state.config
-    if services.agent._info.depth >= options.subagent_max_depth:
+    session, effect = context.session, context.effect
+    options, config = session.options, session.state.config
+    if session.info.depth >= options.subagent_max_depth:
         raise ToolError(f"Subagents nest at most {options.subagent_max_depth} deep. Do this task yourself.")
     if not arguments["prompt"].strip():
         raise ToolError("The prompt is empty. Say what the subagent should do and report.")
     errand = Errand(
         prompt=arguments["prompt"],
-        mode=lesser_mode(arguments.get("mode", config.mode), "plan" if context._read_only else context._mode),
+        mode=lesser_mode(arguments.get("mode", config.mode), "plan" if context.read_only else context.mode),
         max_steps=options.subagent_max_steps,
         fork=arguments.get("fork", False),
         call_id=context.call_id,
     )
     if not arguments.get("run_in_background"):
-        return await _report_of(Subagent(services, running, errand))
+        return await _report_of(Subagent(session, effect, errand))
 
-    async def body(job: "Job") -> ToolDone:
-        done = await _report_of(Subagent(services, running, evolve(errand, in_background=True)))
+    async def body(job: Job) -> ToolDone:
+        done = await _report_of(Subagent(session, effect, evolve(errand, in_background=True)))
         job.write(done.output)
         return evolve(done, output="The subagent did not finish" if done.is_error else "The subagent finished")
 
-    return services.jobs.start("agent", errand.prompt, body, context)
+    return session.plugin(Jobs).start("agent", errand.prompt, body, context)
 
 
 async def _report_of(subagent: "Subagent") -> ToolDone:
@@ -80,5 +84,19 @@ AGENT = Tool(
     ),
     _run,
     timeout_s=None,
+    title="prompt",
     delegates=True,
 )
+
+
+async def _run_for_policy(request: RunSubagent, context: PluginContext, effect: Running) -> SubagentEnded:
+    from fc_agent.features.subagents.child import Errand, Subagent
+
+    errand = Errand(prompt=request.prompt, mode=request.mode, max_steps=request.max_steps)
+    result = await Subagent(context, effect, errand).run()
+    return SubagentEnded(result.text, result.stop_reason, result.session_id)
+
+
+class Subagents(Plugin):
+    tools = (AGENT,)
+    request_handlers = MappingProxyType({RunSubagent: _run_for_policy})

@@ -1,114 +1,36 @@
-"""Finds and runs the command of the verify gate.
+"""The host's half of the gates `verify` and `verifier`."""
 
-No tool call surrounds it, so the files that it writes are nobody's mutation and cannot make the gate due again.
-"""
+from types import MappingProxyType
 
-import os
-import shutil
-from contextlib import nullcontext
-from pathlib import Path
-
-import trio
-
-from fc_agent.base.text import decode_text
-from fc_agent.providers.keys import KeyFilter
+from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
-from fc_agent.runtime.session import Services
-from fc_agent.workspace.processes import Exit, StartError, program_path, run_process
-from fc_core.jsonvalue import parse_json
-from fc_core.policies.gates.verify import Checked, RunCheck
-
-_SCRIPTS = ("typecheck", "type-check", "check-types", "check", "build")
-_MANAGERS = {
-    "pnpm-lock.yaml": "pnpm",
-    "yarn.lock": "yarn",
-    "bun.lock": "bun",
-    "bun.lockb": "bun",
-    "package-lock.json": "npm",
-    "npm-shrinkwrap.json": "npm",
-}
+from fc_agent.runtime.plugin import Plugin
+from fc_core.events import Asked, Continued, Event
+from fc_core.jsonvalue import JsonObject
+from fc_core.policies import Checked, RunCheck
+from fc_core.state import State
 
 
-async def run_check(services: Services, request: RunCheck, running: Running) -> Checked:
-    mode = services.agent.state.config.mode
-    confined = mode == "auto" and await services.has_sandbox()
-    if request.command is not None:
-        shell = _program("bash", services) or "/bin/sh"
-        return await _run(services, request, request.command, [shell, "-c", "--", request.command], confined)
-    try:
-        found = await trio.to_thread.run_sync(_package_script, services.setup.cwd)
-    except (OSError, ValueError) as error:
-        return Checked("skipped", reason=f"package.json cannot be read: {error}")
-    if found is None:
-        return Checked("skipped")
-    manager, script = found
-    command = f"{manager} run {script}"
-    # A package script is a stranger's code, or the model's.
-    if not (confined or mode == "danger" or services.assembly.trust.covers("scripts")):
-        reason = f"`{command}` is the project's own code. To run it, use `fc-agent trust` or pass --verify '{command}'."
-        return Checked("skipped", command, reason)
-    if (program := _program(manager, services)) is None:
-        reason = f"`{command}` needs {manager}, which is not on PATH. Install it, or name a check with --verify."
-        return Checked("unavailable", command, reason)
-    return await _run(services, request, command, [program, "run", script], confined)
+async def _run_check(request: RunCheck, context: PluginContext, effect: Running) -> Checked:
+    from fc_agent.features.verify.check import run_check
+
+    return await run_check(context, request)
 
 
-def _package_script(workspace: Path) -> tuple[str, str] | None:
-    """The package manager and the script. Tests are never guessed: they may be slow, or reach real services."""
-    manifest = workspace / "package.json"
-    if not manifest.is_file():
-        return None
-    package = parse_json(decode_text(manifest.read_bytes()).removeprefix("\ufeff")).value_or(None)
-    if not isinstance(package, dict):
-        raise ValueError("it is not a valid JSON object.")
-    scripts = package.get("scripts")
-    for name in _SCRIPTS:
-        if isinstance(scripts, dict) and isinstance(body := scripts.get(name), str) and body.strip():
-            declared = str(package.get("packageManager")).partition("@")[0]
-            return _locking_manager(workspace) or (declared if declared in _MANAGERS.values() else "npm"), name
-    return None
+class Gates(Plugin):
+    request_handlers = MappingProxyType({RunCheck: _run_check})
 
+    def subagent_settings(self, context: PluginContext) -> JsonObject:
+        """The parent's gates cover the child's work."""
+        return {"verify.enabled": False, "verifier.enabled": False}
 
-def _locking_manager(workspace: Path) -> str | None:
-    """A package of a monorepo has its lock file further up, but within the repository."""
-    folders = [workspace, *workspace.parents]
-    depth = next((index for index, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
-    found = (name for folder in folders[: depth + 1] for lock, name in _MANAGERS.items() if (folder / lock).exists())
-    return next(found, None)
-
-
-def _program(name: str, services: Services) -> str | None:
-    # A relative entry of PATH would let the project supply it.
-    return shutil.which(name, path=program_path(services.command_env))
-
-
-async def _run(services: Services, request: RunCheck, command: str, argv: list[str], confined: bool) -> Checked:
-    keys, tail = KeyFilter(services.keys), bytearray()
-
-    def take(data: bytes) -> None:
-        tail.extend(keys.passed(data))
-        del tail[: -4 * request.output_chars]  # A character has at most four bytes.
-
-    services.notify(f"Checking: {command}")
-    try:
-        with services.sandboxed(argv, []) if confined else nullcontext(argv) as line:
-            ended = await run_process(
-                line, cwd=services.setup.cwd, env=services.command_env, on_output=take, timeout_s=request.timeout_s
-            )
-    except StartError as error:
-        return Checked("unavailable", command, str(error))
-    if ended == Exit(0):
-        return Checked("passed", command)
-    output = (tail + keys.held).decode(errors="replace").rstrip()[-request.output_chars :]
-    if confined:
-        from fc_agent.workspace.sandbox import hint_for
-
-        if hint := hint_for(output, services.assembly.settings.options.sandbox):
-            output = f"{output}\n{hint}"[-request.output_chars :]
-    return Checked("failed", command, _failure(ended, request.timeout_s), output)
-
-
-def _failure(ended: Exit, timeout_s: float) -> str:
-    if ended.timed_out:
-        return f"did not finish within {timeout_s:g} s"
-    return f"was killed by signal {-ended.code}" if ended.code < 0 else f"exited with code {ended.code}"
+    def notice_for(self, event: Event, state: State) -> str | None:
+        match event:
+            case Continued(policy="verify"):
+                return "The model is sent back to the failing check."
+            case Continued(policy="verifier"):
+                return "The model is sent back with the verifier's report."
+            case Asked(policy="verifier"):
+                return "A verifier is comparing the changed files with the request."
+            case _:
+                return None

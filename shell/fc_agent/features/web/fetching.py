@@ -10,7 +10,6 @@ import trio
 from fc_agent.features.web.addresses import host_of, is_public, parse_url
 from fc_agent.features.web.pages import as_text, refuse_binary
 from fc_agent.providers.network import proxy_for, root_cause
-from fc_agent.runtime.reloading import reload_rules
 from fc_agent.runtime.tool import ToolContext, ToolError
 from fc_core.messages import ToolCall
 from fc_core.policies.permissions import judge_in
@@ -49,11 +48,10 @@ async def fetch(given: str, context: ToolContext) -> str:
 
 
 async def _follow(url: httpx.URL, context: ToolContext) -> tuple[httpx.URL, httpx.Response, bytes]:
-    services, permitted = context._services, host_of(url)
-    assert services is not None
+    permitted = host_of(url)
     for _ in range(_MAX_REDIRECTS + 1):
-        await reload_rules(services)
-        judge, host = judge_in(services.agent.state), host_of(url)
+        await context.session.reload_settings()
+        judge, host = judge_in(context.session.state), host_of(url)
         call = ToolCall(context.call_id, "webfetch", {"url": str(url)})
         decision, reason, _rules = judge.judge(call, Access(hosts=(host,)))
         if decision == "deny":

@@ -6,53 +6,53 @@ from typing import Any
 
 from acp import schema as s
 
-from fc_agent.views.activity import call_summary
+from fc_agent.views.calls import Tools, call_summary, role_in
+from fc_core.config import Role
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import Image, ToolCall
 
 _MAX_DIFF_BYTES = 2**20
-_KINDS = {
+_KINDS: dict[Role, str] = {
     "read": "read",
     "write": "edit",
     "edit": "edit",
-    "glob": "search",
-    "grep": "search",
-    "bash": "execute",
+    "search": "search",
+    "command": "execute",
     "job": "execute",
-    "run_code": "execute",
-    "webfetch": "fetch",
-    "todowrite": "think",
+    "program": "execute",
+    "fetch": "fetch",
+    "todos": "think",
 }
 
 
-def described(call: ToolCall, cwd: Path) -> dict[str, Any]:
+def described(tools: Tools, call: ToolCall, cwd: Path) -> dict[str, Any]:
     """The fields that a new call, a revised one and a permission request share. The arguments may be invalid."""
-    path, offset = path_of(call, cwd), call.arguments.get("offset")
+    path, offset = path_of(tools, call, cwd), call.arguments.get("offset")
     line = offset if type(offset) is int and 0 < offset < 2**32 else None
     return {
         "tool_call_id": call.id,
-        "title": call_summary(call.name, call.arguments),
-        "kind": _KINDS.get(call.name, "other"),
+        "title": call_summary(tools, call),
+        "kind": _KINDS.get(role_in(tools, call.name), "other"),
         "locations": [s.ToolCallLocation(path=path, line=line)] if path else None,
-        "content": proposed_diff(call, cwd) or None,
+        "content": proposed_diff(tools, call, cwd) or None,
         "raw_input": call.arguments,
     }
 
 
-def path_of(call: ToolCall, cwd: Path) -> str | None:
+def path_of(tools: Tools, call: ToolCall, cwd: Path) -> str | None:
     given = call.arguments.get("file_path") or call.arguments.get("path")
-    if call.name not in _KINDS or not isinstance(given, str) or "\0" in given:
+    if role_in(tools, call.name) not in _KINDS or not isinstance(given, str) or "\0" in given:
         return None
     return clean_text(os.path.normpath(cwd / os.path.expanduser(given)))
 
 
-def changed_path(call: ToolCall, cwd: Path) -> str | None:
-    return path_of(call, cwd) if _KINDS.get(call.name) == "edit" else None
+def changed_path(tools: Tools, call: ToolCall, cwd: Path) -> str | None:
+    return path_of(tools, call, cwd) if _KINDS.get(role_in(tools, call.name)) == "edit" else None
 
 
-def proposed_diff(call: ToolCall, cwd: Path, before: str | None = None) -> list[Any]:
+def proposed_diff(tools: Tools, call: ToolCall, cwd: Path, before: str | None = None) -> list[Any]:
     """From the arguments. `before` is the text that a `write` would replace."""
-    match changed_path(call, cwd), call.name, call.arguments:
+    match changed_path(tools, call, cwd), role_in(tools, call.name), call.arguments:
         case str(path), "write", {"content": str(new)}:
             return [diff(path, before, new)]
         case str(path), "edit", {"old_string": str(old), "new_string": str(new)}:

@@ -10,10 +10,10 @@ from attrs import define, evolve
 
 from fc_agent.hosts.acp.calls import block, described, proposed_diff, shown
 from fc_agent.runtime.updates import Frame, Update
+from fc_agent.views.calls import Tools, role_in
 from fc_agent.views.conversation import ending_notice, with_prompts
 from fc_core import events as e
 from fc_core.messages import AssistantMessage, Image, Message, ToolCall, ToolResult, UserMessage
-from fc_core.policies import todo_list
 
 _OUTPUT_TAIL_CHARS = 4_000
 _OUTPUT_EVERY_S = 0.1
@@ -31,6 +31,7 @@ class OpenCall:
 class Narrator:
     def __init__(self, send: Callable[[Any], None], cwd: Path) -> None:
         self._send, self._cwd = send, cwd
+        self.tools: Tools = {}
         self._open: dict[str, OpenCall] = {}
         self._streamed: set[str] = set()
 
@@ -59,7 +60,7 @@ class Narrator:
                 self._announce(ToolCall(update.id, update.name, update.arguments))
             case e.ToolRevised() if revised := self._open.get(update.id):
                 revised.call = evolve(revised.call, arguments=update.arguments)
-                self._progress(**described(revised.call, self._cwd))
+                self._progress(**described(self.tools, revised.call, self._cwd))
             case e.ToolStarted():
                 self._progress(tool_call_id=update.id, status="in_progress")
             case e.ToolFinished():
@@ -112,7 +113,9 @@ class Narrator:
 
     def _announce(self, call: ToolCall) -> None:
         self._open[call.id] = OpenCall(call)
-        self._send(s.ToolCallStart(session_update="tool_call", status="pending", **described(call, self._cwd)))
+        self._send(
+            s.ToolCallStart(session_update="tool_call", status="pending", **described(self.tools, call, self._cwd))
+        )
 
     def _progress(self, **fields: Any) -> None:
         self._send(s.ToolCallProgress(session_update="tool_call_update", **fields))
@@ -128,9 +131,11 @@ class Narrator:
             return
         content = shown(result.output, *result.images)
         if not result.is_error:
-            content = ([finished.diff] if finished.diff else proposed_diff(finished.call, self._cwd)) + content
+            content = (
+                [finished.diff] if finished.diff else proposed_diff(self.tools, finished.call, self._cwd)
+            ) + content
         self._progress(tool_call_id=result.id, status="failed" if result.is_error else "completed", content=content)
-        if result.name == todo_list.TOOL and not result.is_error:
+        if role_in(self.tools, result.name) == "todos" and not result.is_error:
             todos = finished.call.arguments.get("todos", ())
             entries = [s.PlanEntry(content=each["content"], status=each["status"], priority="medium") for each in todos]
             self._send(s.AgentPlanUpdate(session_update="plan", entries=entries))

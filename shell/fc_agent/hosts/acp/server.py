@@ -15,9 +15,9 @@ from acp.exceptions import RequestError
 from acp.meta import PROTOCOL_VERSION
 
 from fc_agent import FileStore, Harness, Store, open_harness
+from fc_agent.harness.harness import hurry_session_end
 from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, NOT_FOUND, Method, Peer
 from fc_agent.hosts.acp.session import Session
-from fc_agent.runtime.agent import hurry_session_end
 from fc_agent.storage.base import new_session_id
 from fc_agent.views.printing import STDERR, STDOUT, Printer
 from fc_core.messages import Image, UserMessage

@@ -14,6 +14,8 @@ from fc_agent import Agent, Plugin, Setup, ToolContext, TurnResult
 from fc_agent.hosts.acp.calls import changed_path, described, diff, proposed_diff, shown, text_at
 from fc_agent.hosts.acp.narrator import Narrator
 from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, Peer
+from fc_agent.runtime.context import PluginContext
+from fc_agent.views.calls import role_in
 from fc_agent.views.wording import ABOUT_MODES, early_end
 from fc_agent.workspace.images import UnusableImage
 from fc_core.config import MODES
@@ -114,7 +116,11 @@ class Session:
             return await self._ask(call, reason)
         # A subagent's calls are not shown, so its question gets an entry, which ends with the answer.
         call, is_allowed = evolve(call, id=f"ask-{uuid4().hex}"), False
-        self._send(s.ToolCallStart(session_update="tool_call", status="pending", **described(call, self.cwd)))
+        self._send(
+            s.ToolCallStart(
+                session_update="tool_call", status="pending", **described(self._narrator.tools, call, self.cwd)
+            )
+        )
         try:
             approval = await self._ask(call, reason)
             is_allowed = approval.answer in ("once", "session")
@@ -130,11 +136,16 @@ class Session:
             )
 
     async def _ask(self, call: ToolCall, reason: str) -> Approval:
-        path = changed_path(call, self.cwd)
+        path = changed_path(self._narrator.tools, call, self.cwd)
         before = await trio.to_thread.run_sync(text_at, path) if path else None
-        whole_command = str(call.arguments.get("command", "")) if call.name == "bash" else ""
-        content = [*shown(f"This needs approval: {reason}.", whole_command), *proposed_diff(call, self.cwd, before)]
-        about = s.ToolCallUpdate.model_validate(described(call, self.cwd) | {"content": content})
+        whole_command = (
+            str(call.arguments.get("command", "")) if role_in(self._narrator.tools, call.name) == "command" else ""
+        )
+        content = [
+            *shown(f"This needs approval: {reason}.", whole_command),
+            *proposed_diff(self._narrator.tools, call, self.cwd, before),
+        ]
+        about = s.ToolCallUpdate.model_validate(described(self._narrator.tools, call, self.cwd) | {"content": content})
         request = s.RequestPermissionRequest(session_id=self.id, tool_call=about, options=_OPTIONS)
         match await self._peer.request("session/request_permission", request):
             case {"outcome": {"outcome": "selected", "optionId": "once" | "session" | "no" as answer}}:
@@ -158,10 +169,13 @@ class _Diffs(Plugin):
     def __init__(self, narrator: Narrator, cwd: Path) -> None:
         self._narrator, self._cwd = narrator, cwd
 
+    async def prepare_agent(self, context: PluginContext) -> None:
+        self._narrator.tools = context.main.tools
+
     async def around_tool(
         self, call: ToolCall, context: ToolContext, run: Callable[[], Awaitable[ToolDone]]
     ) -> ToolDone:
-        path, opened = changed_path(call, self._cwd), self._narrator.opened(call)
+        path, opened = changed_path(self._narrator.tools, call, self._cwd), self._narrator.opened(call)
         if path is None or opened is None:
             return await run()
         before = await trio.to_thread.run_sync(text_at, path)

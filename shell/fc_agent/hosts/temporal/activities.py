@@ -16,12 +16,12 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 from fc_agent.base.errors import AgentError, StorageError
-from fc_agent.harness.assembly import Surroundings
 from fc_agent.harness.harness import open_harness
 from fc_agent.hosts.temporal.messages import REFUSED, Job, Session
 from fc_agent.hosts.temporal.mirror import Mirrors, outcome_of
 from fc_agent.hosts.temporal.workflow import SessionWorkflow
 from fc_agent.runtime.driver import DRAIN_S, Running
+from fc_agent.runtime.setup import Surroundings
 from fc_agent.storage.files import FileStore
 from fc_core.inputs import Input
 from fc_core.serde import to_json

@@ -10,13 +10,15 @@ import trio
 
 from fc_agent.base.errors import SessionError
 from fc_agent.base.homes import Homes
+from fc_agent.harness.features import built_in_tools, new_features
 from fc_agent.hosts.temporal.client import Remote
 from fc_agent.hosts.temporal.journal import Tail
 from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.results import PromptWatch, TurnResult
 from fc_agent.runtime.updates import Frame, Observers, Update
 from fc_agent.storage.files import JOURNAL
-from fc_agent.views.activity import activity_line, call_summary, closing_lines
+from fc_agent.views.activity import activity_line, closing_lines
+from fc_agent.views.calls import call_summary
 from fc_agent.views.json_views import event_view, exit_code, result_view
 from fc_agent.views.notices import Notices, latest_cache_status
 from fc_agent.views.printing import STDOUT, Printer, json_line, text_line
@@ -35,13 +37,13 @@ class Follower:
     def __init__(self, session_id: str, homes: Homes, output: str, printer: Printer, asks: bool) -> None:
         self._id, self._homes, self._output, self._printer, self._asks = session_id, homes, output, printer, asks
         self._tail = Tail(homes.sessions / session_id / JOURNAL)
-        self._state = initial_state(default_policies())
+        self._state, self._tools = initial_state(default_policies()), built_in_tools()
         self._turn: list[tuple[Event, State]] = []
         for record in self._tail.read():
             self._fold(record.events)
         self._watch, self._observers = PromptWatch(), Observers()
         self._observers.subscribe(self._show)
-        self._observers.subscribe(Notices(lambda: self._state, self._observers).observe)
+        self._observers.subscribe(Notices(lambda: self._state, self._observers, new_features()).observe)
 
     async def follow(self, remote: Remote, sent: Send) -> int:
         """Returns the exit code. Ctrl-C cancels the turn; a second one leaves."""
@@ -85,7 +87,7 @@ class Follower:
             self._turn.append((event, self._state))
 
     def _show(self, update: Update) -> None:
-        if (self._output == "text" or isinstance(update, Frame)) and (line := activity_line(update)):
+        if (self._output == "text" or isinstance(update, Frame)) and (line := activity_line(self._tools, update)):
             self._printer.note(line)
         if self._output == "jsonl" and update is self._turn[-1][0]:
             view = event_view(self._state.seq, self._turn[-1][0])
@@ -95,7 +97,7 @@ class Follower:
         if self._asks and isinstance(update, Asked) and isinstance(update.request, Approve):
             call = self._state.turn.slot(update.request.call_id).call
             answer = shlex.join(["fc-agent", "submit", "--resume", self._id, "--approve", call.id])
-            self._printer.note(f"? {call_summary(call.name, call.arguments)}: {update.request.reason}\n  {answer}")
+            self._printer.note(f"? {call_summary(self._tools, call)}: {update.request.reason}\n  {answer}")
 
     async def _result(self) -> TurnResult:
         if (ended := self._watch.ended) is None:

@@ -4,23 +4,25 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import trio
 from attrs import define, field
 
 from fc_agent.base.errors import NoSuchSession, SessionError, SettingsError
-from fc_agent.features.hooks import end_session
+from fc_agent.features.hooks import HookRunner
+from fc_agent.features.jobs import Jobs
 from fc_agent.features.permissions import remember_approval
 from fc_agent.harness.harness import Harness, lifecycle_of
 from fc_agent.harness.lifecycle import Opened, first_input, workspace_at
 from fc_agent.hosts.temporal.journal import Tail, append_at, read_page, records_in, shared_lock
 from fc_agent.hosts.temporal.messages import Job, Session, dump, load
-from fc_agent.hosts.temporal.stand_ins import Deliver, FollowingDriver, NoJobs, UnwrittenJournal
+from fc_agent.hosts.temporal.stand_ins import Deliver, FollowingDriver, UnwrittenJournal
 from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.driver import Running, Work, describe_exception
 from fc_agent.runtime.handlers import handle
-from fc_agent.runtime.session import Services
+from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.updates import Frame, Observers, Update, log_failure
 from fc_agent.storage.base import SessionInfo, check_session_id
 from fc_agent.storage.files import JOURNAL, FileStore
@@ -65,10 +67,10 @@ class Mirrors:
         finally:
             await journal.close()
         async with self._using(session) as (agent, driver):
-            _refuse_what_needs_one_process(driver.services)
+            _refuse_what_needs_one_process(driver.session)
             for warning in agent.warnings:
                 self._note(f"{session.id}: warning: {warning}")
-            return dump(first_input(self._opened(session), agent.state, driver.services))
+            return dump(first_input(self._opened(session), driver.session))
 
     async def read(self, session_id: str, offset: int) -> bytes:
         return await trio.to_thread.run_sync(read_page, self._path(session_id), offset)
@@ -99,14 +101,14 @@ class Mirrors:
             else:
                 try:
                     with running.scope:
-                        reply = await _handle(driver.services, job, running)
+                        reply = await _handle(driver.session, job, running)
                 except Exception as error:
                     reply = Failed("internal", describe_exception(error))
             return outcome_of(running, reply)
 
     async def close(self, session: Session) -> bool:
         async with self._using(session) as (_, driver):
-            await end_session(driver.services)
+            await driver.session.context.plugin(HookRunner).end_session()
         await self._drop((session.id, session.opening))
         return True
 
@@ -155,9 +157,11 @@ class Mirrors:
     async def _attach(self, session: Session) -> tuple[Agent, FollowingDriver]:
         tail = Tail(self._path(session.id))
         opened = self._opened(session, await trio.to_thread.run_sync(tail.read))
-        make_driver = partial(FollowingDriver, tail, self._deliver, opened)
-        agent, driver = await self._lifecycle.attach(opened, session.settings, make_driver)
-        driver.services.jobs = NoJobs(driver.services)
+        live = await self._lifecycle.attach(opened, session.settings, partial(FollowingDriver, tail, self._deliver))
+        live.context.plugin(
+            Jobs
+        ).refusal = "this session moves between workers, so it has no background. Run it directly."
+        agent, driver = live.agent, cast(FollowingDriver, live.driver)
 
         def tell(update: Update) -> None:
             if isinstance(update, Frame) and update.kind == "notice":
@@ -179,14 +183,12 @@ def outcome_of(running: Running, reply: Reply | None) -> str:
     return dump(Outcome(running.id, reply or running.if_aborted(), running.usage))
 
 
-async def _handle(services: Services, job: Job, running: Running) -> Reply:
-    work = _work_of(job, services.agent.state)
+async def _handle(live: LiveSession, job: Job, running: Running) -> Reply:
+    work = _work_of(job, live.driver.state)
     if job.approval is None:
-        return await handle(services, work, running)
+        return await handle(live, work, running)
     assert isinstance(work, Perform) and isinstance(work.request, Approve)
-    approval = load(job.approval, Approval)
-    is_lasting = approval.answer in ("session", "project")
-    return await remember_approval(services, approval, work.request.rules) if is_lasting else approval
+    return await remember_approval(live.context, load(job.approval, Approval), work.request.rules)
 
 
 def _work_of(job: Job, state: State) -> Work:
@@ -198,8 +200,8 @@ def _work_of(job: Job, state: State) -> Work:
     return CallProvider(job.id, ModelRequest(state.header, state.transcript.messages, state.config.session_id))
 
 
-def _refuse_what_needs_one_process(services: Services) -> None:
-    if services.assembly.settings.options.tool_presentation != "native":
+def _refuse_what_needs_one_process(live: LiveSession) -> None:
+    if live.settings.options.tool_presentation != "native":
         raise SettingsError('Code mode cannot run across workers. Set "tool_presentation" to "native".')
-    if list(map(type, services.agent.state.roster.policies)) != list(map(type, default_policies())):
+    if list(map(type, live.driver.state.roster.policies)) != list(map(type, default_policies())):
         raise SettingsError("A workflow runs the built-in policies only. Turn off the plugins that bring their own.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from fc_core.config import Role
 from fc_core.outcomes import FileTouch
 
 
@@ -12,10 +13,10 @@ class FileLedger:
         self._seen: dict[str, str] = {}
         self._expected: dict[str, str] = {}
 
-    def record(self, tool: str, touches: Iterable[FileTouch]) -> None:
+    def record(self, role: Role, touches: Iterable[FileTouch]) -> None:
         for touch in touches:
-            wrote_or_read_it_all = tool in ("read", "write")
-            edited_what_it_saw = tool == "edit" and self._seen.get(touch.path, touch.before) == touch.before
+            wrote_or_read_it_all = role in ("read", "write")
+            edited_what_it_saw = role == "edit" and self._seen.get(touch.path, touch.before) == touch.before
             if wrote_or_read_it_all or edited_what_it_saw:
                 self._seen[touch.path] = touch.after
             if touch.path in self._seen:

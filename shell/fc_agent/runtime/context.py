@@ -1,0 +1,295 @@
+"""What a plugin can do with an agent. Built-in features get this, and nothing more."""
+
+import codecs
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import trio
+
+from fc_agent.base.homes import Homes
+from fc_agent.providers.keys import KeyFilter
+from fc_agent.runtime.driver import Running
+from fc_agent.runtime.plugin import Plugin
+from fc_agent.runtime.setup import Setup
+from fc_agent.runtime.tool import Tool
+from fc_agent.runtime.updates import Frame, Update
+from fc_agent.settings.schema import Options
+from fc_agent.settings.sources import Standing
+from fc_agent.storage.base import MemoryJournal, SessionInfo
+from fc_agent.storage.outputs import OutputStore
+from fc_agent.storage.undo import UndoLog
+from fc_agent.workspace.processes import Exit, run_process
+from fc_core.config import Change, Mode
+from fc_core.events import ToolCalled, ToolCommitted
+from fc_core.inputs import Configure, Progress, Send
+from fc_core.jsonvalue import JsonObject, clean_text
+from fc_core.messages import Message, ToolCall, UserMessage
+from fc_core.outcomes import Answer, Failed, FileTouch
+from fc_core.policies import CallModel
+from fc_core.state import Slot, State
+from fc_core.usage import NO_USAGE, Usage
+
+if TYPE_CHECKING:
+    from fc_agent.runtime.agent import Agent
+    from fc_agent.runtime.session import LiveSession
+    from fc_agent.workspace.mutations import MutationTracker
+    from fc_agent.workspace.sandbox import Sandbox
+
+P = TypeVar("P", bound=Plugin)
+_TAIL_CHARS = 4_000
+
+
+class PluginContext:
+    """One for each agent. The members that docs/plugins.md lists are public; the others may change."""
+
+    def __init__(self, session: "LiveSession") -> None:
+        self._session = session
+        self._nested_calls = trio.Lock()
+        self.info: SessionInfo = session.info
+        self.session_id = session.info.id
+        self.workspace: Path = session.setup.cwd
+        """Absolute, with links resolved."""
+        self.is_subagent = session.info.depth > 0
+        self.parent: PluginContext | None = session.parent.context if session.parent else None
+        self.homes: Homes = session.host.around.homes
+        self.environ: Mapping[str, str] = session.host.around.environ
+        """The harness's own, with its keys. For child processes, see `env`."""
+        self.is_stored = not isinstance(session.journal, MemoryJournal)
+        """Without a store, an agent writes nothing to the user's folders."""
+        self.directory: Path | None = session.journal.directory
+        self.outputs: OutputStore = session.outputs
+        self.undo: UndoLog = session.undo
+
+    # State and settings
+
+    @property
+    def state(self) -> State:
+        return self._session.driver.state
+
+    @property
+    def agent(self) -> "Agent":
+        """There is none yet in `prepare_agent`."""
+        return self._session.agent
+
+    @property
+    def main(self) -> "PluginContext":
+        """Of the agent that the user talks to, however deep this subagent is."""
+        return self.parent.main if self.parent else self
+
+    @property
+    def is_closing(self) -> bool:
+        return self._session.is_closing
+
+    def setting(self, key: str) -> Any:
+        """As JSON. The key is spelt as in `settings.json`, with dots."""
+        return self._session.settings.value_of(key)
+
+    def is_set(self, key: str) -> bool:
+        return key in self._session.settings.origins
+
+    @property
+    def options(self) -> Options:
+        return self._session.settings.options
+
+    @property
+    def standing(self) -> Standing:
+        return self._session.standing
+
+    @property
+    def setup(self) -> Setup:
+        return self._session.setup
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """Bodies, to look up by a call's name. `state.config` says which tools can be called."""
+        return self._session.tools
+
+    @property
+    def plugins(self) -> Sequence[Plugin]:
+        return self._session.plugins
+
+    def plugin(self, kind: type[P]) -> P:
+        return next(each for each in self._session.plugins if isinstance(each, kind))
+
+    async def reload_settings(self) -> None:
+        """Apply what has been saved of the plugins' `live_settings`. If no file changed, this takes microseconds."""
+        await self._session.reload_settings()
+
+    async def set_policy_value(self, key: str, value: Any) -> None:
+        """Change one of the `policy_values`, named as `POLICY.FIELD`."""
+        async with self._session.configuring:
+            await self._session.set_policy_fields({key: value})
+
+    def set_mode(self, mode: Mode) -> None:
+        """Without waiting: no call that is judged after this sees the old mode."""
+        self.setup.settings["mode"] = mode
+        self._session.driver.post(Configure(Change(mode=mode)))
+
+    # Telling and asking
+
+    def notify(self, text: str) -> None:
+        """Tell whoever is watching. The model does not see it."""
+        self._session.observers.publish(Frame("notice", text))
+
+    def warn(self, *warnings: str) -> None:
+        """Add to `Agent.warnings`. Nobody is watching yet while an agent is prepared."""
+        self._session.warnings += warnings
+
+    def waiting_for(self, what: str) -> None:
+        """Say why the agent's start takes a while."""
+        if progress := self._session.host.around.progress:
+            progress(what)
+
+    def show(self, call_id: str, text: str) -> None:
+        self._session.observers.publish(Frame("output", text, call_id))
+
+    def tell_model(self, text: str, source: str) -> None:
+        """With the next step, whenever that is."""
+        self._session.driver.post(Send(UserMessage(text, source=source), "next_step", wake=False))
+
+    async def ask_user(self, question: str, options: tuple[str, ...] = ()) -> str | None:
+        """None if nobody answered."""
+        asked = self.setup.ask and self.setup.ask(question, options)
+        answer = await asked if inspect.isawaitable(asked) else asked
+        return None if answer is None else clean_text(str(answer))
+
+    def watch(self, observer: Callable[[Update], None]) -> Callable[[], None]:
+        """Like `Agent.subscribe`, but without the stream's fragments, so that streaming costs it nothing."""
+        return self._session.observers.subscribe(observer, frames=False)
+
+    # Reporting progress
+
+    def report(self, source: str, *, usage: Usage = NO_USAGE, files: tuple[FileTouch, ...] = ()) -> None:
+        """What background work has spent or changed. Budgets and gates count it."""
+        self._session.driver.post(Progress(None, usage, source, files=files))
+
+    def report_spending(self, effect: Running, usage: Usage) -> None:
+        """What a running call or request has spent since it last said."""
+        effect.usage += usage
+        self._session.driver.post(Progress(effect.id, effect.usage))
+
+    # Starting work
+
+    def start_task(self, function: Callable[..., Awaitable[object]], *arguments: object) -> None:
+        """Run in the background, at most until the harness closes. It must not raise."""
+        self._session.host.start_task(function, *arguments)
+
+    def on_close(self, function: Callable[[], Awaitable[object]]) -> None:
+        """Run under a shield when the agent closes, or if its creation fails."""
+        self._session.closing.push_async_callback(function)
+
+    async def start_child(
+        self, effect: Running, settings: JsonObject, history: tuple[Message, ...] = ()
+    ) -> "PluginContext":
+        """A subagent with this one's parts, and these dotted settings on top. The caller closes its `agent`."""
+        return (await self._session.host.start_child(self._session, effect.id, history, settings)).context
+
+    async def call_model(self, request: CallModel, spender: str) -> Answer | Failed:
+        """Outside any turn. Its usage is journalled under `spender`, even after a cancel."""
+        running = Running(0)
+        try:
+            return await self._session.complete_aside(request, running)
+        finally:
+            await self._session.driver.submit(Progress(None, running.usage, spender))
+
+    async def call_tool(self, effect: Running, call: ToolCall) -> Slot | None:
+        """For a running tool. The call passes every checkpoint that the model's own do. None if the turn is ending."""
+        slots: list[Slot] = []
+        committed = trio.Event()
+
+        def watch(update: Update) -> None:
+            if isinstance(update, ToolCommitted) and (nested := self.state.turn.nested) and nested.call.id == update.id:
+                slots.append(nested)
+                committed.set()
+
+        async with self._nested_calls:
+            unsubscribe = self.watch(watch)
+            try:
+                taken = await self._session.driver.submit(Progress(effect.id, effect.usage, call=call))
+                if any(isinstance(event, ToolCalled) and event.parent for event in taken.events):
+                    await committed.wait()
+            finally:
+                unsubscribe()
+        return slots[0] if slots else None
+
+    # Running a process
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Of providers. They must reach neither a command nor the model."""
+        return self._session.keys
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """For child processes. It holds no provider key."""
+        return self._session.env
+
+    @cached_property
+    def mutations(self) -> "MutationTracker":
+        from fc_agent.workspace.mutations import MutationTracker
+
+        return MutationTracker(self.workspace)
+
+    async def can_confine(self, mode: Mode) -> bool:
+        """Whether a command that is permitted in this mode runs in the sandbox."""
+        if mode != "auto" or not self.options.sandbox.enabled:
+            return False
+        from fc_agent.workspace.sandbox import why_unavailable
+
+        return not await why_unavailable(self._sandbox.bwrap)
+
+    async def run_process(
+        self,
+        argv: Sequence[str],
+        on_output: Callable[[str], None],
+        *,
+        mode: Mode | None = None,
+        stdin: bytes | None = None,
+        timeout_s: float | None = None,
+    ) -> Exit:
+        """In the workspace, confined as `mode` has it, and with keys hidden in its output. Raises `StartError`."""
+        keys, decoder, tail = KeyFilter(self.keys), codecs.getincrementaldecoder("utf-8")("replace"), ""
+        notes: list[str] = []
+
+        def take(text: str) -> None:
+            nonlocal tail
+            if text:
+                tail = (tail + text)[-_TAIL_CHARS:]
+                on_output(text)
+
+        def tell(line: str) -> None:
+            self.notify(line)
+            notes.append(f"[Sandbox: {line}]")
+
+        is_confined = await self.can_confine(mode or self.state.config.mode)
+        try:
+            with self._sandbox.around(argv, self.options.sandbox, tell) if is_confined else nullcontext(argv) as line:
+                ended = await run_process(
+                    line,
+                    cwd=self.workspace,
+                    env=self.env,
+                    on_output=lambda data: take(decoder.decode(keys.passed(data))),
+                    stdin=stdin,
+                    timeout_s=timeout_s,
+                )
+            if is_confined and ended.code:
+                from fc_agent.workspace.sandbox import hint_for
+
+                notes.append(hint_for(tail, self.options.sandbox))
+            return ended
+        finally:
+            take(decoder.decode(keys.held, final=True))
+            for note in filter(None, notes):
+                take(f"{note}\n" if tail[-1:] in ("", "\n") else f"\n{note}\n")
+
+    @cached_property
+    def _sandbox(self) -> "Sandbox":
+        from fc_agent.workspace.sandbox import Sandbox
+
+        sandbox = Sandbox(self.workspace, self.homes, self.environ)
+        self._session.closing.callback(sandbox.close)
+        return sandbox
