@@ -62,15 +62,15 @@ class Trial:
         self.policies = default_policies(policies)
         self.change = Change(route=Route("trial", "openai-chat", "trial"), tools=_TOOLS, session_id="trial")
         self.prompt = "Go on."
-        self._replies, self._journal, self._synced = list(replies), list(records), len(records)
+        self._replies, self.journal, self._synced = list(replies), list(records), len(records)
         self._requests: set[int] = set()
-        self._ran: list[str] = []
+        self.ran: list[str] = []
         self._faults: list[Violation] = []
 
     def append(self, record: Record, sync: bool) -> None:
         """Call this when the host has written a record. `sync` says that it also made the journal durable."""
-        self._journal.append(record)
-        self._synced = len(self._journal) if sync else self._synced
+        self.journal.append(record)
+        self._synced = len(self.journal) if sync else self._synced
 
     def complete(self, request: ModelRequest) -> tuple[Answer | Failed, Usage]:
         """Call this in place of the provider."""
@@ -87,12 +87,12 @@ class Trial:
     def run_tool(self, call: ToolCall) -> ToolDone:
         """Call this in place of any tool."""
         needs_sync = call.name != "look"
-        if call.id in self._ran:
+        if call.id in self.ran:
             self._faults.append(Violation("no side effect twice", f"the call {call.id} ran twice"))
         elif not any(each.call_id == call.id for each in self._state(self._synced if needs_sync else None).pending):
             duty = "synced" if needs_sync else "journalled"
             self._faults.append(Violation("durability", f"the call {call.id} ran before its start was {duty}"))
-        self._ran.append(call.id)
+        self.ran.append(call.id)
         return ToolDone(_output_of(call.id))
 
     def interrupts(self, call: ToolCall) -> bool:
@@ -100,10 +100,10 @@ class Trial:
         return call.id == "interrupted"
 
     def _state(self, records: int | None = None) -> State:
-        events = (event for record in self._journal[:records] for event in record.events)
+        events = (event for record in self.journal[:records] for event in record.events)
         return reduce(apply, events, initial_state(self.policies))
 
-    def _judge(self, adapter: "Callable[[Trial], object]", stop_reason: str, ran: list[str]) -> dict[str, str]:
+    def judge(self, adapter: "Callable[[Trial], object]", stop_reason: str, ran: list[str]) -> dict[str, str]:
         """Runs the story and checks what holds in all of them. Returns the calls' results as the model sees them."""
         try:
             adapter(self)
@@ -118,17 +118,17 @@ class Trial:
     def _check_duties(self) -> None:
         if self._faults:
             raise self._faults[0]
-        check_journal(self._journal, self.policies)
+        check_journal(self.journal, self.policies)
         state = self._state()
         require(not state.pending, "one outcome", f"effects {[each.id for each in state.pending]} got no outcome")
 
     def _check_story(self, stop_reason: str, ran: list[str]) -> None:
-        events = [event for record in self._journal[len(self.records) :] for event in record.events]
+        events = [event for record in self.journal[len(self.records) :] for event in record.events]
         ended = [event for event in events if isinstance(event, e.TurnEnded)]
         if not ended or ended[-1].stop_reason != stop_reason or self._replies:
             raise Violation("progress", f"the turn should use every answer and end as {stop_reason}: {ended[-1:]}")
         require(self._state(self._synced).is_idle, "durability", "the turn's end was not synced")
-        require(sorted(self._ran) == ran, "no side effect twice", f"{ran} should have run, not {self._ran}")
+        require(sorted(self.ran) == ran, "no side effect twice", f"{ran} should have run, not {self.ran}")
         answers = [event for event in events if isinstance(event, e.Answered)]
         require(all(each.usage == _USAGE for each in answers), "usage", "an outcome lacks its request's usage")
 
@@ -152,7 +152,7 @@ def _output_of(call_id: str) -> str:
 
 def _tools(adapter: _Adapter) -> None:
     calls = call("look", "a", n=1), call("look", "b", n=2), call("change", "c")
-    results = Trial([answer(*calls), answer("Done.")])._judge(adapter, "completed", ["a", "b", "c"])
+    results = Trial([answer(*calls), answer("Done.")]).judge(adapter, "completed", ["a", "b", "c"])
     require(
         results == {each: _output_of(each) for each in "abc"}, "pairing", f"the results are not the tools': {results}"
     )
@@ -160,9 +160,9 @@ def _tools(adapter: _Adapter) -> None:
 
 def _retry(adapter: _Adapter) -> None:
     trial = Trial([Failed("server", "Try again.", retry_after_s=_RETRY_S), answer("Done.")])
-    trial._judge(adapter, "completed", [])
-    ended_at = {each.input.id: each.input.at for each in trial._journal if isinstance(each.input, Outcome)}
-    for record in trial._journal:
+    trial.judge(adapter, "completed", [])
+    ended_at = {each.input.id: each.input.at for each in trial.journal if isinstance(each.input, Outcome)}
+    for record in trial.journal:
         for retry in (event for event in record.events if isinstance(event, e.RetryScheduled)):
             waited = ended_at[retry.effect] - record.input.at
             require(
@@ -171,27 +171,27 @@ def _retry(adapter: _Adapter) -> None:
 
 
 def _unknown_request(adapter: _Adapter) -> None:
-    Trial([answer("Done.")], policies=[_AsksTheUnheard()])._judge(adapter, "completed", [])
+    Trial([answer("Done.")], policies=[_AsksTheUnheard()]).judge(adapter, "completed", [])
 
 
 def _approval(adapter: _Adapter) -> None:
     trial = Trial([answer(call("guarded", "a")), answer("Done.")])
     try:
-        trial._judge(adapter, "completed", [])
+        trial.judge(adapter, "completed", [])
     finally:
-        require(not trial._ran, "permission", "a call ran that nobody approved")
+        require(not trial.ran, "permission", "a call ran that nobody approved")
 
 
 def _cancel(adapter: _Adapter) -> None:
     trial = Trial([answer(call("change", "interrupted"), call("change", "later"))])
-    results = trial._judge(adapter, "aborted", ["interrupted"])
+    results = trial.judge(adapter, "aborted", ["interrupted"])
     require(results["interrupted"] != _output_of("interrupted"), "cancellation", "an aborted call ran to its end")
 
 
 def _recovery(adapter: _Adapter) -> None:
     """The journal is the host's own, cut where a crash in the middle of a call would leave it."""
     first = Trial([answer(call("change", "a")), answer("Done.")])
-    first._judge(adapter, "completed", ["a"])
-    started = next(n for n, each in enumerate(first._journal, 1) if e.ToolStarted in map(type, each.events))
-    results = Trial([answer("Done.")], first._journal[:started])._judge(adapter, "completed", [])
+    first.judge(adapter, "completed", ["a"])
+    started = next(n for n, each in enumerate(first.journal, 1) if e.ToolStarted in map(type, each.events))
+    results = Trial([answer("Done.")], first.journal[:started]).judge(adapter, "completed", [])
     require("TOOL_OUTCOME_UNKNOWN" in results.get("a", ""), "no side effect twice", "the lost call is not told as such")
