@@ -167,11 +167,11 @@ class Schedule(ScriptedHost):
         dice = self._dice
         # Each seed leaves out some kinds of move and stresses others: an even mix seldom gets deep into a turn.
         moves = [(weight * dice.pick((0, 1, 1, 3)), move) for weight, move in _DISTURBANCES]
-        idle = [(60, Schedule.send), (8, Schedule.maintain), *moves]
+        idle = [(60, Schedule.move_send), (8, Schedule.move_maintain), *moves]
         working, waiting = [(120, Schedule._complete), *moves], [(30, Schedule._complete), *moves]
         for _ in range(self._setup.moves * (8 if dice.chance(0.02) else 1)):
             if self.state.disposed and not self.running:
-                self.crash()
+                self.move_crash()
             # The other phases are brief, so they are disturbed more.
             busy = working if self.state.phase in (Phase.REQUESTING, Phase.ACTING) else waiting
             dice.weighted(busy if self.running else idle)(self)
@@ -183,7 +183,7 @@ class Schedule(ScriptedHost):
         self.configure(policies={name: settings for name, settings in active.items() if name != Chaos.name})
         self._rest()
         if self.state.disposed:
-            self.crash()
+            self.move_crash()
             self._rest()
         turn = self.state.turn.number
         self.send("One more thing.")
@@ -242,19 +242,19 @@ class Schedule(ScriptedHost):
                     raise LookupError(f"Nobody answers {kind.__name__}. Pass replies={{{kind.__name__}: function}}.")
                 return self._setup.replies[kind](request, dice)
 
-    def send(self) -> None:
+    def move_send(self) -> None:
         dice, message = self._dice, _world.message(self._dice)
         steer, inject = i.Send(message, "next_step"), i.Send(message, "next_step", wake=False)
         self._submit(dice.pick((i.Send(message), i.Send(message), steer, inject)))
 
-    def edit(self) -> None:
+    def move_edit(self) -> None:
         id = self._dice.pick([item.id for item in self.state.inbox + self.state.turn.claimed] or ["m0"])
         self._submit(i.EditQueued(id, self._dice.pick((None, _world.message(self._dice)))))
 
-    def cancel(self) -> None:
+    def move_cancel(self) -> None:
         self._submit(i.Cancel(self._dice.pick(get_args(i.Cause)), keep_inbox=self._dice.chance(0.5)))
 
-    def crash(self) -> None:
+    def move_crash(self) -> None:
         dice = self._dice
         self._checker.compare(self.state)
         if len(self.records) > self._synced and dice.fault(0.5):
@@ -268,28 +268,28 @@ class Schedule(ScriptedHost):
         self.aborted.clear()
         self.feed(i.Recover(self._change() if dice.fault(0.3) else Change(), keep_inbox=dice.chance(0.8)))
 
-    def report_progress(self) -> None:
+    def move_report_progress(self) -> None:
         dice = self._dice
         nested = _world.any_call(dice, self.state.config.tools) if dice.chance(0.5) else None
         source, files = dice.pick([*(self.running or [0]), None]), (FileTouch("job.py", "old", "new"),)
         self._submit(i.Progress(source, _world.usage(dice), call=nested, files=files))
 
-    def stray_outcome(self) -> None:
+    def move_stray_outcome(self) -> None:
         past = [record.input for record in self.records if isinstance(record.input, i.Outcome)]
         outcome = self._dice.pick([*past[-3:], i.Outcome(self.state.seq + 1, Done(), _world.usage(self._dice))])
         self._submit(outcome)
 
-    def maintain(self) -> None:
+    def move_maintain(self) -> None:
         self._submit(i.Maintain(self._dice.pick(self._setup.tasks)))
 
-    def reconfigure(self) -> None:
+    def move_reconfigure(self) -> None:
         self._submit(i.Configure(self._change()))
 
-    def replace_running_tools(self) -> None:
+    def move_replace_running_tools(self) -> None:
         """Aimed, because a change at a random moment seldom meets the call that it matters to."""
         names = {work.call.name for work in self.running.values() if isinstance(work, Dispatch)}
         if not names:
-            self.reconfigure()
+            self.move_reconfigure()
             return
         tools = self.state.config.tools
         flipped = (evolve(tool, read_only=not tool.read_only) if tool.name in names else tool for tool in tools)
@@ -298,7 +298,7 @@ class Schedule(ScriptedHost):
     def _change(self) -> Change:
         return self._dice.pick(_world.CHANGES)(self._first_config, self._dice)
 
-    def jump_clock(self) -> None:
+    def move_jump_clock(self) -> None:
         self.now += self._dice.pick((-3_600.0, 400.0, 86_400.0))
 
     def _told(self, detail: str) -> str:
@@ -308,16 +308,16 @@ class Schedule(ScriptedHost):
 
 
 _DISTURBANCES: Sequence[tuple[int, Callable[[Schedule], None]]] = (
-    (9, Schedule.send),
-    (2, Schedule.edit),
-    (5, Schedule.cancel),
-    (4, Schedule.crash),
-    (3, Schedule.report_progress),
-    (2, Schedule.stray_outcome),
-    (1, Schedule.maintain),
-    (3, Schedule.reconfigure),
-    (6, Schedule.replace_running_tools),
-    (1, Schedule.jump_clock),
+    (9, Schedule.move_send),
+    (2, Schedule.move_edit),
+    (5, Schedule.move_cancel),
+    (4, Schedule.move_crash),
+    (3, Schedule.move_report_progress),
+    (2, Schedule.move_stray_outcome),
+    (1, Schedule.move_maintain),
+    (3, Schedule.move_reconfigure),
+    (6, Schedule.move_replace_running_tools),
+    (1, Schedule.move_jump_clock),
 )
 
 
