@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fc_agent.providers.base import Attempt, Provider
     from fc_agent.runtime.agent import Agent
     from fc_agent.runtime.context import PluginContext
+    from fc_agent.runtime.driver import Running
     from fc_agent.runtime.function_tools import tool
     from fc_agent.runtime.plugin import Announcement, Plugin, SlashCommand
     from fc_agent.runtime.results import TurnResult
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store
     from fc_agent.storage.files import FileStore
     from fc_agent.storage.rewind import Rewound, RewoundFile
+    from fc_agent.workspace.processes import Exit
 
 __all__ = [
     "Agent",
@@ -28,6 +30,7 @@ __all__ = [
     "Asker",
     "Attempt",
     "DamagedJournal",
+    "Exit",
     "FileStore",
     "Frame",
     "Harness",
@@ -38,6 +41,7 @@ __all__ = [
     "Provider",
     "Rewound",
     "RewoundFile",
+    "Running",
     "SessionError",
     "SessionInfo",
     "SettingsError",

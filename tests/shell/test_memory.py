@@ -120,7 +120,7 @@ async def test_recall_follows_as_many_hops_as_are_set(tmp_path, store, settings,
 async def test_a_late_answer_joins_the_next_step(tmp_path, store):
     fill(store, DEPLOY)
     async with stored(tmp_path, model := Model(), {"memory.recall_wait_s": 0.001}) as agent:
-        [plugin] = [each for each in agent._services.setup.plugins if hasattr(each, "store")]
+        plugin = feature(agent, Memories)
         with plugin.store._lock:
             await agent.run("deploy staging")
         async with plugin._searching:
@@ -190,7 +190,7 @@ async def test_leaving_extracts_once_and_a_failure_harms_nothing(tmp_path, store
     async with stored(tmp_path, model := Model("Done.", respond), {"memory.closing_wait_s": 0.3}) as agent:
         await feature(agent, Memories).before_leaving()
         await agent.run("go")
-        [plugin] = [each for each in agent._services.setup.plugins if hasattr(each, "store")]
+        plugin = feature(agent, Memories)
         plugin.start_extracting(agent)
         await gate.reached.wait()
         await feature(agent, Memories).before_leaving()

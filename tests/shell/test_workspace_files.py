@@ -126,8 +126,12 @@ def test_a_writable_file_in_a_closed_folder_is_written():
 WRITE_ON_A_FULL_DISK = """
 import pathlib, resource, sys
 from support.file_tools import FileTools
+tools = FileTools(pathlib.Path(sys.argv[1]))
+old = tools.path.read_text()
+for content in ("other", old):  # The copy for a rewind exists already, so it is the file that does not fit.
+    tools.write(content)
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-FileTools(pathlib.Path(sys.argv[1])).write("n" * 3000)
+tools.write("n" * 3000)
 """
 
 

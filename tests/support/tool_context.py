@@ -18,9 +18,9 @@ class _Host:
         self.around = around
 
 
-def tool_context(workspace, call_id="c", outputs=None, **fields):
+def tool_context(workspace, call_id="c", outputs=None, env=os.environ, **fields):
     home = workspace / "no home"
-    around = Surroundings(environ=dict(os.environ), homes=Homes(home, home, home))
+    around = Surroundings(environ=dict(env), homes=Homes(home, home, home))
     standing = load_standing(around.homes, {}, workspace, {}, ())
     setup, journal = Setup(session_id="s", cwd=workspace), MemoryJournal()
     session = LiveSession(_Host(around), SessionInfo(id="s"), journal, setup, (), standing, merge([], ()))

@@ -43,18 +43,13 @@ P = TypeVar("P", bound=Plugin)
 _TAIL_CHARS = 4_000
 
 
-class PluginContext:
-    """One for each agent. The members that docs/plugins.md lists are public; the others may change."""
+class _ForFeatures:
+    """The half of a `PluginContext` that the built-in features need and that is not promised: it may change."""
 
     def __init__(self, session: "LiveSession") -> None:
         self._session = session
         self._nested_calls = trio.Lock()
         self.info: SessionInfo = session.info
-        self.session_id = session.info.id
-        self.workspace: Path = session.setup.cwd
-        """Absolute, with links resolved."""
-        self.is_subagent = session.info.depth > 0
-        self.parent: PluginContext | None = session.parent.context if session.parent else None
         self.homes: Homes = session.host.around.homes
         self.environ: Mapping[str, str] = session.host.around.environ
         """The harness's own, with its keys. For child processes, see `env`."""
@@ -64,29 +59,11 @@ class PluginContext:
         self.outputs: OutputStore = session.outputs
         self.undo: UndoLog = session.undo
 
-    # State and settings
-
-    @property
-    def state(self) -> State:
-        return self._session.driver.state
-
-    @property
-    def agent(self) -> "Agent":
-        """There is none yet in `prepare_agent`."""
-        return self._session.agent
-
-    @property
-    def main(self) -> "PluginContext":
-        """Of the agent that the user talks to, however deep this subagent is."""
-        return self.parent.main if self.parent else self
+    # Settings
 
     @property
     def is_closing(self) -> bool:
         return self._session.is_closing
-
-    def setting(self, key: str) -> Any:
-        """As JSON. The key is spelt as in `settings.json`, with dots."""
-        return self._session.settings.value_of(key)
 
     def is_set(self, key: str) -> bool:
         return key in self._session.settings.origins
@@ -131,14 +108,6 @@ class PluginContext:
 
     # Telling and asking
 
-    def notify(self, text: str) -> None:
-        """Tell whoever is watching. The model does not see it."""
-        self._session.observers.publish(Frame("notice", text))
-
-    def warn(self, *warnings: str) -> None:
-        """Add to `Agent.warnings`. Nobody is watching yet while an agent is prepared."""
-        self._session.warnings += warnings
-
     def waiting_for(self, what: str) -> None:
         """Say why the agent's start takes a while."""
         if progress := self._session.host.around.progress:
@@ -161,32 +130,12 @@ class PluginContext:
         """Like `Agent.subscribe`, but without the stream's fragments, so that streaming costs it nothing."""
         return self._session.observers.subscribe(observer, frames=False)
 
-    # Reporting progress
-
-    def report(self, source: str, *, usage: Usage = NO_USAGE, files: tuple[FileTouch, ...] = ()) -> None:
-        """What background work has spent or changed. Budgets and gates count it."""
-        self._session.driver.post(Progress(None, usage, source, files=files))
-
     def report_spending(self, effect: Running, usage: Usage) -> None:
         """What a running call or request has spent since it last said."""
         effect.usage += usage
         self._session.driver.post(Progress(effect.id, effect.usage))
 
     # Starting work
-
-    def start_task(self, function: Callable[..., Awaitable[object]], *arguments: object) -> None:
-        """Run in the background, at most until the harness closes. It must not raise."""
-        self._session.host.start_task(function, *arguments)
-
-    def on_close(self, function: Callable[[], Awaitable[object]]) -> None:
-        """Run under a shield when the agent closes, or if its creation fails."""
-        self._session.closing.push_async_callback(function)
-
-    async def start_child(
-        self, effect: Running, settings: JsonObject, history: tuple[Message, ...] = ()
-    ) -> "PluginContext":
-        """A subagent with this one's parts, and these dotted settings on top. The caller closes its `agent`."""
-        return (await self._session.host.start_child(self._session, effect.id, history, settings)).context
 
     async def call_model(self, request: CallModel, spender: str) -> Answer | Failed:
         """Outside any turn. Its usage is journalled under `spender`, even after a cancel."""
@@ -202,7 +151,11 @@ class PluginContext:
         committed = trio.Event()
 
         def watch(update: Update) -> None:
-            if isinstance(update, ToolCommitted) and (nested := self.state.turn.nested) and nested.call.id == update.id:
+            if (
+                isinstance(update, ToolCommitted)
+                and (nested := self._session.driver.state.turn.nested)
+                and nested.call.id == update.id
+            ):
                 slots.append(nested)
                 committed.set()
 
@@ -216,7 +169,7 @@ class PluginContext:
                 unsubscribe()
         return slots[0] if slots else None
 
-    # Running a process
+    # Processes
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -232,7 +185,7 @@ class PluginContext:
     def mutations(self) -> "MutationTracker":
         from fc_agent.workspace.mutations import MutationTracker
 
-        return MutationTracker(self.workspace)
+        return MutationTracker(self.setup.cwd)
 
     async def can_confine(self, mode: Mode) -> bool:
         """Whether a command that is permitted in this mode runs in the sandbox."""
@@ -241,6 +194,66 @@ class PluginContext:
         from fc_agent.workspace.sandbox import why_unavailable
 
         return not await why_unavailable(self._sandbox.bwrap)
+
+    @cached_property
+    def _sandbox(self) -> "Sandbox":
+        from fc_agent.workspace.sandbox import Sandbox
+
+        sandbox = Sandbox(self.setup.cwd, self.homes, self.environ)
+        self._session.closing.callback(sandbox.close)
+        return sandbox
+
+
+class PluginContext(_ForFeatures):
+    """One for each agent."""
+
+    def __init__(self, session: "LiveSession") -> None:
+        super().__init__(session)
+        self.session_id = session.info.id
+        self.workspace: Path = session.setup.cwd
+        """Absolute, with links resolved."""
+        self.is_subagent = session.info.depth > 0
+        self.main: PluginContext = session.parent.context.main if session.parent else self
+        """Of the agent that the user talks to, however deep this subagent is."""
+
+    @property
+    def state(self) -> State:
+        return self._session.driver.state
+
+    @property
+    def agent(self) -> "Agent":
+        """There is none yet in `prepare_agent`."""
+        return self._session.agent
+
+    def setting(self, key: str) -> Any:
+        """As JSON. The key is spelt as in `settings.json`, with dots."""
+        return self._session.settings.value_of(key)
+
+    def notify(self, text: str) -> None:
+        """Tell whoever is watching. The model does not see it."""
+        self._session.observers.publish(Frame("notice", text))
+
+    def warn(self, *warnings: str) -> None:
+        """Add to `Agent.warnings`. Nobody is watching yet while an agent is prepared."""
+        self._session.warnings += warnings
+
+    def report(self, source: str, *, usage: Usage = NO_USAGE, files: tuple[FileTouch, ...] = ()) -> None:
+        """What background work has spent or changed. Budgets and gates count it."""
+        self._session.driver.post(Progress(None, usage, source, files=files))
+
+    def start_task(self, function: Callable[..., Awaitable[object]], *arguments: object) -> None:
+        """Run in the background, at most until the harness closes. It must not raise."""
+        self._session.host.start_task(function, *arguments)
+
+    def on_close(self, function: Callable[[], Awaitable[object]]) -> None:
+        """Run under a shield when the agent closes, or if its creation fails."""
+        self._session.closing.push_async_callback(function)
+
+    async def start_child(
+        self, effect: Running, settings: JsonObject, history: tuple[Message, ...] = ()
+    ) -> "PluginContext":
+        """A subagent with this one's parts, and these dotted settings on top. The caller closes its `agent`."""
+        return (await self._session.host.start_child(self._session, effect.id, history, settings)).context
 
     async def run_process(
         self,
@@ -285,11 +298,3 @@ class PluginContext:
             take(decoder.decode(keys.held, final=True))
             for note in filter(None, notes):
                 take(f"{note}\n" if tail[-1:] in ("", "\n") else f"\n{note}\n")
-
-    @cached_property
-    def _sandbox(self) -> "Sandbox":
-        from fc_agent.workspace.sandbox import Sandbox
-
-        sandbox = Sandbox(self.workspace, self.homes, self.environ)
-        self._session.closing.callback(sandbox.close)
-        return sandbox

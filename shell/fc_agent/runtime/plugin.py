@@ -54,7 +54,26 @@ class SlashCommand(NamedTuple):
     """The text is sent to the model instead."""
 
 
-class Plugin:
+class _ForFeatures:
+    """What the built-in features also bring. It is not promised, and may change."""
+
+    live_settings: Sequence[str] = ()
+    """Settings of its policies, as `POLICY.FIELD`, that apply as soon as their file is saved."""
+
+    def policy_values(self, context: "PluginContext") -> Mapping[str, JsonObject]:
+        """By policy, the values of fields that the host sets and users cannot."""
+        return {}
+
+    def arrange_tools(self, tools: dict[str, Tool], options: Options, route: Route) -> dict[str, Tool]:
+        """Gets all the tools that the agent would have, and returns those that it will."""
+        return tools
+
+    def why_not_offered(self, tool: str) -> str | None:
+        """A sentence for a user whose `tools` setting names one of this plugin's that is missing."""
+        return None
+
+
+class Plugin(_ForFeatures):
     """Override what you need. A checkpoint's method returns what a policy's would, but for `Ask`: it can just await."""
 
     tools: Sequence[Tool] = ()
@@ -63,8 +82,6 @@ class Plugin:
     instructions: str = ""
     """Added to the system prompt, so it must not vary from run to run without need."""
     request_handlers: Mapping[type[Request], Handler] = {}
-    live_settings: Sequence[str] = ()
-    """Settings of its policies, as `POLICY.FIELD`, that apply as soon as their file is saved."""
 
     @property
     def name(self) -> str:
@@ -77,21 +94,9 @@ class Plugin:
     def fold_event(self, event: Event, state: State) -> None:
         """Gets every event, those from before a resume first, so that both leave the same knowledge."""
 
-    def policy_values(self, context: "PluginContext") -> Mapping[str, JsonObject]:
-        """By policy, the values of fields that the host sets and users cannot."""
-        return {}
-
     def subagent_settings(self, context: "PluginContext") -> JsonObject:
         """Dotted settings that this agent's subagents get in place of its own."""
         return {}
-
-    def arrange_tools(self, tools: dict[str, Tool], options: Options, route: Route) -> dict[str, Tool]:
-        """Gets all the tools that the agent would have, and returns those that it will."""
-        return tools
-
-    def why_not_offered(self, tool: str) -> str | None:
-        """A sentence for a user whose `tools` setting names one of this plugin's that is missing."""
-        return None
 
     def slash_commands(self, context: "PluginContext") -> Iterable[SlashCommand]:
         return ()
