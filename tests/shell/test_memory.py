@@ -191,7 +191,7 @@ async def test_leaving_extracts_once_and_a_failure_harms_nothing(tmp_path, store
         await feature(agent, Memories).before_leaving()
         await agent.run("go")
         plugin = feature(agent, Memories)
-        plugin.start_extracting(agent)
+        plugin._start_extracting()
         await gate.reached.wait()
         await feature(agent, Memories).before_leaving()
         assert len(model.requests) == 2
