@@ -10,7 +10,7 @@ def main() -> None:
     # httpx would load its own command line, and with it rich, which takes 100 ms.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
-        from fc_agent.cli.bytecode import BytecodeCache
+        from fc_agent.cli.fast_start import BytecodeCache
 
         cache = BytecodeCache()
         cache.install()
@@ -21,9 +21,3 @@ def main() -> None:
         sys.exit(code)
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def ready() -> None:
-    gc.freeze()
-    gc.set_threshold(10_000)  # The default would collect several times a step.
-    gc.enable()

@@ -1,14 +1,16 @@
 """Every command and its options. Each imports its implementation only when it runs."""
 
 import sys
+from functools import partial
 from importlib import import_module
 from io import StringIO
+from pathlib import Path
 from typing import Any
 
 import click
 
 from fc_agent.base.errors import AgentError, StorageError
-from fc_agent.cli import ready
+from fc_agent.cli.fast_start import ready
 from fc_agent.cli.options import (
     image_option,
     output_option,
@@ -59,11 +61,16 @@ def run(prompt: tuple[str, ...], images: tuple[str, ...], output: str, record: s
 
     With no PROMPT, or with -, the prompt is read from stdin. Beside a PROMPT, piped stdin is context.
     """
-    from fc_agent.cli.run import run_command
+    from fc_agent.cli.run import run_command, run_turn
     from fc_agent.cli.session_choice import SessionChoice
 
     settings = take_settings(given)
-    return run_command(" ".join(prompt), settings, SessionChoice(**given), output, record, images)
+    command = partial(run_command, " ".join(prompt), settings, SessionChoice(**given), output, images)
+    if record is None:
+        return command(run_turn)
+    from fc_agent.cli.recording import record_turn
+
+    return command(partial(record_turn, Path(record)))
 
 
 @root.command()

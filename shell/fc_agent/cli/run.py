@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -12,8 +12,8 @@ import trio
 
 from fc_agent.base.errors import SettingsError, StorageError
 from fc_agent.base.homes import Homes
-from fc_agent.cli import ready
 from fc_agent.cli.approval import ask_approval, ask_choice, terminal
+from fc_agent.cli.fast_start import ready
 from fc_agent.cli.session_choice import SessionChoice
 from fc_agent.harness.harness import harness_in, hurry_session_end, lifecycle_of
 from fc_agent.runtime.agent import Agent, session_of
@@ -48,16 +48,12 @@ def run_command(
     settings: dict[str, Any],
     choice: SessionChoice,
     output: str,
-    record: str | None = None,
-    images: Sequence[str] = (),
+    images: Sequence[str],
+    run: Callable[[UserMessage, dict[str, Any], SessionChoice, str, Surroundings], int],
 ) -> int:
     prompt = UserMessage(read_prompt(given_prompt), tuple(map(image_at, images)))
     around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
-    if record is not None:
-        from fc_agent.cli.recording import record_turn
-
-        return record_turn(Path(record), prompt, settings, choice, output, around)
-    return run_turn(prompt, settings, choice, output, around)
+    return run(prompt, settings, choice, output, around)
 
 
 def image_at(path: str) -> Image:

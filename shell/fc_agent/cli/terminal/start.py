@@ -9,7 +9,7 @@ import trio
 
 from fc_agent import TurnResult, open_harness
 from fc_agent.base.homes import Homes
-from fc_agent.cli import ready
+from fc_agent.cli.fast_start import ready
 from fc_agent.cli.run import image_at, stop_signals
 from fc_agent.cli.session_choice import SessionChoice
 from fc_agent.cli.terminal import blocks

@@ -3,7 +3,7 @@ import sys
 
 PROGRAM = """
 import sys
-from fc_agent.cli.bytecode import BytecodeCache
+from fc_agent.cli.fast_start import BytecodeCache
 cache = BytecodeCache(sys.argv[1])
 cache.install()
 import attrs

@@ -1,19 +1,27 @@
-"""Keeps the bytecode of the methods that attrs and cattrs generate, as Python keeps that of modules.
+"""What shortens the command's start: a cache of generated code, and garbage collection that waits until it is ready.
 
-Compiling them afresh is a fifth of the command's start-up. This reaches into both libraries, so only the command uses
-it, never a program that embeds us. Code is looked up by its source, so a stale or missing cache only costs time.
+attrs and cattrs compile the methods of some 300 classes at every start. Keeping that bytecode, as Python keeps that of
+modules, saves a fifth of the start. Neither library has a hook for it, so their `compile` is replaced. Nothing cleaner
+comes close: most of the classes are the core's events and policies, which every run needs, and doing without every
+`__repr__` wins back less than half. docs/performance.md has the figures.
+
+Only the command does this, never a program that embeds us. Code is looked up by its source, so a stale or missing
+cache only costs time.
 """
 
+import gc
 import marshal
-import os
 import re
 import sys
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import cache_from_source
+from pathlib import Path
 from types import CodeType
 from typing import Any
 from zlib import crc32
+
+from fc_agent.base.atomic import write_atomically
 
 _GENERATORS = ("attr._make", "cattrs.gen")
 _MAX_ENTRIES = 2_000
@@ -49,11 +57,12 @@ class BytecodeCache:
         if not self._has_grown or sys.dont_write_bytecode:
             return
         data = marshal.dumps(dict(self._known) if len(self._known) <= _MAX_ENTRIES else {})
-        partial = f"{self._path}.{os.getpid()}"
-        try:
-            with open(partial, "wb") as file:
-                file.write(crc32(data).to_bytes(4) + data)
-            os.replace(partial, self._path)
-        except OSError:
-            with suppress(OSError):
-                os.unlink(partial)
+        with suppress(OSError):
+            write_atomically(Path(self._path), crc32(data).to_bytes(4) + data)
+
+
+def ready() -> None:
+    """Switch garbage collection on again, but not for what start-up has made."""
+    gc.freeze()
+    gc.set_threshold(10_000)  # The default would collect several times a step.
+    gc.enable()
