@@ -18,7 +18,7 @@ import pytest
 from rich.text import Text
 
 from fc_agent.cli.terminal.blocks import finished_call
-from fc_agent.cli.terminal.paragraphs import Paragraphs
+from fc_agent.cli.terminal.narrator import Paragraphs
 from fc_agent.cli.terminal.rendering import ansi_lines
 from fc_agent.cli.terminal.screen import Prose
 from fc_agent.harness.features import built_in_tools

@@ -11,7 +11,7 @@ import pytest
 
 from fc_agent import open_harness
 from fc_agent.features.mcp import McpServers
-from fc_agent.features.mcp.specs import legal_names, normalised
+from fc_agent.features.mcp.tools import legal_names, normalised
 from fc_core.events import ToolFinished
 from fc_core.messages import ToolCall, ToolResult
 from support.embedding import Model, slash_commands

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from fc_agent.features.search import grep
 from fc_agent.features.search.glob import GLOB
-from fc_agent.features.search.grep import GREP
-from fc_agent.features.search.grep_engine import candidates
+from fc_agent.features.search.grep import GREP, candidates
 from fc_agent.runtime.tool import ToolError
 from support.tool_context import tool_context
 

@@ -4,7 +4,7 @@ import pytest
 
 from fc_agent import open_harness
 from fc_agent.base.homes import Homes
-from fc_agent.features.commands.templates import Command, load_commands
+from fc_agent.features.commands import Command, load_commands
 from fc_agent.features.skills import Skills
 from fc_core.messages import ToolCall
 from support.embedding import Model, agent_for, slash_commands

@@ -21,7 +21,7 @@ _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s]+")
 def config(cwd: str, as_json: bool, **given: Any) -> int:
     """Show every setting in force, and where it came from."""
     from fc_agent.base.homes import Homes
-    from fc_agent.harness.installed import settle_plugins, setup_at
+    from fc_agent.harness.assembly import settle_plugins, setup_at
     from fc_agent.harness.lifecycle import workspace_at
     from fc_agent.providers.keys import secret_values
     from fc_agent.settings.layers import setting_keys

@@ -13,7 +13,7 @@ from attrs import define, field, frozen
 
 from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
-from fc_agent.harness.installed import settle_plugins, setup_at
+from fc_agent.harness.assembly import settle_plugins, setup_at
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.catalogue import UNKNOWN, family_of
 from fc_agent.providers.connections import Connections

@@ -58,8 +58,7 @@ def _needs_no_plugin(records: Sequence[Record]) -> bool:
 
 
 def _with_enabled_plugins() -> tuple[Policy[Any], ...]:
-    from fc_agent.harness.assembly import policies_of
-    from fc_agent.harness.installed import settle_plugins, setup_at
+    from fc_agent.harness.assembly import policies_of, settle_plugins, setup_at
 
     setup = setup_at(Path.cwd(), {})
     settle_plugins(setup, Homes.find(os.environ), os.environ)

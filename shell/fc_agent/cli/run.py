@@ -20,8 +20,7 @@ from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings
 from fc_agent.runtime.updates import Frame, Live, Update
-from fc_agent.views.activity import activity_line, closing_lines
-from fc_agent.views.calls import call_preview
+from fc_agent.views.calls import activity_line, call_preview, closing_lines
 from fc_agent.views.json_views import event_view, exit_code, result_view
 from fc_agent.views.notices import latest_cache_status
 from fc_agent.views.printing import STDOUT, Printer, json_line, text_line

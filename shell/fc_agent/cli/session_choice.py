@@ -8,9 +8,8 @@ from attrs import frozen
 
 from fc_agent.base.errors import SessionError, SettingsError
 from fc_agent.base.homes import Homes
-from fc_agent.harness.declared import declared_agents, start_declared
-from fc_agent.harness.harness import Harness, lifecycle_of
-from fc_agent.harness.installed import setup_at
+from fc_agent.harness.assembly import setup_at
+from fc_agent.harness.harness import Harness, declared_agents, lifecycle_of, start_declared
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.runtime.agent import Agent
 from fc_agent.storage.base import DamagedJournal, SessionInfo

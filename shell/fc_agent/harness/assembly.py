@@ -1,16 +1,19 @@
 """Turns settings and parts into the configuration that the machine is given."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from attrs import evolve
 
 from fc_agent.base.errors import SettingsError
+from fc_agent.base.homes import Homes
 from fc_agent.harness.features import new_features
 from fc_agent.harness.prompt import system_prompt
 from fc_agent.providers.prices import priced
 from fc_agent.providers.probe import probe
 from fc_agent.providers.routes import fallback_routes, resolve_route
+from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.plugin import LISTENABLE, Plugin, overriding
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import Assembly, Setup
@@ -18,14 +21,17 @@ from fc_agent.runtime.tool import Tool
 from fc_agent.settings.layers import Layer, Settings, merge
 from fc_agent.settings.presets import named_provider
 from fc_agent.settings.schema import Options
+from fc_agent.settings.sources import Standing, load_standing
 from fc_agent.workspace.instructions import load_instructions
 from fc_core.config import READ_ONLY_MODES, CallOptions, Change, Config, Mode, Route, ToolSpec
-from fc_core.jsonvalue import clean_text
+from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.policies import default_policies
 from fc_core.policies.hooks import warnings_about
 from fc_core.policies.listeners import Listeners
 from fc_core.policy import Policy
 from fc_core.serde import to_json
+
+GROUP = "fc_agent.plugins"
 
 
 def policies_of(setup: Setup) -> tuple[Policy[Any], ...]:
@@ -117,3 +123,48 @@ def _tools_of(setup: Setup, plugins: Sequence[Plugin], options: Options, route: 
             why = next(filter(None, (each.why_not_offered(name) for each in plugins)), f"There is no tool {name!r}.")
             raise SettingsError(f"{why} The tools are: {', '.join(sorted(known))}.")
     return tools
+
+
+def settle_plugins(
+    setup: Setup, homes: Homes, environ: Mapping[str, str], *, is_subagent: bool = False
+) -> tuple[Standing, Settings]:
+    """Adds the enabled plugins to `setup`, and returns its settings, those of the plugins' policies among them."""
+
+    def read() -> tuple[Standing, Settings]:
+        policies = policies_of(setup)
+        standing = load_standing(homes, environ, setup.cwd, setup.settings, policies)
+        return standing, merge([*standing.layers, Layer("options", setup.settings)], policies)
+
+    standing, settings = read()
+    if not settings.options.plugins or is_subagent:  # A subagent is given its parent's.
+        return standing, settings
+    setup.plugins += [
+        _load_plugin(name, settings.origins["plugins"]) for name in dict.fromkeys(settings.options.plugins)
+    ]
+    return read()
+
+
+def setup_at(workspace: Path, given: JsonObject) -> Setup:
+    """For a command that reads the settings and starts no agent."""
+    return Setup(session_id="", cwd=workspace, settings=dict(given))
+
+
+def _load_plugin(name: str, origin: str) -> Plugin:
+    from importlib.metadata import entry_points
+
+    installed = entry_points(group=GROUP)
+    if name not in installed.names:
+        others = f"Installed are: {', '.join(sorted(installed.names))}." if installed else "None is installed."
+        raise SettingsError(
+            f"{origin}: there is no plugin {name!r}. {others} Install it beside fc-agent, or remove it."
+        )
+    try:
+        plugin = installed[name].load()()
+        if not isinstance(plugin, Plugin):
+            raise TypeError(f"its entry point gave {type(plugin).__name__}, not a Plugin")
+    except Exception as error:
+        # Going on without it could drop a guard that the user counts on.
+        raise SettingsError(
+            f"The plugin {name!r} cannot be loaded: {describe_exception(error)}. Mend it, or remove it from {origin}."
+        ) from error
+    return plugin

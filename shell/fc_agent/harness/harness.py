@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from fc_agent.base.errors import SessionError
+from fc_agent.base.errors import NoSuchSession, SessionError, SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.features.hooks import HookRunner
-from fc_agent.harness.declared import declared_agents, start_declared
+from fc_agent.harness.assembly import policies_of
 from fc_agent.harness.lifecycle import Lifecycle, Opened, SetupFunction, new_info, workspace_at
 from fc_agent.providers.base import Provider
 from fc_agent.runtime.agent import Agent, session_of
@@ -21,8 +21,12 @@ from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings, check_parts
 from fc_agent.runtime.tool import Tool
+from fc_agent.settings.layers import Layer, merge, overlaid
+from fc_agent.settings.schema import DeclaredAgent
+from fc_agent.settings.sources import load_standing
 from fc_agent.storage.base import MemoryJournal, SessionInfo, Store
 from fc_agent.storage.forks import copy_session, records_until, salvage
+from fc_core.jsonvalue import JsonObject
 from fc_core.messages import Message, UserMessage
 from fc_core.policy import Policy
 from fc_core.records import Record
@@ -272,3 +276,42 @@ def run(
 
     # Ctrl-C must reach the caller's task, never the driver in the middle of a transition.
     return trio.run(one_turn, restrict_keyboard_interrupt_to_checkpoints=True)
+
+
+def declared_agents(around: Surroundings, common: Setup, cwd: str = ".") -> tuple[DeclaredAgent, ...]:
+    """All are checked before any starts."""
+    policies = policies_of(common)
+    standing = load_standing(around.homes, around.environ, workspace_at(cwd), common.settings, policies)
+    settings = merge([*standing.layers, Layer("options", common.settings)], policies)
+    agents, where = settings.options.agents, settings.origins.get("agents")
+    ids = [agent.id for agent in agents]
+    sessions = [agent.session_id or agent.resume_session_id for agent in agents]
+    for agent, session in zip(agents, sessions, strict=True):
+        if agent.session_id and agent.resume_session_id:
+            raise SettingsError(f"{where}: the agent {agent.id!r} has both session_id and resume_session_id. Keep one.")
+        if ids.count(agent.id) > 1:
+            raise SettingsError(f"{where}: two agents have the id {agent.id!r}. Give each its own.")
+        if session and sessions.count(session) > 1:
+            raise SettingsError(f"{where}: two agents name the session {session!r}. Give each its own.")
+    return agents
+
+
+async def start_declared(
+    harness: Harness,
+    declared: DeclaredAgent,
+    cwd: str | None = None,
+    overrides: JsonObject | None = None,
+    *,
+    is_stored: bool,
+) -> Agent:
+    own: dict[str, Any] = {
+        name: getattr(declared, name) for name in ("provider", "model", "effort", "max_output_tokens")
+    }
+    settings = overlaid({name: value for name, value in own.items() if value is not None}, overrides or {})
+    cwd = cwd or declared.cwd
+    if declared.resume_session_id:
+        return await harness.resume(declared.resume_session_id, cwd=cwd, settings=settings)
+    if declared.session_id and is_stored:
+        with suppress(NoSuchSession):
+            return await harness.resume(declared.session_id, cwd=cwd, settings=settings)
+    return await harness.create(cwd or ".", session_id=declared.session_id, settings=settings)

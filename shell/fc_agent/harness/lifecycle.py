@@ -13,9 +13,8 @@ import trio
 from attrs import evolve, frozen
 
 from fc_agent.base.errors import SessionError, SettingsError, StorageError
-from fc_agent.harness.assembly import assemble, policies_of
+from fc_agent.harness.assembly import assemble, policies_of, settle_plugins
 from fc_agent.harness.features import new_features
-from fc_agent.harness.installed import settle_plugins
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.driver import Driver
 from fc_agent.runtime.handlers import handle

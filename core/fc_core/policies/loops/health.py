@@ -16,7 +16,6 @@ from fc_core.events import Claimed, Event, Invalidated, ToolCommitted, ToolFinis
 from fc_core.jsonvalue import canonical, digest
 from fc_core.messages import ToolCall
 from fc_core.policies.loops.notes import LoopWarned, Reason, Redirected
-from fc_core.policies.loops.test_reports import without_noise
 from fc_core.policies.roles import details_of, role_of
 from fc_core.policy import Policy
 from fc_core.seen import Seen
@@ -29,6 +28,27 @@ _ADVICE = (
 )
 _PAUSE = "pause "
 _SLEEP = re.compile(r"\s*sleep [\d.]+[smh]?\s*")
+_TAIL_CHARS = 1_000
+# Each is found by its first characters, which is faster than one pattern for all.
+_CLOSING_LINES = (
+    r" (?<=\d )(?:failed|errors?)\b.* in \d+\.\d+s",  # pytest
+    r"\nFAILED \(",  # unittest
+    r"\ntest result: FAILED",  # cargo
+    r"\nFAIL\t",  # go
+    r"\n *Tests:? +\d+ failed",  # jest, vitest
+    r"\n +\d+ failing\n",  # mocha
+    r"\n. fail [1-9]",  # node
+)
+_NOISE = (
+    r"\d(?<!\w\d)\d*(?:\.\d+ ?m?s| ?ms)\b",  # 0.12s, 3 ms
+    r"duration_ms:? [\d.]+",
+    r"\(\d+:\d\d:\d\d\)",
+    r"Start at +[\d:]+",
+    r" at 0x[0-9a-f]+>",  # Python's address of an object
+    r"/pytest-\d+/",  # A temporary folder
+    r"' \(\d+\) panicked",  # Rust's id of a thread
+    r"===+",  # A rule, which is shorter around a longer time
+)
 
 
 class Vitals(NamedTuple):
@@ -246,3 +266,13 @@ def _cleared(own: Vitals, reason: Reason) -> Vitals:
             return own._replace(words=frozenset(), echoes=0)
         case "no_progress":
             return own._replace(idle_steps=0, stale_steps=0)
+
+
+def without_noise(output: str) -> str:
+    """Removes what differs by chance between two reports of failed tests. Elsewhere a changing time may be news."""
+    tail = output[-_TAIL_CHARS:]
+    may_have_failed = "fail" in tail or "FAIL" in tail or "error" in tail  # Spares most commands the search.
+    if may_have_failed and any(re.search(line, "\n" + tail) for line in _CLOSING_LINES):
+        for pattern in _NOISE:
+            output = re.sub(pattern, "", output)
+    return output

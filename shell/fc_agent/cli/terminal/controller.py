@@ -1,5 +1,6 @@
 """Does what the person asks, with whichever agent is current."""
 
+import codecs
 import os
 import time
 from collections import deque
@@ -16,12 +17,14 @@ from fc_agent.cli.terminal import blocks, slash
 from fc_agent.cli.terminal.narrator import Narrator
 from fc_agent.cli.terminal.questions import Questions
 from fc_agent.cli.terminal.screen import Action, Screen
-from fc_agent.cli.terminal.shell_escape import run_for_context
 from fc_agent.features.memory import Memories
 from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.plugin import SlashCommand
+from fc_agent.workspace.processes import StartError, command_environment, run_process
 from fc_core.inbox import Item
 from fc_core.messages import Image, UserMessage
+
+_KEPT_CHARS = 30_000
 
 
 class Controller:
@@ -198,3 +201,32 @@ def is_blank(agent: Agent) -> bool:
     """Nothing was ever said in it."""
     state = agent.state
     return not state.turn.number and not any(item.message.source in ("user", "shell") for item in state.inbox)
+
+
+async def run_for_context(command: str, agent: Agent, screen: Screen) -> None:
+    if not command:
+        raise AgentError("Put a command after the !, as in: !git status")
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    output, total = "", 0
+
+    def take(data: bytes) -> None:
+        nonlocal output, total
+        text = decoder.decode(data)
+        output, total = (output + text)[-_KEPT_CHARS:], total + len(text)
+        screen.view.calls = ((command, output),)
+        screen.refresh()
+
+    try:
+        argv = [os.environ.get("SHELL") or "/bin/sh", "-c", command]
+        ended = await run_process(argv, cwd=agent.cwd, env=command_environment(os.environ), on_output=take)
+    except StartError as error:
+        raise AgentError(str(error)) from None
+    finally:
+        screen.view.calls = ()
+        if total > len(output):
+            output = f"[{total - len(output):,} earlier characters are left out]\n{output}"
+        if output.strip():
+            screen.show(blocks.styled("\n".join(blocks.output_lines(output))))
+    report = f"The user ran this command themselves (exit code {ended.code}):\n$ {command}\n{output}"
+    await agent.inject(UserMessage(report, source="shell"))
+    screen.show(blocks.styled(f"Exit code {ended.code}. The model will see this with your next message.", "dim"))

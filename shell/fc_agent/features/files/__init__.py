@@ -1,8 +1,8 @@
 """The tools `read`, `write` and `edit`."""
 
 from fc_agent.features.files.edit import edit_tool
-from fc_agent.features.files.ledger import FileLedger
 from fc_agent.features.files.read import READ
+from fc_agent.features.files.target import FileLedger
 from fc_agent.features.files.write import write_tool
 from fc_agent.runtime.plugin import Plugin
 from fc_core.events import Event, ToolFinished

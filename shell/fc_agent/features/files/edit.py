@@ -5,9 +5,8 @@ from itertools import islice
 from pathlib import Path
 
 from fc_agent.features.files.document import Document, Splice
-from fc_agent.features.files.ledger import FileLedger
 from fc_agent.features.files.matching import exact_matches, nearest_row, tolerant_matches
-from fc_agent.features.files.target import PATH_SCHEMA, Target, run_on_file, writes_file
+from fc_agent.features.files.target import PATH_SCHEMA, FileLedger, Target, run_on_file, writes_file
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.views.wording import counted
 from fc_core.config import ToolSpec

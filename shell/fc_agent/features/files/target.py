@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from fc_agent.base.atomic import write_atomically
 from fc_agent.runtime.tool import ToolContext, ToolError
 from fc_agent.storage.undo import FileChange
 from fc_agent.workspace.paths import label, resolve
+from fc_core.config import Role
 from fc_core.jsonvalue import JsonObject, digest
 from fc_core.outcomes import FileTouch, ToolDone
 from fc_core.policies.permissions.access import Access
@@ -166,3 +167,28 @@ def _suggestion(target: Target) -> str:
     folder = folders[len(rest.parts)]
     paths = [folder / name / rest if os.path.exists(missing.parent / name / rest) else folder / name for name in near]
     return f" Did you mean {' or '.join(map(str, list(dict.fromkeys(paths))[:3]))}?" if paths else ""
+
+
+class FileLedger:
+    """Filled from the results of tool calls, so a resumed session rebuilds it from the journal."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, str] = {}
+        self._expected: dict[str, str] = {}
+
+    def record(self, role: Role, touches: Iterable[FileTouch]) -> None:
+        for touch in touches:
+            wrote_or_read_it_all = role in ("read", "write")
+            edited_what_it_saw = role == "edit" and self._seen.get(touch.path, touch.before) == touch.before
+            if wrote_or_read_it_all or edited_what_it_saw:
+                self._seen[touch.path] = touch.after
+            if touch.path in self._seen:
+                self._expected[touch.path] = touch.after
+
+    def is_unseen(self, path: str, current: str) -> bool:
+        """The file differs from what the model last read or wrote, whoever changed it."""
+        return self._seen.get(path, current) != current
+
+    def changed_by_others(self, path: str, current: str) -> bool:
+        """The file differs from what this agent's own tools and commands last left."""
+        return self._expected.get(path, current) != current

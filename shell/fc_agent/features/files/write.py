@@ -7,8 +7,7 @@ from pathlib import Path
 
 from fc_agent.base.text import decode_text, is_binary
 from fc_agent.features.files.document import Document
-from fc_agent.features.files.ledger import FileLedger
-from fc_agent.features.files.target import PATH_SCHEMA, Target, run_on_file, writes_file
+from fc_agent.features.files.target import PATH_SCHEMA, FileLedger, Target, run_on_file, writes_file
 from fc_agent.providers.keys import HIDDEN
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.views.wording import counted

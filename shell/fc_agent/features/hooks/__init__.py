@@ -32,8 +32,7 @@ GRACE_S = 3
 async def run_hooks(request: RunHooks, context: PluginContext, effect: Running | None = None) -> HooksSaid:
     if not (hooks := commands_for(request, context.state)):
         return HooksSaid()
-    from fc_agent.features.hooks.stdin import hook_input
-    from fc_agent.features.hooks.stdout import together
+    from fc_agent.features.hooks.protocol import hook_input, together
 
     stdin = clean_text(json.dumps(hook_input(context, request), ensure_ascii=False)).encode() + b"\n"
     all_said = [HooksSaid()] * len(hooks)
@@ -118,7 +117,7 @@ async def _condition(context: PluginContext, request: RunHooks, hook: JsonObject
 
 
 async def _run_one(context: PluginContext, request: RunHooks, hook: JsonObject, stdin: bytes) -> HooksSaid:
-    from fc_agent.features.hooks.command import run_command
+    from fc_agent.features.hooks.protocol import run_command
 
     timeout_s = hook.get("timeout", SESSION_END_TIMEOUT_S if request.event == "SessionEnd" else DEFAULT_TIMEOUT_S)
     is_aborted = request.details.get("stop_reason") == "aborted"

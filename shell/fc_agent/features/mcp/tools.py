@@ -1,22 +1,28 @@
 """The tools of one MCP server. They outlast a connection, so a restart does not change what the model is offered."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
 import mcp_types as types
 import orjson
 
-from fc_agent.features.mcp.config import Server
+from fc_agent.features.mcp.config import Server, slug_of
 from fc_agent.features.mcp.connection import Connection, schema_of
-from fc_agent.features.mcp.specs import legal_names, normalised
 from fc_agent.runtime.tool import Tool, ToolContext
 from fc_core.config import ToolSpec
-from fc_core.jsonvalue import JsonObject, parse_json
+from fc_core.jsonvalue import JsonObject, canonical, clean_json, digest, parse_json
 from fc_core.messages import Image
 from fc_core.outcomes import ToolDone
+from fc_core.policies.arguments import validator_for
 
 _MAX_DESCRIPTION = 2_000
+_MAX_NAME = 64
+_MAX_SCHEMA_BYTES = 100_000
+_MAX_ROOT_DEPTH = 8
+_PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_NOT_AT_ROOT = ("$schema", "$id", "$ref", "anyOf", "oneOf", "allOf", "not", "enum", "const", "if", "then", "else")
 
 
 class ServerTools:
@@ -94,3 +100,76 @@ def _is_repeated(structured: Any, texts: list[str]) -> bool:
         structured = structured["result"]
     values = [parse_json(text).value_or(text) for text in texts]
     return structured in (*texts, *values) or (bool(texts) and structured in (texts, values))
+
+
+def legal_names(server: str, tools: Collection[str]) -> dict[str, str]:
+    """By the server's own names. A name that is too long, or that would be shared, ends in a hash of the original."""
+    plain = {tool: re.sub(r"[^A-Za-z0-9_-]", "_", tool) for tool in tools}
+    spellings, names = list(plain.values()), {}
+    for tool, spelling in plain.items():
+        name = f"mcp__{slug_of(server)}__{spelling}"
+        if len(name) > _MAX_NAME or (spelling != tool and spellings.count(spelling) > 1):
+            name = f"{name[: _MAX_NAME - 9]}_{digest(tool.encode(errors='replace'))[:8]}"
+        names[tool] = name
+    return names
+
+
+def normalised(schema: Any) -> JsonObject:
+    """A plain object at the root, which may accept more than the server does. Raises ValueError if there is none."""
+    schema = clean_json(schema)
+    if len(canonical(schema)) > _MAX_SCHEMA_BYTES:
+        raise ValueError(f"its schema is larger than {_MAX_SCHEMA_BYTES:,} bytes")
+    try:
+        properties, required = _members(schema, schema, _MAX_ROOT_DEPTH)
+    except (TypeError, AttributeError, LookupError):
+        raise ValueError("its schema is malformed") from None
+    if odd := [name for name in properties if not _PROPERTY.fullmatch(name)]:
+        raise ValueError(f"providers refuse the name of its argument {odd[0]!r:.80}")
+    kept = {key: value for key, value in schema.items() if key not in (*_NOT_AT_ROOT, "required")}
+    needed = {"required": sorted(required)} if required else {}
+    flat: JsonObject = _with_items({**kept, "type": "object", "properties": properties, **needed})
+    if problem := validator_for(flat).swap().value_or(None):
+        raise ValueError(f"{problem:.200}")
+    return flat
+
+
+def _members(schema: Any, root: Any, depth: int) -> tuple[dict[str, Any], set[str]]:
+    """The properties that any branch has, and those that every branch requires."""
+    if depth < 0 or "object" not in schema.get("type", "object"):
+        raise ValueError("its schema does not describe an object")
+    properties, required = dict(schema.get("properties") or {}), set(schema.get("required") or ())
+    parts = [*schema.get("allOf", ()), *([_target(schema["$ref"], root)] if "$ref" in schema else ())]
+    for part in parts:
+        more, needed = _members(part, root, depth - 1)
+        properties, required = more | properties, required | needed
+    for keyword in ("anyOf", "oneOf"):
+        branches = [_members(each, root, depth - 1) for each in schema.get(keyword, ()) if each.get("type") != "null"]
+        for name in dict.fromkeys(name for more, _ in branches for name in more):
+            shapes = list({canonical(more[name]): more[name] for more, _ in branches if name in more}.values())
+            properties.setdefault(name, shapes[0] if len(shapes) == 1 else {"anyOf": shapes})
+        required |= set.intersection(*(needed for _, needed in branches)) if branches else set()
+    return properties, required
+
+
+def _target(reference: str, root: Any) -> Any:
+    if not reference.startswith("#/"):
+        raise ValueError("its schema refers to one outside itself")
+    for step in reference.split("/")[1:]:
+        root = root[step.replace("~1", "/").replace("~0", "~")]
+    return root
+
+
+def _with_items(schema: Any) -> Any:
+    """Some providers refuse an array that says nothing of its items."""
+    if isinstance(schema, list):
+        return [_with_items(each) for each in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    copy: dict[str, Any] = {"items": {}} if schema.get("type") == "array" else {}
+    for key, value in schema.items():
+        if key in ("properties", "$defs", "definitions") and isinstance(value, Mapping):
+            copy[key] = {name: _with_items(each) for name, each in value.items()}
+        else:
+            nests = key in ("items", "anyOf", "oneOf", "allOf", "additionalProperties")
+            copy[key] = _with_items(value) if nests else value
+    return copy

@@ -1,8 +1,11 @@
 """Skills: folders of instructions that the model loads when a task calls for them, or the user sends as /name."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
 import trio
 
@@ -12,13 +15,16 @@ from fc_agent.runtime.plugin import Plugin, SlashCommand
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.views.wording import offered_only_when
 from fc_agent.workspace.folders import folders_of
+from fc_agent.workspace.markdown import Page, Unusable, read_page, read_text
 from fc_core.config import ToolSpec
-from fc_core.jsonvalue import JsonObject
+from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.outcomes import ToolDone
 
-if TYPE_CHECKING:
-    from fc_agent.features.skills.skill import Skill
-
+_MAX_SKILLS = 200
+_MAX_LIST_CHARS = 16_000
+_MAX_NAME_CHARS = 64
+_MAX_DESCRIPTION_CHARS = 1_024
+_MAX_FILES_SHOWN = 50
 _SPEC = ToolSpec(
     "skill",
     "Load the instructions of a listed skill. With `file`, read one of the skill's own files instead.",
@@ -27,8 +33,99 @@ _SPEC = ToolSpec(
 )
 
 
+class Skill(NamedTuple):
+    page: Page
+    path: Path
+    project: Path | None
+
+    @property
+    def description(self) -> str:
+        return self.page.description(_MAX_DESCRIPTION_CHARS)
+
+    @property
+    def is_for_the_model(self) -> bool:
+        return self.page.line("disable-model-invocation").lower() != "true"
+
+    @property
+    def is_for_the_user(self) -> bool:
+        return self.page.line("user-invocable").lower() != "false"
+
+    def expand(self, arguments: str) -> str:
+        """The prompt to send. Unlike a command's, its `$1` stays: skills often quote shell scripts."""
+        body = self.page.body or self.description
+        text = body.replace("$ARGUMENTS", arguments) if "$ARGUMENTS" in body else f"{body}\n\n{arguments}"
+        return clean_text(f"{text.strip()}\n\n[The skill's folder is {self.path.parent}]")
+
+
+def find_skills(folders: Mapping[Path, Path | None], warnings: list[str]) -> dict[str, Skill]:
+    skills: dict[str, Skill] = {}
+    for folder, project in folders.items():
+        for path in _skill_files(folder, warnings):
+            if len(skills) == _MAX_SKILLS:
+                warnings.append(clean_text(f"{path} and later skills were left out: {_MAX_SKILLS} is the most."))
+                return skills
+            try:
+                page = read_page(path, project)
+            except Unusable as error:
+                warnings.append(error.warning(path))
+                continue
+            name = (page.line("name") or " ".join(clean_text(path.parent.name).split()))[:_MAX_NAME_CHARS]
+            skills.setdefault(name, Skill(page, path, project))
+    return skills
+
+
+def _skill_files(folder: Path, warnings: list[str]) -> Iterator[Path]:
+    try:
+        children = sorted(folder.iterdir())
+    except OSError as error:
+        warnings.append(Unusable(f"it cannot be read ({error.strerror})").warning(folder))
+        return
+    for child in children:
+        yield from islice(filter(os.path.lexists, (child / "SKILL.md", child / "skill.md")), 1)
+
+
+def listing(skills: dict[str, Skill]) -> str:
+    """When they do not all fit, the longest descriptions are cut, so that every skill keeps its line."""
+    lines = [f"- {name}: {skill.description}" for name, skill in skills.items()]
+    width = max(map(len, lines))
+    while sum(min(len(line), width) + 1 for line in lines) > _MAX_LIST_CHARS:
+        width -= 8
+    heading = "## Skills\n\nWhen a task fits one of these, load it with the skill tool before you start."
+    return "\n".join([heading, *(line[:width] for line in lines)])
+
+
+def load(skill: Skill, file: str | None, may_read: Callable[[Path], bool]) -> str:
+    try:
+        return _load(skill, file, may_read)
+    except Unusable as error:
+        raise ToolError(f"{file or 'SKILL.md'} was not loaded: {error}.") from None
+
+
+def _load(skill: Skill, file: str | None, may_read: Callable[[Path], bool]) -> str:
+    folder = Path(os.path.realpath(skill.path.parent))
+    if skill.project is not None and not folder.is_relative_to(skill.project):
+        raise Unusable("its folder is a link that leads out of the project")
+    if file and ("\0" in file or not Path(os.path.realpath(folder / file)).is_relative_to(folder)):
+        raise Unusable("it is outside the skill's folder")
+    path = folder / (file or skill.path.name)
+    if not (may_read(path) and may_read(Path(os.path.realpath(path)))):
+        raise Unusable("it may hold secrets, or a rule keeps it from being read")
+    if file:
+        return read_text(path) or "[The file is empty]"
+    text = f"{read_page(path, skill.project).body}\n\n[The skill's folder is {folder}]"
+    if others := list(islice((each for each in _files_in(folder) if each != path.name), _MAX_FILES_SHOWN)):
+        text += f"\n[Its files, which this tool reads: {', '.join(others)}]"
+    return clean_text(text)
+
+
+def _files_in(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__", "node_modules")))
+        yield from (os.path.relpath(f"{parent}/{name}", folder) for name in sorted(files) if not name.startswith("."))
+
+
 class Skills(Plugin):
-    _all: Mapping[str, "Skill"] = {}
+    _all: Mapping[str, Skill] = {}
 
     async def prepare_agent(self, context: PluginContext) -> None:
         if context.is_subagent:
@@ -38,8 +135,6 @@ class Skills(Plugin):
         folders = folders_of("skills", context.workspace, context.homes, context.environ.get("HOME"))
         if not folders or (context.options.tools is not None and _SPEC.name not in context.options.tools):
             return
-        from fc_agent.features.skills.skill import find_skills, listing
-
         warnings: list[str] = []
         self._all = dict(sorted(find_skills(folders, warnings).items()))
         context.warn(*warnings)
@@ -56,8 +151,6 @@ class Skills(Plugin):
                 yield SlashCommand(re.sub(r"[\s/]", "-", name), skill.description, skill.expand, is_prompt=True)
 
     async def _run(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
-        from fc_agent.features.skills.skill import load
-
         name, file = arguments["name"], arguments.get("file")
         if name not in self._offered:
             raise ToolError(f'No skill is named "{name[:100]}". The skills are: {", ".join(self._offered)}.')

@@ -1,20 +1,109 @@
-"""The host's half of the gates `verify` and `verifier`."""
+"""The host's half of the gates `verify` and `verifier`: finding the project's check and running it.
 
+No tool call surrounds the check, so the files that it writes are nobody's mutation and cannot make the gate due again.
+"""
+
+import os
+import shutil
+from pathlib import Path
 from types import MappingProxyType
 
+import trio
+
+from fc_agent.base.text import decode_text
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import Plugin
+from fc_agent.workspace.processes import Exit, StartError, program_path
 from fc_core.events import Asked, Continued, Event
-from fc_core.jsonvalue import JsonObject
+from fc_core.jsonvalue import JsonObject, parse_json
 from fc_core.policies import Checked, RunCheck
 from fc_core.state import State
 
+_SCRIPTS = ("typecheck", "type-check", "check-types", "check", "build")
+_MANAGERS = {
+    "pnpm-lock.yaml": "pnpm",
+    "yarn.lock": "yarn",
+    "bun.lock": "bun",
+    "bun.lockb": "bun",
+    "package-lock.json": "npm",
+    "npm-shrinkwrap.json": "npm",
+}
+
 
 async def _run_check(request: RunCheck, context: PluginContext, effect: Running) -> Checked:
-    from fc_agent.features.verify.check import run_check
+    if request.command is not None:
+        shell = _program("bash", context) or "/bin/sh"
+        return await _execute(context, request, request.command, [shell, "-c", "--", request.command])
+    try:
+        found = await trio.to_thread.run_sync(_package_script, context.workspace)
+    except (OSError, ValueError) as error:
+        return Checked("skipped", reason=f"package.json cannot be read: {error}")
+    if found is None:
+        return Checked("skipped")
+    manager, script = found
+    command = f"{manager} run {script}"
+    # A package script is a stranger's code, or the model's.
+    mode = context.state.config.mode
+    if not (mode == "danger" or await context.can_confine(mode) or context.standing.trust.covers("scripts")):
+        reason = f"`{command}` is the project's own code. To run it, use `fc-agent trust` or pass --verify '{command}'."
+        return Checked("skipped", command, reason)
+    if (program := _program(manager, context)) is None:
+        reason = f"`{command}` needs {manager}, which is not on PATH. Install it, or name a check with --verify."
+        return Checked("unavailable", command, reason)
+    return await _execute(context, request, command, [program, "run", script])
 
-    return await run_check(context, request)
+
+def _package_script(workspace: Path) -> tuple[str, str] | None:
+    """The package manager and the script. Tests are never guessed: they may be slow, or reach real services."""
+    manifest = workspace / "package.json"
+    if not manifest.is_file():
+        return None
+    package = parse_json(decode_text(manifest.read_bytes()).removeprefix("\ufeff")).value_or(None)
+    if not isinstance(package, dict):
+        raise ValueError("it is not a valid JSON object.")
+    scripts = package.get("scripts")
+    for name in _SCRIPTS:
+        if isinstance(scripts, dict) and isinstance(body := scripts.get(name), str) and body.strip():
+            declared = str(package.get("packageManager")).partition("@")[0]
+            return _locking_manager(workspace) or (declared if declared in _MANAGERS.values() else "npm"), name
+    return None
+
+
+def _locking_manager(workspace: Path) -> str | None:
+    """A package of a monorepo has its lock file further up, but within the repository."""
+    folders = [workspace, *workspace.parents]
+    depth = next((index for index, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
+    found = (name for folder in folders[: depth + 1] for lock, name in _MANAGERS.items() if (folder / lock).exists())
+    return next(found, None)
+
+
+def _program(name: str, context: PluginContext) -> str | None:
+    # A relative entry of PATH would let the project supply it.
+    return shutil.which(name, path=program_path(context.env))
+
+
+async def _execute(context: PluginContext, request: RunCheck, command: str, argv: list[str]) -> Checked:
+    tail = ""
+
+    def take(text: str) -> None:
+        nonlocal tail
+        tail = (tail + text)[-2 * request.output_chars :]
+
+    context.notify(f"Checking: {command}")
+    try:
+        ended = await context.run_process(argv, take, timeout_s=request.timeout_s)
+    except StartError as error:
+        return Checked("unavailable", command, str(error))
+    if ended == Exit(0):
+        return Checked("passed", command)
+    return Checked("failed", command, _failure(ended, request.timeout_s), tail.rstrip()[-request.output_chars :])
+
+
+def _failure(ended: Exit, timeout_s: float) -> str:
+    if ended.timed_out:
+        return f"did not finish within {timeout_s:g} s"
+    return f"was killed by signal {-ended.code}" if ended.code < 0 else f"exited with code {ended.code}"
 
 
 class Gates(Plugin):

@@ -1,14 +1,17 @@
-"""Gets a URL hop by hop, judging each host and its addresses before it connects."""
+"""Fetches a URL within the rules, and turns the response into text."""
 
+import codecs
+import re
 import socket
 import zlib
 from contextlib import aclosing, suppress
+from urllib.parse import urljoin
 
 import httpx
 import trio
 
+from fc_agent.base.text import Encoding, detect_encoding
 from fc_agent.features.web.addresses import host_of, is_public, parse_url
-from fc_agent.features.web.pages import as_text, refuse_binary
 from fc_agent.providers.network import proxy_for, root_cause
 from fc_agent.runtime.tool import ToolContext, ToolError
 from fc_core.messages import ToolCall
@@ -26,6 +29,9 @@ _HEADERS = {
     "accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
     "accept-encoding": "gzip",
 }
+_BINARY = re.compile(r"(?:image|audio|video|font)/(?!svg)|application/(?:pdf|zip|gzip|wasm|x-tar)\Z")
+_HTML_START = re.compile(r"\s*<(?:!doctype html|html)", re.IGNORECASE)
+_UNSEEN = ["script", "style", "template", "svg", "iframe"]
 
 
 async def fetch(given: str, context: ToolContext) -> str:
@@ -120,3 +126,62 @@ async def _body_of(response: httpx.Response) -> bytes:
 
 def _media_type(response: httpx.Response) -> str:
     return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
+
+
+def refuse_binary(media_type: str) -> None:
+    if _BINARY.match(media_type):
+        raise _not_text(media_type)
+
+
+def as_text(body: bytes, media_type: str, charset: str | None, url: str) -> str:
+    """Blocks."""
+    text = _decoded(body, charset, is_markup="ml" in media_type or not media_type)
+    if "\0" in text[:8192]:
+        raise _not_text(media_type)
+    is_html = media_type in ("text/html", "application/xhtml+xml") or (not media_type and _HTML_START.match(text))
+    return _markdown(text, url) if is_html else text
+
+
+def _not_text(media_type: str) -> ToolError:
+    return ToolError(f"The response is binary ({media_type[:80] or 'of no stated type'}). Only text can be fetched.")
+
+
+def _decoded(body: bytes, charset: str | None, *, is_markup: bool) -> str:
+    """In a browser's order: a byte order mark, the header, the page's own word, and then as a file would be."""
+    from bs4.dammit import EncodingDetector
+
+    found = detect_encoding(body) or Encoding()
+    declared = EncodingDetector.find_declared_encoding(body[:4096], is_html=True, search_entire_document=True)
+    for name in () if found.bom else filter(None, (charset, declared if is_markup else None)):
+        with suppress(LookupError, ValueError):
+            return body.decode("cp1252" if codecs.lookup(name).name in ("iso8859-1", "ascii") else name, "replace")
+    return body.removeprefix(found.bom).decode(found.codec, "replace")
+
+
+def _markdown(html: str, url: str) -> str:
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    # The leading tag keeps the library from warning on stderr about a page that looks like a URL or like XML.
+    page = BeautifulSoup(f"<p></p>{html}", "html.parser")
+    for tag in page.find_all(_UNSEEN):
+        tag.extract()
+    for tag in page.find_all("title"):
+        tag.name = "p"
+    if base := page.find("base", href=True):
+        url = _absolute(str(base["href"]), url) or url
+    for name, attribute in (("a", "href"), ("img", "src")):
+        for tag in page.find_all(name):
+            tag[attribute] = _absolute(str(tag.get(attribute, "")), url)
+    converter = MarkdownConverter(heading_style="atx", bullets="-", escape_underscores=False, escape_asterisks=False)
+    try:
+        return str(converter.convert_soup(page)).strip()
+    except RecursionError:
+        return page.get_text("\n", strip=True)
+
+
+def _absolute(link: str, base: str) -> str:
+    with suppress(ValueError):
+        if link and not link.lower().startswith(("data:", "javascript:")):
+            return urljoin(base, link)
+    return ""

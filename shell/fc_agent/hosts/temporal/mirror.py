@@ -1,10 +1,10 @@
 """A worker's copies of sessions. Each follows the shared journal, so the shell's handlers can run on it. All trio."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import TypeAlias, cast
 
 import trio
 from attrs import define, field
@@ -17,10 +17,9 @@ from fc_agent.harness.harness import Harness, lifecycle_of
 from fc_agent.harness.lifecycle import Opened, first_input, workspace_at
 from fc_agent.hosts.temporal.journal import Tail, append_at, read_page, records_in, shared_lock
 from fc_agent.hosts.temporal.messages import Job, Session, dump, load
-from fc_agent.hosts.temporal.stand_ins import Deliver, FollowingDriver, UnwrittenJournal
 from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.driver import Running, Work, describe_exception
+from fc_agent.runtime.driver import Driver, Running, Work, describe_exception
 from fc_agent.runtime.handlers import handle
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.updates import Frame, Observers, Update, log_failure
@@ -29,15 +28,60 @@ from fc_agent.storage.files import JOURNAL, FileStore
 from fc_core.config import ModelRequest
 from fc_core.effects import CallProvider, Dispatch, Perform
 from fc_core.events import Answered, AttemptFailed, Event, UsageReported
-from fc_core.inputs import Outcome
+from fc_core.inputs import Input, Outcome
+from fc_core.machine import Transition
 from fc_core.outcomes import Aborted, Failed
 from fc_core.payloads import Reply
 from fc_core.policies import Approval, Approve, default_policies
 from fc_core.records import Record
 from fc_core.state import State
 
+Deliver: TypeAlias = Callable[[str, Input], Awaitable[None]]
+"""Hands an input to a session's workflow, and returns once it is journalled."""
 _KEPT_S = 300
 _STORAGE_LAG_S = 60
+
+
+@define
+class UnwrittenJournal:
+    """The journal as an agent here has it: only the workflow writes."""
+
+    directory: Path
+
+    async def append(self, record: Record, *, sync: bool) -> None:
+        raise SessionError("Only the session's workflow writes its journal.")
+
+    async def sync(self) -> None:
+        """Each append was synced."""
+
+    async def close(self) -> None:
+        """Nothing is held open."""
+
+
+class FollowingDriver(Driver):
+    """Steps nothing. Its state is the journal's, and its inputs go to the workflow."""
+
+    def __init__(self, tail: Tail, deliver: Deliver, session: LiveSession, state: State) -> None:
+        super().__init__(state, session.journal, partial(handle, session), session.observers)
+        self._tail, self._deliver, self.session = tail, partial(deliver, session.info.id), session
+
+    def catch_up(self) -> tuple[Event, ...]:
+        events = tuple(event for record in self._tail.read() for event in record.events)
+        self.state = self.session.folded(self.state, events)
+        return events
+
+    def post(self, given: Input) -> None:
+        async def deliver() -> None:
+            try:
+                await self._deliver(given)
+            except Exception:  # Only progress is posted, and the effect's outcome tells it again.
+                log_failure("Telling the workflow of progress")
+
+        self.session.host.start_task(deliver)
+
+    async def submit(self, given: Input) -> Transition:
+        await self._deliver(given)
+        return Transition(given, self.catch_up(), self.state, ())
 
 
 @define

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 import orjson
 
 from fc_agent.storage.base import SessionInfo
-from fc_agent.views.tracing.notes import describe
 from fc_agent.views.tracing.spans import Kind, Span, Status
 from fc_core import events as ev
 from fc_core.config import Route
 from fc_core.inputs import Outcome, Recover
 from fc_core.messages import UserMessage
 from fc_core.outcomes import Aborted, Failed
+from fc_core.payloads import Note, Wording
 from fc_core.policies.context.cache_watch import cache_status
 from fc_core.policies.hooks import RunHooks
 from fc_core.policies.requests import CallModel
@@ -22,6 +22,24 @@ from fc_core.usage import NO_USAGE, Price, Usage
 _ENDINGS: dict[str, Status] = {"completed": "ok", "aborted": "aborted", "interrupted": "aborted", "error": "error"}
 
 Pricing: TypeAlias = Callable[[Route], Price | None]
+
+
+def describe(event: ev.Event) -> Wording | None:
+    match event:
+        case Note():
+            return event.for_people()
+        case ev.Reminded():
+            return Wording("reminder", facts={"source": event.source}, detail=event.text)
+        case ev.Continued():
+            return Wording("continued", facts={"policy": event.policy})
+        case ev.Invalidated():
+            return Wording("prefix changed", facts={"cause": event.cause})
+        case ev.Cancelled():
+            return Wording("cancelled", facts={"cause": event.cause})
+        case ev.Recovered():
+            return Wording("resumed")
+        case _:
+            return None
 
 
 def build(info: SessionInfo, records: Iterable[Record], price_of: Pricing) -> Span:
