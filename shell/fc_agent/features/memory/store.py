@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sqlite3
 import threading
 import weakref
 from collections import Counter, defaultdict
@@ -137,6 +136,8 @@ def _read(path: Path) -> Entry | str:
 class Index:
     def __init__(self, entries: Mapping[str, Entry]) -> None:
         self._entries = entries
+        import sqlite3  # Only a project with memories pays for it.
+
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close)
         self._db.execute("CREATE VIRTUAL TABLE notes USING fts5(name UNINDEXED, head, body, tokenize=porter)")
