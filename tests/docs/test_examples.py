@@ -42,3 +42,10 @@ def test_own_policy(cli):
 def test_quoted_examples_are_current(page):
     for name, code in re.findall(r"(?s)<!-- (examples/\S+) -->\n```python\n(.*?)```", page.read_text(encoding="utf-8")):
         assert code in (DOCS / name).read_text(encoding="utf-8")
+
+
+def test_own_plugin(cli):
+    cli.write("parser.py", "XXX\n")
+    mend = call("write", file_path="parser.py", content="pass\n")
+    script = [call("investigate", question="What is left?"), "One mark.", "Done.", mend, "Resolved."]
+    assert run_example(cli, "own_plugin.py", script) == "Resolved.\n"

@@ -30,6 +30,8 @@ def test_a_package_brings_tools_policies_and_providers_once_it_is_enabled(cli, i
     done = cli("run", "--provider", "parrot", "--output", "json", "hello")
     assert (done.result["text"], done.stderr.count("warning")) == ("HELLO!", 0)
     assert cli("replay", done.result["session_id"]).stdout.startswith("Identical")
+    assert "Diverged" in cli("replay", done.result["session_id"], "--set", "sign.mark=?").stdout
+    assert "signature" in cli("trace", done.result["session_id"]).stdout
     assert json.loads(cli("config", "--json").stdout)["sign.mark"]["value"] == "!"
 
     for name, said in [("broken", "cannot be loaded: AttributeError"), ("absent", "Installed are: broken, sample")]:

@@ -156,3 +156,14 @@ async def test_a_plugin_runs_a_process_without_the_keys(tmp_path):
     ) as agent:
         await agent.run("Go.")
     assert [each.output for each in seen(agent, ToolFinished)] == ["[]\n3"]
+
+
+async def test_a_plugins_subagent_shares_the_budget_and_reports_its_denials(tmp_path):
+    @tool
+    async def delegate(context: ToolContext) -> str:
+        return (await context.session.run_subagent(context.effect, "Write.", "danger")).text
+
+    model = Model(call("delegate"), call("write", file_path="a", content=""), "Could not.", "Done.")
+    async with agent_for(tmp_path, model, tools=[delegate]) as agent:
+        result = await agent.run("Go.")
+    assert result.usage.input == 40 and [(each.name, each.unattended) for each in result.denials] == [("write", True)]

@@ -12,8 +12,7 @@ import trio
 import trustme
 
 from fc_agent.features.web import fetching
-from fc_agent.features.web.addresses import is_public, parse_url
-from fc_agent.features.web.fetching import as_text
+from fc_agent.features.web.fetching import as_text, is_public, parse_url
 from fc_agent.runtime.tool import ToolError
 from fc_core.messages import ToolCall
 from support.embedding import Model, agent_for

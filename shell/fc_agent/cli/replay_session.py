@@ -11,7 +11,7 @@ import trio
 from attrs import evolve, fields_dict
 
 from fc_agent.base.errors import SessionError, SettingsError
-from fc_agent.base.homes import Homes
+from fc_agent.cli.session_choice import load_enabled_plugins
 from fc_agent.harness.features import built_in_tools
 from fc_agent.settings.layers import Layer, merge
 from fc_agent.settings.presets import PRESETS
@@ -22,9 +22,8 @@ from fc_agent.views.calls import call_summary
 from fc_agent.views.printing import one_line, print_text
 from fc_core import Divergence, Record, replay
 from fc_core.config import CallOptions, Change, Config, Route, ToolSpec
-from fc_core.events import Configured, ToolCalled
+from fc_core.events import ToolCalled
 from fc_core.jsonvalue import JsonObject, parse_json
-from fc_core.policies import default_policies
 from fc_core.policy import Policy
 from fc_core.serde import to_json
 
@@ -32,8 +31,8 @@ _WIDTH = 300
 
 
 def replay_session(target: str, overrides: JsonObject) -> int:
+    policies = load_enabled_plugins()
     records = _records_of(target)
-    policies = default_policies() if _needs_no_plugin(records) else _with_enabled_plugins()
     try:
         divergence = replay(records, policies)
     except LookupError as error:
@@ -43,26 +42,13 @@ def replay_session(target: str, overrides: JsonObject) -> int:
     if divergence is not None and overrides:
         print_text("The session diverges even without --set.")
     elif overrides:
-        divergence = replay(records, policies, vary=partial(change_for, overrides))
+        divergence = replay(records, policies, vary=partial(change_for, overrides, policies))
     if divergence is not None:
         print_text(_describe(divergence, records))
         return 1
     caveat = " The model's answers are taken as they were." if overrides else ""
     print_text(f"Identical: all {len(records)} records lead to the same decisions.{caveat}")
     return 0
-
-
-def _needs_no_plugin(records: Sequence[Record]) -> bool:
-    changes = (event.change for record in records for event in record.events if isinstance(event, Configured))
-    return {name for change in changes for name in change.policies or ()} <= {each.name for each in default_policies()}
-
-
-def _with_enabled_plugins() -> tuple[Policy[Any], ...]:
-    from fc_agent.harness.assembly import policies_of, settle_plugins, setup_at
-
-    setup = setup_at(Path.cwd(), {})
-    settle_plugins(setup, Homes.find(os.environ), os.environ)
-    return policies_of(setup)
 
 
 def _records_of(target: str) -> Sequence[Record]:
@@ -149,7 +135,7 @@ def _value(key: str, text: str) -> Any:
     refusals = []
     for value in (parse_json(text).value_or(text), text, [name.strip() for name in text.split(",") if name.strip()]):
         try:
-            warnings = merge([Layer("--set", {key: value})], default_policies()).warnings
+            warnings = merge([Layer("--set", {key: value})], load_enabled_plugins()).warnings
         except SettingsError as error:
             refusals.append(error)
             continue
@@ -159,12 +145,10 @@ def _value(key: str, text: str) -> Any:
     raise refusals[0]
 
 
-def change_for(overrides: JsonObject, config: Config) -> Change:
+def change_for(overrides: JsonObject, known: Sequence[Policy[Any]], config: Config) -> Change:
     """What the overrides make of one of a session's configurations."""
     recorded = config.policies or {}
-    policies = [
-        each.as_journalled(recorded[each.name]) if each.name in recorded else each for each in default_policies()
-    ]
+    policies = [each.as_journalled(recorded[each.name]) if each.name in recorded else each for each in known]
     settings = merge([Layer("--set", overrides)], policies)
     given = {key: getattr(settings.options, key) for key in settings.origins if key in fields_dict(Options)}
     if unseen := [key for key in given if key not in _JOURNALLED]:

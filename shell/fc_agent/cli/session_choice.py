@@ -1,6 +1,8 @@
 """Which session a command works in."""
 
+import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ from attrs import frozen
 
 from fc_agent.base.errors import SessionError, SettingsError
 from fc_agent.base.homes import Homes
-from fc_agent.harness.assembly import setup_at
+from fc_agent.harness.assembly import policies_of, settle_plugins, setup_at
 from fc_agent.harness.harness import Harness, declared_agents, lifecycle_of, start_declared
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.runtime.agent import Agent
@@ -16,6 +18,8 @@ from fc_agent.storage.base import DamagedJournal, SessionInfo
 from fc_agent.storage.files import FileStore
 from fc_agent.views.printing import print_error
 from fc_core.jsonvalue import clean_text
+from fc_core.policies import default_policies
+from fc_core.policy import Policy
 from fc_core.records import Record
 
 
@@ -78,3 +82,15 @@ def latest_session(store: FileStore, cwd: str | None) -> str:
         if info.cwd == workspace and info.depth == 0:
             return info.id
     raise SessionError(f"No session has run in {workspace} yet. Start one with: fc-agent run PROMPT")
+
+
+@cache
+def load_enabled_plugins() -> tuple[Policy[Any], ...]:
+    """Call it before a journal is read, so that the plugins' notes are understood. Returns all known policies."""
+    try:
+        setup = setup_at(Path.cwd(), {})
+        settle_plugins(setup, Homes.find(os.environ), os.environ)
+        return policies_of(setup)
+    except (SettingsError, OSError) as error:  # Reading a session must not depend on this folder's settings.
+        print_error(f"warning: no plugin is loaded. {error}")
+        return default_policies()

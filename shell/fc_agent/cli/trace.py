@@ -28,7 +28,7 @@ def trace(
     import trio
 
     from fc_agent.base.homes import Homes
-    from fc_agent.cli.session_choice import latest_session
+    from fc_agent.cli.session_choice import latest_session, load_enabled_plugins
     from fc_agent.storage.files import FileStore
     from fc_agent.views.tracing import terminal
     from fc_agent.views.tracing.stored import load, pricing
@@ -38,6 +38,7 @@ def trace(
         raise SettingsError("--html and --otlp cannot be used with --follow or --json. Run them one after the other.")
     if otlp_content and otlp is None:
         raise SettingsError("--otlp-content needs --otlp.")
+    load_enabled_plugins()
     store, prices = FileStore(), pricing(Homes.find(os.environ).cache)
     session_id = latest_session(store, None) if given is None else store.complete_id(given)
     if follow:

@@ -15,7 +15,7 @@ from fc_agent.providers.keys import KeyFilter
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.setup import Setup
-from fc_agent.runtime.tool import Tool
+from fc_agent.runtime.tool import Tool, ToolError
 from fc_agent.runtime.updates import Frame, Update
 from fc_agent.settings.schema import Options
 from fc_agent.settings.sources import Standing
@@ -29,7 +29,7 @@ from fc_core.inputs import Configure, Progress, Send
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import Message, ToolCall, UserMessage
 from fc_core.outcomes import Answer, Failed, FileTouch
-from fc_core.policies import CallModel
+from fc_core.policies import CallModel, RunSubagent, SubagentEnded
 from fc_core.state import Slot, State
 from fc_core.usage import NO_USAGE, Usage
 
@@ -136,6 +136,12 @@ class _ForFeatures:
         self._session.driver.post(Progress(effect.id, effect.usage))
 
     # Starting work
+
+    async def start_child(
+        self, effect: Running, settings: JsonObject, history: tuple[Message, ...] = ()
+    ) -> "PluginContext":
+        """A subagent with this one's parts, and these dotted settings on top. The caller closes its `agent`."""
+        return (await self._session.host.start_child(self._session, effect.id, history, settings)).context
 
     async def call_model(self, request: CallModel, spender: str) -> Answer | Failed:
         """Outside any turn. Its usage is journalled under `spender`, even after a cancel."""
@@ -249,11 +255,14 @@ class PluginContext(_ForFeatures):
         """Run under a shield when the agent closes, or if its creation fails."""
         self._session.closing.push_async_callback(function)
 
-    async def start_child(
-        self, effect: Running, settings: JsonObject, history: tuple[Message, ...] = ()
-    ) -> "PluginContext":
-        """A subagent with this one's parts, and these dotted settings on top. The caller closes its `agent`."""
-        return (await self._session.host.start_child(self._session, effect.id, history, settings)).context
+    async def run_subagent(self, effect: Running, prompt: str, mode: Mode = "explore") -> SubagentEnded:
+        """One turn of a child with no more rights than this agent. Its spending and denials count as `effect`'s."""
+        if self.info.depth >= self.options.subagent_max_depth:
+            raise ToolError(f"Subagents nest at most {self.options.subagent_max_depth} deep. Do this task yourself.")
+        handler = next(filter(None, (each.request_handlers.get(RunSubagent) for each in reversed(self.plugins))))
+        ended = await handler(RunSubagent(prompt, mode, self.options.subagent_max_steps), self, effect)
+        assert isinstance(ended, SubagentEnded)
+        return ended
 
     async def run_process(
         self,

@@ -15,7 +15,7 @@ from fc_agent.storage.base import Journal
 from fc_core.effects import Abort, CallProvider, Dispatch, Effect, EmitReminder, Perform, RunToolBatch, Sleep
 from fc_core.inputs import Cancel, Input, Outcome, Progress
 from fc_core.machine import Transition, step
-from fc_core.outcomes import Aborted, Failed
+from fc_core.outcomes import Aborted, Denial, Failed
 from fc_core.payloads import Reply
 from fc_core.records import Record, encode_record
 from fc_core.state import State
@@ -34,6 +34,8 @@ class Running:
     id: int
     scope: trio.CancelScope = field(factory=trio.CancelScope)
     usage: Usage = NO_USAGE
+    denials: tuple[Denial, ...] = ()
+    """Of calls that a subagent made on its behalf."""
     if_aborted: Callable[[], Reply] = Aborted
 
 

@@ -42,7 +42,12 @@ _THREAD_GRACE_S = 2.5
 def tool(function: Callable[..., Any], /) -> Tool: ...
 @overload
 def tool(
-    *, name: str | None = ..., read_only: bool = ..., needs_approval: bool = ..., timeout_s: float | None = ...
+    *,
+    name: str | None = ...,
+    read_only: bool = ...,
+    needs_approval: bool = ...,
+    timeout_s: float | None = ...,
+    title: str = ...,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -52,6 +57,7 @@ def tool(
     read_only: bool = False,
     needs_approval: bool = False,
     timeout_s: float | None = 120,
+    title: str = "",
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Decorate a function, async or not. Its docstring describes it and its annotations become the schema.
 
@@ -84,7 +90,7 @@ def tool(
             returned = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
             return _as_result(await returned if inspect.isawaitable(returned) else returned)
 
-        return Tool(spec, run, timeout_s=timeout_s, in_thread=not inspect.iscoroutinefunction(function))
+        return Tool(spec, run, timeout_s=timeout_s, title=title, in_thread=not inspect.iscoroutinefunction(function))
 
     return decorate if function is None else decorate(function)
 

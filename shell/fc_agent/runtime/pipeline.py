@@ -34,6 +34,8 @@ async def run_call(session: LiveSession, dispatch: Dispatch, running: Running) -
     done = await _execute(session, tool, call, context)
     if (output := without_keys(done.output, session.keys)) != done.output:
         done = evolve(done, output=output)
+    if running.denials:
+        done = evolve(done, denials=tuple(dict.fromkeys(done.denials + running.denials)))
     if not dispatch.read_only:
         mutations = session.context.mutations
         # Shielded: what an aborted call changed is part of its result too.

@@ -50,6 +50,8 @@ class Settings:
         """As JSON. None for a policy that this agent does not have."""
         if key in _OPTION_NAMES:
             return to_json(attrgetter(key)(self.options))
+        if "." not in key:
+            raise KeyError(f"{key!r} is not a setting. `fc-agent config` lists them.")
         section, name = key.rsplit(".", 1)
         return next((each.settings().get(name) for each in self.policies if each.name == section), None)
 

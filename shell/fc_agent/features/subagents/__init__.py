@@ -188,6 +188,7 @@ AGENT = Tool(
 async def _run_for_policy(request: RunSubagent, context: PluginContext, effect: Running) -> SubagentEnded:
     errand = Errand(prompt=request.prompt, mode=request.mode, max_steps=request.max_steps)
     result = await Subagent(context, effect, errand).run()
+    effect.denials += result.denials
     return SubagentEnded(result.text, result.stop_reason, result.session_id)
 
 

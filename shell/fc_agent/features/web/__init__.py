@@ -17,7 +17,7 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
 
 
 def _access(arguments: JsonObject, workspace: Path) -> Access:
-    from fc_agent.features.web.addresses import host_of, parse_url
+    from fc_agent.features.web.fetching import host_of, parse_url
 
     return Access(hosts=(host_of(parse_url(arguments["url"])),))
 

@@ -5,13 +5,13 @@ import re
 import socket
 import zlib
 from contextlib import aclosing, suppress
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from urllib.parse import urljoin
 
 import httpx
 import trio
 
 from fc_agent.base.text import Encoding, detect_encoding
-from fc_agent.features.web.addresses import host_of, is_public, parse_url
 from fc_agent.providers.network import proxy_for, root_cause
 from fc_agent.runtime.tool import ToolContext, ToolError
 from fc_core.messages import ToolCall
@@ -19,6 +19,9 @@ from fc_core.policies.permissions import judge_in
 from fc_core.policies.permissions.access import Access
 from fc_core.policies.permissions.judgement import Judge
 
+_NAT64 = IPv6Network("64:ff9b::/96")
+# Also keeps `*` out of the rule that an approval would save.
+_HOST = re.compile(r"[a-z0-9_:][a-z0-9_.:-]*")
 _MAX_BYTES = 5_000_000
 _MAX_REDIRECTS = 5
 _TIMEOUT_S = 30.0
@@ -185,3 +188,31 @@ def _absolute(link: str, base: str) -> str:
         if link and not link.lower().startswith(("data:", "javascript:")):
             return urljoin(base, link)
     return ""
+
+
+def parse_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
+    try:
+        url = base.join(text.strip()) if base else httpx.URL(text.strip())
+        is_usable = url.scheme in ("http", "https") and _HOST.fullmatch(host_of(url)) and 0 <= (url.port or 0) < 2**16
+    except (httpx.InvalidURL, ValueError):
+        is_usable = False
+    if not is_usable:
+        raise ToolError(f"{text!r:.200} cannot be fetched. Give a whole URL that starts with http:// or https://.")
+    if url.userinfo:
+        raise ToolError("A URL with a user name or password is not fetched.")
+    return url
+
+
+def host_of(url: httpx.URL) -> str:
+    """The one spelling that is both judged and looked up."""
+    return url.raw_host.decode("ascii").lower()
+
+
+def is_public(address: str) -> bool:
+    ip = ip_address(address)
+    if isinstance(ip, IPv6Address):
+        if ip.is_site_local:
+            return False
+        # An IPv6 address that carries an IPv4 one leads wherever that does.
+        ip = IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip.ipv4_mapped or ip.sixtofour or ip
+    return ip.is_global and not ip.is_multicast and not ip.is_reserved

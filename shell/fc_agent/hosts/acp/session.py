@@ -11,8 +11,7 @@ from acp.exceptions import RequestError
 from attrs import evolve
 
 from fc_agent import Agent, Plugin, Setup, ToolContext, TurnResult
-from fc_agent.hosts.acp.calls import changed_path, described, diff, proposed_diff, shown, text_at
-from fc_agent.hosts.acp.narrator import Narrator
+from fc_agent.hosts.acp.narrator import Narrator, changed_path, described, diff, proposed_diff, shown, text_at
 from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, Peer
 from fc_agent.runtime.context import PluginContext
 from fc_agent.views.calls import role_in
