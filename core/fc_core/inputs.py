@@ -7,7 +7,7 @@ from attrs import field, frozen
 from fc_core.config import Change
 from fc_core.inbox import Target
 from fc_core.messages import Message, ToolCall, UserMessage
-from fc_core.outcomes import Failed, FileTouch
+from fc_core.outcomes import Failed, FileTouch, Stream
 from fc_core.payloads import Reply, Request, Tagged
 from fc_core.usage import NO_USAGE, Usage
 
@@ -55,6 +55,8 @@ class Outcome(_Timed):
     id: int
     reply: Reply
     usage: Usage = NO_USAGE
+    stream: Stream | None = field(default=None, kw_only=True)
+    """Of a request to the model, if any of its response was streamed."""
 
 
 @frozen

@@ -42,6 +42,18 @@ class Timing:
 
 
 @frozen
+class Stream:
+    """How a response arrived. Nothing is decided by it: it is kept so that a playback streams as the original did."""
+
+    deltas: str
+    """Each delta's kind, length and time, packed as docs/journal.md describes."""
+    text: str = ""
+    """What was streamed, only where the reply does not hold it, as after a failure. Likewise the next two."""
+    reasoning: str = ""
+    tool: str = ""
+
+
+@frozen
 class Answer(Reply):
     type = "answer"
     message: AssistantMessage

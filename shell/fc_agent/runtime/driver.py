@@ -4,18 +4,20 @@ import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeAlias
 
 import trio
 from attrs import define, evolve, field
 
 from fc_agent.base.errors import SessionError, StorageError
+from fc_agent.providers.base import Attempt, stream_of
 from fc_agent.runtime.updates import Frame, Observers, Status
 from fc_agent.storage.base import Journal
 from fc_core.effects import Abort, CallProvider, Dispatch, Effect, EmitReminder, Perform, RunToolBatch, Sleep
 from fc_core.inputs import Cancel, Input, Outcome, Progress
 from fc_core.machine import Transition, step
-from fc_core.outcomes import Aborted, Denial, Failed
+from fc_core.outcomes import Aborted, Denial, Failed, Stream
 from fc_core.payloads import Reply
 from fc_core.records import Record, encode_record
 from fc_core.state import State
@@ -37,6 +39,18 @@ class Running:
     denials: tuple[Denial, ...] = ()
     """Of calls that a subagent made on its behalf."""
     if_aborted: Callable[[], Reply] = Aborted
+    _stream_of: Callable[[Reply], Stream | None] | None = field(default=None, init=False)
+
+
+def follow(running: Running, attempt: Attempt, *, keep_stream: bool) -> None:
+    """However the effect ends, its outcome then has what the attempt streamed."""
+    running.if_aborted = attempt.interrupted
+    running._stream_of = partial(stream_of, attempt) if keep_stream else None  # noqa: SLF001
+
+
+def outcome_for(running: Running, reply: Reply, at: float = 0.0) -> Outcome:
+    stream = running._stream_of(reply) if running._stream_of else None  # noqa: SLF001
+    return Outcome(running.id, reply, running.usage, stream=stream, at=at)
 
 
 @define
@@ -219,7 +233,7 @@ class Driver:
 
     def _report(self, running: Running, reply: Reply) -> None:
         if self._running.pop(running.id, None):
-            self._enqueue(_Ticket(Outcome(running.id, reply, running.usage, at=_now())))
+            self._enqueue(_Ticket(outcome_for(running, reply, _now())))
 
     def _note_idleness(self) -> None:
         if self.is_idle:

@@ -13,7 +13,7 @@ from fc_agent.base.errors import SettingsError
 from fc_agent.providers.base import Attempt
 from fc_agent.providers.keys import secret_values
 from fc_agent.runtime.context import PluginContext
-from fc_agent.runtime.driver import Driver, Running
+from fc_agent.runtime.driver import Driver, Running, follow
 from fc_agent.runtime.plugin import Plugin, overriding
 from fc_agent.runtime.setup import Assembly, Setup, Surroundings
 from fc_agent.runtime.tool import Tool
@@ -121,7 +121,7 @@ class LiveSession:
 
     async def complete(self, request: ModelRequest, running: Running, *, visible: bool) -> Answer | Failed:
         attempt, route = Attempt(self.observers.show if visible else lambda kind, text: None), request.header.route
-        running.if_aborted = attempt.interrupted
+        follow(running, attempt, keep_stream=visible)
         try:
             if (custom := self.assembly.providers.get(route.provider)) is None:
                 return await self._http.complete(request, attempt, self.settings.options)

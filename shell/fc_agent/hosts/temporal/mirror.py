@@ -19,7 +19,7 @@ from fc_agent.hosts.temporal.journal import Tail, append_at, read_page, records_
 from fc_agent.hosts.temporal.messages import Job, Session, dump, load
 from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.driver import Driver, Running, Work, describe_exception
+from fc_agent.runtime.driver import Driver, Running, Work, describe_exception, outcome_for
 from fc_agent.runtime.handlers import handle
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.updates import Frame, Observers, Update, log_failure
@@ -28,7 +28,7 @@ from fc_agent.storage.files import JOURNAL, FileStore
 from fc_core.config import ModelRequest
 from fc_core.effects import CallProvider, Dispatch, Perform
 from fc_core.events import Answered, AttemptFailed, Event, UsageReported
-from fc_core.inputs import Input, Outcome
+from fc_core.inputs import Input
 from fc_core.machine import Transition
 from fc_core.outcomes import Aborted, Failed
 from fc_core.payloads import Reply
@@ -224,7 +224,7 @@ class Mirrors:
 
 def outcome_of(running: Running, reply: Reply | None) -> str:
     """With no reply, it was aborted."""
-    return dump(Outcome(running.id, reply or running.if_aborted(), running.usage))
+    return dump(outcome_for(running, reply or running.if_aborted()))
 
 
 async def _handle(live: LiveSession, job: Job, running: Running) -> Reply:
