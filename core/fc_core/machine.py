@@ -138,7 +138,11 @@ def apply(state: State, event: e.Event) -> State:
 
 def step(state: State, given: i.Input) -> Transition:
     """Decide what `given` causes."""
-    draft = Draft(state, given.at, apply)
+    return decide(Draft(state, given.at, apply), given)
+
+
+def decide(draft: Draft, given: i.Input) -> Transition:
+    """`step`, into a draft of the caller's. Replay's draft follows a journal."""
     _accept(draft, given)
     phase = None
     while draft.events and phase is not draft.state.phase:

@@ -14,6 +14,11 @@ from fc_core.jsonvalue import JsonObject
 
 TAGS: dict[str, type["Tagged"]] = {}
 
+WORDING: Mapping[str, str] = {"replay": "wording"}
+"""As a field's `metadata`: it holds prose, or a size that follows from prose. Replay only notes that it differs."""
+ADDED: Mapping[str, str] = {"replay": "added"}
+"""As a field's `metadata`: it is newer than some journals. Replay compares it only where the journal has it."""
+
 
 class Tagged:
     """A value that is serialised with its `type`. The default is the class's dotted name."""

@@ -1,27 +1,30 @@
-"""Decision replay: give the machine a journal's inputs again, and see whether it decides the same."""
+"""Decision replay: give the machine a journal's inputs again, and see whether it decides the same.
 
-from collections.abc import Callable, Iterable, Sequence
+The replay never leaves the journal. Where an event is only worded differently, the recorded one is taken in its place,
+so the sizes and digests that later decisions go by are the recorded ones too. After a divergence it goes on from the
+recorded events.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, cast
 
-from attrs import evolve, fields, frozen
+from attrs import define, evolve, field, fields, frozen
 
 from fc_core import events as e
 from fc_core import inputs as i
+from fc_core._decisions import decides_the_same, is_same, states_configuration
+from fc_core._draft import Draft
 from fc_core.config import Change, Config
-from fc_core.jsonvalue import canonical
-from fc_core.machine import apply, initial_state, step
+from fc_core.machine import apply, decide, initial_state
 from fc_core.policy import Policy
 from fc_core.records import Record
-from fc_core.serde import to_json
-
-_Difference: TypeAlias = tuple[int, e.Event | str | None, e.Event | str | None]
-"""How many of the replayed events agree, and then what was recorded and what happens now."""
+from fc_core.state import State
 
 
 @frozen(kw_only=True)
 class Divergence:
-    """The first place where a replay departs from its journal."""
+    """A place where a replay departs from its journal."""
 
     record: int
     """Counted from 1."""
@@ -33,27 +36,46 @@ class Divergence:
     replayed: e.Event | str | None
 
 
+class Reworded(NamedTuple):
+    """The same decision in other words."""
+
+    record: int
+    recorded: e.Event
+    replayed: e.Event
+
+
 def replay(
     records: Iterable[Record], policies: Sequence[Policy[Any]], *, vary: Callable[[Config], Change] | None = None
 ) -> Divergence | None:
-    """None if every input causes what the journal says it did.
+    """The first divergence, or None if every input causes the decisions that the journal says it did.
 
     The journal names the policies that decide and holds their settings, so `policies` may hold more. If it lacks one,
     this raises LookupError. `vary` gets each configuration that the session had and returns what to change in it. Then
     only decisions are compared, not the events that merely state the configuration.
     """
-    state = initial_state(policies)
-    variation = None if vary is None else _Variation(vary)
+    return next((each for each in departures(records, policies, vary) if isinstance(each, Divergence)), None)
+
+
+def departures(
+    records: Iterable[Record], policies: Sequence[Policy[Any]], vary: Callable[[Config], Change] | None = None
+) -> Iterator[Divergence | Reworded]:
+    """All that `replay` meets, in order. A record has one divergence at most."""
+    state, config = initial_state(policies), Config()
     for number, record in enumerate(records, 1):
-        _require_policies(record, policies)
-        transition = step(state, variation.input_for(record) if variation else record.input)
-        now = transition.record
-        if difference := variation.difference(record, now) if variation else _difference(record, now):
-            agreeing, recorded, replayed = difference
-            for event in now.events[:agreeing]:
-                state = apply(state, event)
+        require_policies(record, policies)
+        given = record.input
+        if vary and isinstance(given, i.Configure | i.Recover):
+            config = config.changed(given.change)
+            given = evolve(given, change=varied(config, vary))
+        draft = _Following(state, given.at, apply, record=record, is_varied=vary is not None)
+        effects = decide(draft, given).record.effects
+        draft.finish(effects)
+        yield from (Reworded(number, *pair) for pair in draft.reworded)
+        state = draft.state
+        if draft.parting:
+            state, recorded, replayed = draft.parting
             turn = state.turn
-            return Divergence(
+            yield Divergence(
                 record=number,
                 turn=turn.number,
                 step=turn.step,
@@ -61,91 +83,74 @@ def replay(
                 recorded=recorded,
                 replayed=replayed,
             )
-        state = transition.state
-    return None
+            for event in record.events[draft.followed :]:
+                state = apply(state, event)
 
 
-def _require_policies(record: Record, policies: Sequence[Policy[Any]]) -> None:
+def require_policies(record: Record, policies: Sequence[Policy[Any]]) -> None:
     if isinstance(record.input, i.Configure | i.Recover):
         missing = set(record.input.change.policies or ()) - {policy.name for policy in policies}
         if missing:
             raise LookupError(f"The session used policies that were not given: {', '.join(sorted(missing))}.")
 
 
-def _difference(then: Record, now: Record) -> _Difference | None:
-    for index, (recorded, replayed) in enumerate(zip_longest(then.events, now.events)):
-        if not _same(recorded, replayed):
-            return index, recorded, replayed
-    for recorded_label, replayed_label in zip_longest(then.effects, now.effects):
-        if recorded_label != replayed_label:
-            return len(now.events), recorded_label, replayed_label
-    return None
+def varied(config: Config, vary: Callable[[Config], Change]) -> Change:
+    """The whole configuration, so that what is pinned stays so whatever the session changed."""
+    changed = config.changed(vary(config))
+    return Change(**{each.name: getattr(changed, each.name) for each in fields(Change)})
 
 
-def _same(recorded: e.Event | None, replayed: e.Event | None) -> bool:
-    """A journal gives back lists for tuples, and `Unknown` for a class that nobody has imported."""
-    return recorded == replayed or canonical(to_json(recorded)) == canonical(to_json(replayed))
+@define(kw_only=True)
+class _Following(Draft):
+    """Checks each event against the record as it is emitted."""
 
+    record: Record
+    is_varied: bool
+    followed: int = 0
+    """How many of the record's events the state holds."""
+    reworded: list[tuple[e.Event, e.Event]] = field(factory=list)
+    parting: tuple[State, e.Event | str | None, e.Event | str | None] | None = None
+    """The last state that agrees, what was recorded there and what happens now."""
 
-class _Variation:
-    """Another configuration may need fewer events to state. Ids are sequence numbers, so they have to be mapped."""
+    def emit(self, event: e.Event) -> None:
+        if self.parting:
+            Draft.emit(self, event)
+        elif self.is_varied and states_configuration(event):
+            # Ids are sequence numbers, so these events are counted as the journal has them, however many there are now.
+            seq = self.state.seq
+            Draft.emit(self, event)
+            self.state = evolve(self.state, seq=seq)
+        else:
+            Draft.emit(self, self._checked(event))
 
-    def __init__(self, vary: Callable[[Config], Change]) -> None:
-        self._vary = vary
-        self._recorded = Config()
-        self._effects: dict[int, int] = {}
-        self._messages: dict[str, str] = {}
+    def finish(self, effects: Sequence[str]) -> None:
+        if self.parting:
+            return
+        if left := self._next_recorded():
+            self.parting = (self.state, left, None)
+        elif not self.is_varied and tuple(effects) != tuple(self.record.effects):
+            recorded, replayed = next(pair for pair in zip_longest(self.record.effects, effects) if pair[0] != pair[1])
+            self.parting = (self.state, recorded, replayed)
 
-    def input_for(self, record: Record) -> i.Input:
-        match given := record.input:
-            case i.Configure() | i.Recover():
-                self._recorded = self._recorded.changed(given.change)
-                varied = self._recorded.changed(self._vary(self._recorded))
-                return evolve(
-                    given, change=Change(**{each.name: getattr(varied, each.name) for each in fields(Change)})
-                )
-            case i.Outcome() | i.Progress() if given.id is not None:
-                return evolve(given, id=self._effects.get(given.id, given.id))
-            case i.EditQueued():
-                return evolve(given, id=self._messages.get(given.id, given.id))
-            case _:
-                return given
+    def _checked(self, event: e.Event) -> e.Event:
+        recorded = self._next_recorded()
+        if self.is_varied and type(recorded) is type(event) and hasattr(event, "effect"):
+            event = evolve(cast(Any, event), effect=cast(Any, recorded).effect)
+        if is_same(recorded, event):
+            self.followed += 1
+            return event
+        if recorded is None or not decides_the_same(recorded, event, self.record.input):
+            self.parting = (self.state, recorded, event)
+            return event
+        self.followed += 1
+        self.reworded.append((recorded, event))
+        return recorded
 
-    def difference(self, then: Record, now: Record) -> _Difference | None:
-        absent = (len(now.events), None)
-        for (was_at, recorded), (index, replayed) in zip_longest(_decisions(then), _decisions(now), fillvalue=absent):
-            self._effects[then.seq + was_at] = now.seq + index
-            if not _same(self._renumbered(recorded, replayed), replayed):
-                return index, recorded, replayed
+    def _next_recorded(self) -> e.Event | None:
+        while self.followed < len(self.record.events):
+            event = self.record.events[self.followed]
+            if not (self.is_varied and states_configuration(event)):
+                return event
+            self.followed += 1
+            self.state = evolve(self.state, seq=self.state.seq + 1)
         return None
-
-    def _renumbered(self, recorded: e.Event | None, replayed: e.Event | None) -> e.Event | None:
-        match recorded, replayed:
-            case e.Inserted(item=item), e.Inserted(item=twin):
-                self._messages[item.id] = twin.id
-                return e.Inserted(evolve(item, id=twin.id))
-            case e.Edited() as edited, _:
-                return evolve(edited, id=self._messages[edited.id])
-            case (e.Claimed() | e.Discarded()) as taken, _:
-                return evolve(taken, ids=tuple(self._messages[each] for each in taken.ids))
-            case e.RequestSent() as sent, e.RequestSent(digest=digest):
-                # The digest also covers what states the configuration. All else in it has been compared.
-                return evolve(sent, effect=self._effects[sent.effect], digest=digest)
-            case _ if (effect := getattr(recorded, "effect", None)) in self._effects:
-                return cast(e.Event, evolve(cast(Any, recorded), effect=self._effects[effect]))
-            case _:
-                return recorded
-
-
-def _decisions(record: Record) -> list[tuple[int, e.Event]]:
-    return [(index, event) for index, event in enumerate(record.events) if not _states_configuration(event)]
-
-
-def _states_configuration(event: e.Event) -> bool:
-    match event:
-        case e.Configured() | e.HeaderSet() | e.SystemUpdated() | e.Reminded(source="mode_notice"):
-            return True
-        case e.Invalidated(cause="route" | "tools" | "system"):
-            return True
-        case _:
-            return False

@@ -1,17 +1,29 @@
+import json
 import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import trio
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 import fc_agent
+from compat.stored import FIXTURE, copy_to
 from fc_agent.storage.files import FileStore
 from fc_agent.storage.journal_format import record_line
-from fc_core import Policy, replay
+from fc_core import Divergence, Policy, replay
+from fc_core import events as e
+from fc_core._decisions import decides_the_same
 from fc_core.config import Change
 from fc_core.events import TurnEnded
-from fc_core.policies import default_policies
+from fc_core.inputs import Cancel
+from fc_core.messages import UserMessage
+from fc_core.payloads import ADDED, Note
+from fc_core.policies import RunCheck, default_policies
+from fc_core.replay import departures
+from fc_core.transcript import Edit
 from fc_core.verdicts import Deny, Pass
 from support.command import wait_until
 from support.provider import Provider, call, say
@@ -136,3 +148,62 @@ def test_pinning_a_setting_that_changed_midway_shifts_ids_but_no_decision(cli):
         trio.run(converse, provider)
     done = cli("replay", cli.sessions[0], "--set", "mode=build", "--set", "temperature=0")
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("style", ["longer", "shorter"])
+def test_the_releases_sessions_stay_identical_when_every_sentence_is_reworded(tmp_path, style):
+    old = copy_to(tmp_path.resolve())
+    command = [sys.executable, Path(__file__).with_name("reworded.py"), style]
+    done = subprocess.run(command, env=old.env, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert (len(found["codes"]) > 20, set(found["codes"].values())) == (True, {0}), done.stdout
+    assert "Note: this version differs only in wording" in done.stdout
+    kinds = {"reminder", "tool/result", "policy/asked", "history/invalidated", "health/warning", "turn/closing"}
+    assert kinds <= set(found["reworded"])
+
+
+def released(name):
+    session = json.loads((FIXTURE / "sessions.json").read_text())[name]
+    return trio.run(FileStore(FIXTURE / "home" / "sessions").read, session)[1]
+
+
+def altered(records, kind, change):
+    return [
+        evolve(record, events=tuple(change(each) if isinstance(each, kind) else each for each in record.events))
+        for record in records
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "change"),
+    [
+        ("denial", e.ToolFinished, lambda event: evolve(event, denial=None)),
+        ("undo", e.ToolFinished, lambda event: evolve(event, output="Not what the tool said.")),
+        ("undo", e.Inserted, lambda event: evolve(event, item=evolve(event.item, message=UserMessage("Not sent.")))),
+        ("stuck", e.Closing, lambda event: e.Closing(evolve(event.ending, stop_reason="blocked"))),
+        ("todo_gate", e.Reminded, lambda event: evolve(event, source="another")),
+        ("pruning", e.Invalidated, lambda event: evolve(event, edit=Edit(outputs={"another": "[Pruned]"}))),
+        ("verify_gate", e.Asked, lambda event: evolve(event, request=RunCheck("make other", 120.0, 4000))),
+    ],
+)
+def test_a_changed_decision_is_not_taken_for_wording(name, kind, change):
+    assert isinstance(replay(altered(released(name), kind, change), default_policies()).recorded, kind)
+
+
+def test_replay_goes_on_from_the_recorded_events_after_a_divergence():
+    records = released("undo")
+    changed = altered(records, TurnEnded, lambda event: evolve(event, steps=99))
+    ends = [at for at, record in enumerate(records, 1) if any(isinstance(each, TurnEnded) for each in record.events)]
+    found = [each.record for each in departures(changed, default_policies()) if isinstance(each, Divergence)]
+    assert (found, len(ends) > 1) == (ends, True)
+
+
+@frozen
+class Counted(Note):
+    calls: int = field(default=0, metadata=ADDED)
+
+
+def test_an_added_field_is_compared_only_where_the_journal_has_it():
+    assert decides_the_same(Counted(), Counted(2), Cancel())
+    assert not decides_the_same(Counted(1), Counted(2), Cancel())

@@ -68,7 +68,7 @@ class Limits(Policy[Spent]):
         match self._overspent(own), at.reply:
             case End(detail=detail), None:
                 return Ask(AskUser(f"{detail} Spend as much again?", (_GO_ON, "Stop")))
-            case End(), UserSaid(text) if text == _GO_ON:
+            case End(), UserSaid(text) if isinstance(at.asked, AskUser) and text == at.asked.options[0]:
                 return Extended(), wrap_up
             case End() as verdict, _:
                 return verdict

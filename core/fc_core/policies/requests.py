@@ -6,7 +6,7 @@ from fc_core.config import Header, Mode, ModelRequest
 from fc_core.events import StopReason
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import UserMessage
-from fc_core.payloads import Reply, Request
+from fc_core.payloads import WORDING, Reply, Request
 from fc_core.state import State
 
 
@@ -15,10 +15,10 @@ class CallModel(Request):
     """A request beside the conversation, whose answer enters no transcript. Reply with `Answer`."""
 
     type = "model/call"
-    prompt: str
-    system: str | None = None
+    prompt: str = field(metadata=WORDING)
+    system: str | None = field(default=None, metadata=WORDING)
     """With None, the prompt follows the conversation's own tools, system prompt and messages, and so hits the cache."""
-    max_output_tokens: int | None = None
+    max_output_tokens: int | None = field(default=None, metadata=WORDING)
     timeout_s: float | None = None
 
     def request(self, state: State) -> ModelRequest:
@@ -40,7 +40,7 @@ class RunSubagent(Request):
     """Run one turn of a fresh subagent. Reply with `SubagentEnded`."""
 
     type = "subagent/run"
-    prompt: str
+    prompt: str = field(metadata=WORDING)
     mode: Mode = "explore"
     max_steps: int = 20
 
@@ -58,8 +58,8 @@ class AskUser(Request):
     """Reply with `UserSaid`."""
 
     type = "user/ask"
-    question: str
-    options: tuple[str, ...] = ()
+    question: str = field(metadata=WORDING)
+    options: tuple[str, ...] = field(default=(), metadata=WORDING)
 
 
 @frozen

@@ -20,11 +20,13 @@ from fc_agent.storage.files import ARCHIVE, JOURNAL, FileStore, open_journal
 from fc_agent.storage.journal_format import parse_journal
 from fc_agent.views.calls import call_summary
 from fc_agent.views.printing import one_line, print_text
+from fc_agent.views.wording import counted
 from fc_core import Divergence, Record, replay
 from fc_core.config import CallOptions, Change, Config, Route, ToolSpec
 from fc_core.events import ToolCalled
 from fc_core.jsonvalue import JsonObject, parse_json
 from fc_core.policy import Policy
+from fc_core.replay import Reworded, departures
 from fc_core.serde import to_json
 
 _WIDTH = 300
@@ -34,21 +36,38 @@ def replay_session(target: str, overrides: JsonObject) -> int:
     policies = load_enabled_plugins()
     records = _records_of(target)
     try:
-        divergence = replay(records, policies)
+        found = list(departures(records, policies))
     except LookupError as error:
         raise SessionError(
             f"{error} Enable its plugin in the settings or, in Python, give it to fc_core.replay."
         ) from None
+    divergences = [each for each in found if isinstance(each, Divergence)]
+    divergence = next(iter(divergences), None)
     if divergence is not None and overrides:
         print_text("The session diverges even without --set.")
     elif overrides:
         divergence = replay(records, policies, vary=partial(change_for, overrides, policies))
     if divergence is not None:
         print_text(_describe(divergence, records))
+        if later := [str(each.record) for each in divergences[1:]]:
+            print_text(
+                f"Going on from the recorded events, these records diverge too: {one_line(', '.join(later), 200)}"
+            )
         return 1
     caveat = " The model's answers are taken as they were." if overrides else ""
     print_text(f"Identical: all {len(records)} records lead to the same decisions.{caveat}")
+    if reworded := [each for each in found if isinstance(each, Reworded)]:
+        print_text(_note_on(reworded))
     return 0
+
+
+def _note_on(reworded: Sequence[Reworded]) -> str:
+    first = reworded[0]
+    recorded, replayed = _excerpts(_spelt(first.recorded), _spelt(first.replayed))
+    return (
+        f"Note: this version differs only in wording, in {counted(len(reworded), 'event')}. "
+        f"The first is in record {first.record}.\n  recorded: {recorded}\n  now:      {replayed}"
+    )
 
 
 def _records_of(target: str) -> Sequence[Record]:

@@ -9,7 +9,7 @@ from attrs.validators import ge
 from fc_core.checkpoints import Some, Stopping, StoppingVerdict
 from fc_core.events import Claimed, Event, FilesReported, ToolFinished, TurnStarted
 from fc_core.outcomes import Failed
-from fc_core.payloads import Note, Reply, Wording
+from fc_core.payloads import WORDING, Note, Reply, Wording
 from fc_core.policies.clipping import clipped
 from fc_core.policies.gates import changes_files, conclude, excerpt, is_steered
 from fc_core.policies.requests import RunSubagent, SubagentEnded
@@ -64,7 +64,7 @@ change nothing and tell the user why."""
 class Judged(Note):
     type = "verifier/judged"
     finding: Finding
-    report: str = ""
+    report: str = field(default="", metadata=WORDING)
 
     def for_people(self) -> Wording:
         is_warning = self.finding != "pass"

@@ -9,7 +9,7 @@ from fc_core.checkpoints import Some, Stopping, StoppingVerdict
 from fc_core.events import Continued, Event, FilesReported, ToolFinished, TurnStarted
 from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import Failed
-from fc_core.payloads import Note, Reply, Request, Wording
+from fc_core.payloads import WORDING, Note, Reply, Request, Wording
 from fc_core.policies.gates import changes_files, conclude, excerpt, is_steered
 from fc_core.policy import Policy
 from fc_core.state import State
@@ -42,7 +42,7 @@ class Checked(Reply, Note):
     status: Literal["passed", "failed", "skipped", "unavailable"]
     """`skipped`: there is no command that may run. `unavailable`: there is one, and it could not be run."""
     command: str = field(default="", converter=clean_text)
-    reason: str = field(default="", converter=clean_text)
+    reason: str = field(default="", converter=clean_text, metadata=WORDING)
     """For `failed`, a phrase such as "exited with code 1". Otherwise a sentence, or nothing."""
     output: str = field(default="", converter=clean_text)
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
-from attrs import frozen
+from attrs import field, frozen
 
-from fc_core.payloads import Note, Wording
+from fc_core.payloads import WORDING, Note, Wording
 from fc_core.usage import Usage
 
 Reason: TypeAlias = Literal["repeated_identical_tool", "oscillation_detected", "repeated_reasoning", "no_progress"]
@@ -20,7 +20,7 @@ class LoopWarned(Note):
     reason: Reason
     counts: Mapping[str, int]
     """The count for each of the four reasons."""
-    detail: str
+    detail: str = field(metadata=WORDING)
     reminded: bool
     """False while the model changes nothing but still learns something. It is not told then."""
 

@@ -7,7 +7,7 @@ from attrs import field, frozen
 from fc_core.checkpoints import BeforeTool, BeforeToolVerdict, Guard, GuardVerdict, Some
 from fc_core.events import Asked, Configured, Event, StepStarted
 from fc_core.outcomes import Failed
-from fc_core.payloads import Note, Reply, Request
+from fc_core.payloads import WORDING, Note, Reply, Request
 from fc_core.policies.permissions.access import Access, Inspect, Vouched
 from fc_core.policies.permissions.judgement import Judge
 from fc_core.policies.permissions.rules import Places, parsed
@@ -22,7 +22,7 @@ class Approve(Request):
 
     type = "permissions/approve"
     call_id: str
-    reason: str
+    reason: str = field(metadata=WORDING)
     rules: tuple[str, ...] = ()
     """The allow rules that `session` and `project` stand for. With none, those answers mean `once`."""
     access: Access | None = None

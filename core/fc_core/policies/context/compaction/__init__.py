@@ -17,7 +17,7 @@ from fc_core.checkpoints import BeforeRequest, Checkpoint, Maintenance, RequestF
 from fc_core.config import Route
 from fc_core.messages import AssistantMessage, UserMessage
 from fc_core.outcomes import Failed
-from fc_core.payloads import Note, Request, Wording
+from fc_core.payloads import WORDING, Note, Request, Wording
 from fc_core.policies.clipping import clipped
 from fc_core.policies.context.compaction import summary
 from fc_core.policies.context.compaction.cut import Cut, Shares, cut_of, newest_answer
@@ -52,8 +52,8 @@ class Compacted(Note):
     type = "compaction/done"
     trigger: Trigger
     method: Method
-    tokens_before: int
-    tokens_after: int
+    tokens_before: int = field(metadata=WORDING)
+    tokens_after: int = field(metadata=WORDING)
 
     def for_people(self) -> Wording:
         how = {
