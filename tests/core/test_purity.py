@@ -24,7 +24,10 @@ BUILTINS = """
     hasattr int isinstance issubclass iter len list map max memoryview min next object ord property range repr reversed
     round set slice sorted staticmethod str sum super tuple type vars zip __name__
 """.split()  # noqa: SIM905
-IN_ONE_FILE = {"wire/_dialect.py": ["importlib.import_module"]}  # It loads the core's own codecs on first use.
+IN_ONE_FILE = {
+    "wire/_dialect.py": ["importlib.import_module"],  # It loads the core's own codecs on first use.
+    "testing/strategies.py": ["hypothesis"],
+}
 
 
 def impurities(source, also=()):

@@ -4,8 +4,8 @@ import pytest
 from attrs import frozen
 
 from fc_core import replay
-from fc_core.config import Route
-from fc_core.inputs import Maintain
+from fc_core.config import Change, Route
+from fc_core.inputs import Configure, Maintain
 from fc_core.messages import ToolResult, UserMessage
 from fc_core.outcomes import Failed, ToolDone
 from fc_core.policies import CallModel, Compacted, CompactionPartner
@@ -120,7 +120,7 @@ def test_a_journal_without_the_setting_restates_nothing_and_replays(is_journalle
     if not is_journalled:
         del settings["compaction"]["restated_share"]
     host = started()
-    host.configure(policies=settings)
+    host.feed(Configure(Change(policies=settings)))
     work(host)
     assert (MEMORY in compact(host, "overflow")) == is_journalled
     assert replay(host.records, POLICIES) is None

@@ -33,6 +33,8 @@ Invariant: TypeAlias = Literal[
     "durability",
     "progress",
     "no exception",
+    "purity",
+    "check",
 ]
 
 

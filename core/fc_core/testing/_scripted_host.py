@@ -1,20 +1,23 @@
 """A host that performs nothing. The test gives each outcome, in whatever order it likes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 from attrs import evolve
+from returns.result import Failure
 
 from fc_core.config import Change, ModelRequest, Route, ToolSpec
 from fc_core.effects import Abort, CallProvider, Dispatch, Effect, EmitReminder, Perform, RunToolBatch, Sleep
 from fc_core.events import Event, TurnEnded
 from fc_core.inbox import Target
 from fc_core.inputs import Cancel, Cause, Configure, Input, Outcome, Recover, Send
+from fc_core.jsonvalue import JsonObject
 from fc_core.machine import Transition, apply, initial_state, step
 from fc_core.messages import AssistantMessage, Part, Text, ToolCall, UserMessage
 from fc_core.outcomes import Aborted, Answer, Done, Failed, Finish, ToolDone
 from fc_core.payloads import Reply, Request
+from fc_core.policies import Access, Inspect
 from fc_core.policy import Policy
 from fc_core.records import Record, decode_record, encode_record
 from fc_core.state import State
@@ -38,6 +41,10 @@ def call(name: str, /, id: str = "", **arguments: Any) -> ToolCall:
 def answer(*parts: str | Part, finish: Finish | None = None) -> Answer:
     message = AssistantMessage(tuple(Text(part) if isinstance(part, str) else part for part in parts))
     return Answer(message, finish or ("tool_calls" if message.calls else "stop"))
+
+
+def _unscripted_reply(request: Request) -> Reply:
+    return Access() if isinstance(request, Inspect) else Failed("internal", f"Nobody performs {request.type}.")
 
 
 class ScriptedHost:
@@ -71,6 +78,12 @@ class ScriptedHost:
         return transition
 
     def configure(self, **config: Any) -> Transition:
+        """Changes only what is named. That goes for `policies` too: settings by policy, or None to switch one off.
+
+        An empty `policies` switches all of them off.
+        """
+        if config.get("policies"):
+            config["policies"] = self._settings_with(config["policies"])
         return self.feed(Configure(Change(**config)))
 
     def send(self, text: str, target: Target = "next_turn", wake: bool = True) -> Transition:
@@ -111,10 +124,16 @@ class ScriptedHost:
         self,
         answers: Iterable[Answer | Failed | str | ToolCall],
         tools: Callable[[ToolCall], ToolDone | str] = lambda call: "ok",
-        perform: Callable[[Request], Reply] = lambda request: Failed("internal", f"Nobody performs {request.type}."),
+        perform: Callable[[Request], Reply | None] = lambda request: None,
     ) -> None:
-        """End effects, oldest first, until none is left or a request finds `answers` used up."""
+        """End effects, oldest first, until none is left or a request finds `answers` used up.
+
+        A new session is sent a prompt first. Where `perform` gives None, a call is found to touch nothing that needs
+        permission, and any other request fails.
+        """
         remaining = iter(answers)
+        if self.state.is_idle and not self.state.turn.number and not self.state.inbox and answers:
+            self.send("Go on.")
         while self.running:
             match work := self.running[min(self.running)]:
                 case _ if work.id in self.aborted:
@@ -128,7 +147,7 @@ class ScriptedHost:
                 case Sleep():
                     self.wake()
                 case Perform():
-                    self.reply(perform(work.request))
+                    self.reply(perform(work.request) or _unscripted_reply(work.request))
 
     def reloaded(self) -> State:
         """The state that a host would load from this session's journal."""
@@ -154,6 +173,24 @@ class ScriptedHost:
     def result(self) -> TurnEnded:
         """Of the last turn that ended."""
         return self.seen(TurnEnded)[-1]
+
+    def _settings_with(self, changes: Mapping[str, JsonObject | None]) -> dict[str, JsonObject]:
+        """A `Change` lists every policy that decides, with all of its settings."""
+        known = {policy.name: policy for policy in self.state.roster.policies}
+        settings = {policy.name: policy.settings() for policy in self.state.policies}
+        for name, change in changes.items():
+            if name not in known:
+                raise ValueError(f"No policy is named {name!r}. This host has: {', '.join(known) or 'none'}.")
+            if change is None:
+                settings.pop(name, None)
+                continue
+            current = known[name].settings()
+            if unknown := [key for key in change if key not in current]:
+                raise ValueError(f"{name} has no setting {unknown[0]!r}. It has: {', '.join(current) or 'none'}.")
+            if isinstance(changed := known[name].with_settings(change), Failure):
+                raise ValueError(f"The settings of {name} do not fit: {changed.failure()}")
+            settings[name] = {**current, **change}
+        return settings
 
     def _note(self, effect: Effect) -> None:
         match effect:

@@ -1,13 +1,14 @@
 """Runs seeded schedules over a set of policies.
 
 A schedule is one session: a storm of moves, then calm, in which it has to come to rest and take one more prompt.
+Then it is replayed, and put to the user's own check.
 """
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
-from attrs import asdict, evolve, frozen
+from attrs import asdict, evolve, field, frozen
 
 from fc_core import events as e
 from fc_core import inputs as i
@@ -19,13 +20,15 @@ from fc_core.outcomes import Aborted, Done, Failed, FileTouch
 from fc_core.payloads import Reply, Request
 from fc_core.policies import default_policies
 from fc_core.policy import Policy
-from fc_core.state import Phase
+from fc_core.records import Record
+from fc_core.state import Phase, State
 from fc_core.testing import _branches, _world
 from fc_core.testing._chaos import Chaos, Screened, Witness
 from fc_core.testing._checker import Checker
 from fc_core.testing._dice import Dice
 from fc_core.testing._invariants import Violation, require
-from fc_core.testing._scripted_host import ScriptedHost, Work
+from fc_core.testing._scripted_host import Work
+from fc_core.testing._watching import WatchedHost, given_in
 from fc_core.usage import NO_USAGE
 
 _OUTCOMES_TO_REST = 1_000
@@ -40,6 +43,8 @@ class Report:
     inputs: int = 0
     branches: Mapping[str, int] = dict.fromkeys(_branches.NAMES, 0)
     """How often each rare branch ran."""
+    acted: Mapping[str, Counter[str]] = field(factory=dict)
+    """For each policy, how often it gave each verdict, by class name. `Pass` and an idle `Rewrite` do not count."""
 
     @property
     def missed(self) -> list[str]:
@@ -47,11 +52,21 @@ class Report:
 
     def __add__(self, other: "Report") -> "Report":
         branches = {name: count + other.branches[name] for name, count in self.branches.items()}
-        return Report(self.schedules + other.schedules, self.inputs + other.inputs, branches)
+        acted = {
+            name: self.acted.get(name, Counter()) + other.acted.get(name, Counter())
+            for name in {**self.acted, **other.acted}
+        }
+        return Report(self.schedules + other.schedules, self.inputs + other.inputs, branches, acted)
 
     def __str__(self) -> str:
         rows = [f"{count:>9,}  {name}" for name, count in sorted(self.branches.items())]
-        return "\n".join([f"{self.schedules:,} schedules, {self.inputs:,} inputs", *rows])
+        acts = [
+            f"{verdicts.total():>9,}  {name}: "
+            + (", ".join(f"{kind} {count:,}" for kind, count in verdicts.most_common()) or "never acted")
+            for name, verdicts in self.acted.items()
+        ]
+        heading = f"{self.schedules:,} schedules, {self.inputs:,} inputs"
+        return "\n".join([heading, "Policies:", *acts, "Rare branches:", *rows])
 
 
 def simulate(
@@ -59,44 +74,54 @@ def simulate(
     seeds: int | Iterable[int] = 200,
     *,
     config: Change = Change(),  # noqa: B008 (frozen)
-    replies: Mapping[type[Request], Callable[[Any, Dice], Reply]] | None = None,
+    check: Callable[[Sequence[Record], State], object] | None = None,
+    replies: _world.Replies | None = None,
     run_tool: Callable[[ToolCall, Dice], Reply] = _world.run_tool,
     tasks: Sequence[Request] = (),
     moves: int = 24,
-    chaos: bool = True,
+    chaos: bool | None = None,
     endings: tuple[e.StopReason, ...] = ("completed",),
     may_raise: Collection[str] = (),
 ) -> Report:
     """Run one schedule a seed, and raise `Violation` at the first that breaks an invariant.
 
     `policies` defaults to the built-in ones. `config` fixes parts of the first configuration, such as the tools.
-    `replies` answers your own request types, and `tasks` adds maintenance tasks. `chaos` puts a policy in front that
-    gives every verdict. `endings` are the ways in which the last, undisturbed turn may end, and `may_raise` names the
-    policies whose exceptions are meant.
+    `check(records, state)` is your own invariant: it gets each finished session, and raises to fail it. `replies`
+    answers your own request types, and `tasks` adds maintenance tasks. `chaos` puts a policy in front that gives every
+    verdict; it is on unless there is a `check`, which would take its doings for those of your policies. `endings` are
+    the ways in which the last, undisturbed turn may end, and `may_raise` names the policies whose exceptions are meant.
     """
+    policies = default_policies() if policies is None else policies
+    chaos = check is None if chaos is None else chaos
     setup = Setup(
-        policies=(*([Chaos()] if chaos else []), *(default_policies() if policies is None else policies), Witness()),
+        policies=(*([Chaos()] if chaos else []), *policies, Witness()),
         config=config,
-        replies={**_world.REPLIES, **(replies or {})},
+        check=check,
+        replies=replies or {},
         run_tool=run_tool,
         tasks=(*_world.TASKS, *tasks),
         moves=moves,
         endings=endings,
-        # Listeners raises to end a turn whose plugin gave no answer.
-        may_raise=(Chaos.name, "listeners", *may_raise),
+        may_raise=(Chaos.name, *may_raise),
     )
     counts: Counter[str] = Counter()
+    acted: dict[str, Counter[str]] = {policy.name: Counter() for policy in policies}
     for seed in range(seeds) if isinstance(seeds, int) else seeds:
-        Schedule(setup, seed, counts).run()
+        schedule = Schedule(setup, seed, counts)
+        schedule.run()
+        for name, verdict in schedule.acts():
+            if name in acted:
+                acted[name][verdict] += 1
         counts["schedules"] += 1
-    return Report(counts["schedules"], counts["inputs"], {name: counts[name] for name in _branches.NAMES})
+    return Report(counts["schedules"], counts["inputs"], {name: counts[name] for name in _branches.NAMES}, acted)
 
 
 @frozen(kw_only=True)
 class Setup:
     policies: Sequence[Policy[Any]]
     config: Change
-    replies: Mapping[type[Request], _world.Responder]
+    check: Callable[[Sequence[Record], State], object] | None
+    replies: _world.Replies
     run_tool: Callable[[ToolCall, Dice], Reply]
     tasks: Sequence[Request]
     moves: int
@@ -104,7 +129,7 @@ class Setup:
     may_raise: Collection[str]
 
 
-class Schedule(ScriptedHost):
+class Schedule(WatchedHost):
     """A scripted host whose script is rolled, and whose every transition is checked."""
 
     def __init__(self, setup: Setup, seed: int, branches: Counter[str]) -> None:
@@ -124,19 +149,33 @@ class Schedule(ScriptedHost):
                 session_id=f"seed-{seed}",
                 workspace="/w",
             ),
-            **_given(setup.config),
+            **given_in(setup.config),
         )
-        super().__init__(setup.policies, **_given(self._first_config))
+        super().__init__(setup.policies, self._first_config, setup.may_raise)
         self._synced = len(self.records)  # Creating a session is a transaction.
 
     def run(self) -> None:
         try:
             self._storm()
             self._calm()
+            self.check_purity()
         except Violation as violation:
-            raise Violation(violation.invariant, self._told(violation.detail)) from None
+            raise Violation(violation.invariant, self._told(violation.detail)) from violation.__cause__
         except Exception as error:
             raise Violation("no exception", self._told(repr(error))) from error
+        if self._setup.check:
+            self._run_check(self._setup.check)
+
+    def _run_check(self, check: Callable[[Sequence[Record], State], object]) -> None:
+        try:
+            said = check(self.records, self.state)
+        except Exception as error:
+            raise Violation("check", self._told(f"{type(error).__name__}: {error}")) from error
+        except BaseException as outcome:  # As from `pytest.fail`.
+            outcome.add_note(self._told("In the simulator."))
+            raise
+        if said is False:
+            raise Violation("check", self._told("the check returned False"))
 
     def feed(self, given: i.Input) -> Transition:
         before = self.state
@@ -145,6 +184,7 @@ class Schedule(ScriptedHost):
         self._checker.observe(transition.record, transition.effects)
         for event in transition.events:
             self._inspect(event)
+        self.check_exceptions(transition)
         self._branches.update(_branches.taken(before, transition))
         self._branches["inputs"] += 1
         if transition.needs_sync:
@@ -157,9 +197,6 @@ class Schedule(ScriptedHost):
                 self._screened.add(event.call_id)
             case e.ToolStarted():
                 require(event.id in self._screened, "permission", f"not every policy saw call {event.id}")
-            case e.TurnEnded(error=Failed(message=text)) | e.MaintenanceEnded(error=Failed(message=text)):
-                excused = any(text.startswith(f"The policy {name!r}") for name in self._setup.may_raise)
-                require(excused or not text.startswith("The policy "), "no exception", text)
             case _:
                 pass
 
@@ -179,8 +216,8 @@ class Schedule(ScriptedHost):
     def _calm(self) -> None:
         self._dice.calm = True
         self._story.append("the faults stop")
-        active = self.state.config.policies or {policy.name: {} for policy in self._setup.policies}
-        self.configure(policies={name: settings for name, settings in active.items() if name != Chaos.name})
+        if self.state.policy(Chaos):
+            self.configure(policies={Chaos.name: None})
         self._rest()
         if self.state.disposed:
             self.move_crash()
@@ -237,10 +274,7 @@ class Schedule(ScriptedHost):
             case Dispatch():
                 return self._setup.run_tool(work.call, dice)
             case Perform(request=request):
-                kind = type(request)
-                if kind not in self._setup.replies:
-                    raise LookupError(f"Nobody answers {kind.__name__}. Pass replies={{{kind.__name__}: function}}.")
-                return self._setup.replies[kind](request, dice)
+                return _world.reply_to(request, self._setup.replies, dice)
 
     def move_send(self) -> None:
         dice, message = self._dice, _world.message(self._dice)
@@ -321,13 +355,9 @@ _DISTURBANCES: Sequence[tuple[int, Callable[[Schedule], None]]] = (
 )
 
 
-def _given(change: Change) -> dict[str, Any]:
-    return {name: value for name, value in asdict(change, recurse=False).items() if value is not None}
-
-
 def _line(transition: Transition) -> str:
     given, record = transition.input, transition.record
-    values = _given(given.change) if isinstance(given, i.Configure) else asdict(given, recurse=False)
+    values = given_in(given.change) if isinstance(given, i.Configure) else asdict(given, recurse=False)
     said = " ".join(f"{name}={value!r}" for name, value in values.items() if name not in ("at", "usage"))
     events = " ".join(event.type for event in record.events) or "ignored"
     effects = f" => {'; '.join(record.effects)}" if record.effects else ""

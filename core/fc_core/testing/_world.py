@@ -22,6 +22,8 @@ from fc_core.usage import Usage
 from fc_core.wire import DIALECTS
 
 Responder: TypeAlias = Callable[[Any, Dice], Reply]
+Replies: TypeAlias = Mapping[type[Request], Responder | Sequence[Reply]]
+"""For each class of request, a function that replies, or the replies to pick from with the good one first."""
 
 _IMAGE = Image("image/png", "aGk=")
 _TEXTS = ("go on", "naïve \u2028 ✓", '{"$ref": "reply"}', "a line long enough to be stored by reference, twice over")
@@ -73,12 +75,15 @@ def any_call(dice: Dice, tools: Sequence[ToolSpec]) -> ToolCall:
     tool = dice.pick(tools)
     if dice.chance(0.06):
         return ToolCall(id, tool.name, {"$ref": 1}, fault=dice.pick(("", "The arguments are not JSON.")))
-    arguments = {
-        name: dice.pick(schema.get("enum") or _VALUES.get(str(schema.get("type")), (None,)))
+    return ToolCall(id, tool.name, arguments_for(tool, dice))
+
+
+def arguments_for(tool: ToolSpec, dice: Dice) -> dict[str, Any]:
+    return {
+        name: dice.pick(schema.get("enum") or schema.get("examples") or _VALUES.get(str(schema.get("type")), (None,)))
         for name, schema in tool.parameters.get("properties", {}).items()
         if isinstance(schema, Mapping) and (name in tool.parameters.get("required", ()) or dice.chance(0.5))
     }
-    return ToolCall(id, tool.name, arguments)
 
 
 def _calls(header: Header, dice: Dice) -> list[Part]:
@@ -194,6 +199,21 @@ REPLIES: Mapping[type[Request], Responder] = {
     Chore: lambda request, dice: Done(),
 }
 TASKS: Sequence[Request] = (Chore(), Chore(), Compact())
+
+
+def reply_to(request: Request, own: Replies, dice: Dice) -> Reply:
+    """The user's `own` replies come before those to the built-in policies."""
+    name = type(request).__name__
+    given = own.get(type(request), REPLIES.get(type(request)))
+    if not given:
+        raise LookupError(f"Nobody answers {name}. Pass replies={{{name}: function}}, or a list of replies.")
+    if not callable(given) and not isinstance(given, Sequence):
+        raise TypeError(f"The replies to {name} must be a function or a list. Write [{given!r}].")
+    reply = given(request, dice) if callable(given) else given[0] if dice.calm else dice.pick(given)
+    if not isinstance(reply, Reply):
+        raise TypeError(f"{name} was answered with {reply!r}, which is not a Reply.")
+    return reply
+
 
 # Configuration, given the session's first
 
