@@ -184,7 +184,7 @@ class Schedule(WatchedHost):
         self._checker.observe(transition.record, transition.effects)
         for event in transition.events:
             self._inspect(event)
-        self.check_exceptions(transition)
+        self.check_exceptions(transition.events)
         self._branches.update(_branches.taken(before, transition))
         self._branches["inputs"] += 1
         if transition.needs_sync:

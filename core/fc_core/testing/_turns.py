@@ -24,7 +24,7 @@ class TurnLog:
     requests: list[ModelRequest] = field(factory=list)
     """What the model was sent, retries included."""
     rewrites: list[tuple[Transcript, Transcript]] = field(factory=list)
-    """The history before and after each edit of it."""
+    """The history before and after each pruning or compaction."""
     asks: list[tuple[Request, Reply]] = field(factory=list)
     """What policies asked the host, each with its reply."""
 
@@ -57,7 +57,7 @@ def turns(records: Iterable[Record]) -> list[TurnLog]:
             match event, record.input:
                 case e.RequestSent(), _ if state.header:
                     turn.requests.append(ModelRequest(state.header, state.transcript.messages, state.config.session_id))
-                case e.Invalidated(edit=edit), _ if edit:
+                case e.Invalidated(cause="prune" | "compaction"), _:
                     turn.rewrites.append((before.transcript, state.transcript))
                 case e.Settled(effect), Outcome(reply=reply):
                     turn.asks += [(ask.request, reply) for ask in before.asks if ask.effect == effect]

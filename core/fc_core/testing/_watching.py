@@ -137,13 +137,11 @@ class WatchedHost(ScriptedHost):
             for decision in self._decided[record.seq]:
                 yield from ((decision.policy, type(verdict).__name__) for verdict in decision.verdicts)
 
-    def check_exceptions(self, transition: Transition) -> None:
+    def check_exceptions(self, events: Sequence[Event]) -> None:
         """The machine turns a policy's exception into an ending. Here it is raised again, with its traceback."""
-        for event in transition.events:
+        for event in events:
             text = event.error.message if isinstance(event, TurnEnded | MaintenanceEnded) and event.error else ""
-            if text.startswith("The policy ") and not any(
-                text.startswith(f"The policy {n!r}") for n in self._may_raise
-            ):
+            if text.startswith("The policy ") and not text.startswith(self._excused):
                 raise Violation("no exception", text) from self._log.errors.get(text)
 
     def check_purity(self) -> None:

@@ -27,7 +27,7 @@ Replies: TypeAlias = Mapping[type[Request], Responder | Sequence[Reply]]
 
 _IMAGE = Image("image/png", "aGk=")
 _TEXTS = ("go on", "naïve \u2028 ✓", '{"$ref": "reply"}', "a line long enough to be stored by reference, twice over")
-_TODO_LISTS = [[{"content": "a", "status": status}] for status in ("pending", "in_progress", "completed")]
+TODO_LISTS = [[{"content": "a", "status": status}] for status in ("pending", "in_progress", "completed")]
 
 
 def _takes(**properties: Any) -> dict[str, Any]:
@@ -38,7 +38,7 @@ TOOLS = (
     ToolSpec("read", "Reads.", _takes(path={"type": "string"}, limit={"type": "integer"}), read_only=True),
     ToolSpec("grep", "Searches.", _takes(pattern={"type": "string"}), read_only=True),
     ToolSpec("write", "Writes.", _takes(path={"type": "string"})),
-    ToolSpec("todowrite", "Plans.", _takes(todos={"enum": _TODO_LISTS}), read_only=True),
+    ToolSpec("todowrite", "Plans.", _takes(todos={"enum": TODO_LISTS}), read_only=True),
     ToolSpec("job", "Lists or kills.", _takes(action={"enum": ["list", "kill"]}), read_only_when={"action": ("list",)}),
 )
 ROUTES = tuple(
