@@ -78,6 +78,8 @@ class Failed(Reply):
     """The context window that an overflow revealed."""
     rejected: Literal["images", "reasoning"] | None = None
     """The part of the history that the provider refused."""
+    looped: bool = False
+    """The model kept repeating one passage, so the host cut the response off."""
 
 
 @frozen

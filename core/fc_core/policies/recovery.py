@@ -15,9 +15,15 @@ from fc_core.outcomes import ErrorKind, Failed
 from fc_core.policy import Policy, set_by_host
 from fc_core.state import State
 from fc_core.transcript import Edit
-from fc_core.verdicts import Adjust, End, Pass, Retry, Rewrite
+from fc_core.verdicts import Adjust, End, Pass, Remind, Retry, Rewrite
 
 _PASSING: tuple[ErrorKind, ...] = ("rate_limit", "overloaded", "server", "transport", "timeout", "empty_response")
+_MAX_LOOPS = 3
+"""Replies in a row that loop, on one route. Each is paid for, and a model that looped is likely to again."""
+_LOOPED = (
+    "Your last reply kept repeating the same passage, so it was cut off and nobody saw it. "
+    "Give the reply again, briefly, and say each thing once."
+)
 _YEAR_S = 365 * 86_400
 
 
@@ -27,6 +33,7 @@ class Tries:
     """Failures in a row on the present route."""
     repairs: int = 0
     fallbacks_used: int = 0
+    loops: int = 0
 
 
 @frozen(kw_only=True)
@@ -56,7 +63,7 @@ class Recovery(Policy[Tries]):
             case Answered() if own.failures or own.repairs:
                 return Tries(fallbacks_used=own.fallbacks_used)
             case AttemptFailed(error=error) if error.kind != "context_overflow":
-                return evolve(own, failures=own.failures + 1)
+                return evolve(own, failures=own.failures + 1, loops=own.loops + error.looped)
             case Invalidated(cause="repair"):
                 return evolve(own, repairs=own.repairs + 1)
             case Adjusted(policy=self.name):
@@ -70,7 +77,11 @@ class Recovery(Policy[Tries]):
             return Pass()
         if failure.rejected and not own.repairs and _holds(at.state, failure.rejected):
             return Rewrite("repair", Edit(drop=(failure.rejected,))), Retry()
-        if (wait_s := self._wait_s(own.failures, failure, at.state)) is not None:
+        if failure.looped:
+            if own.loops < _MAX_LOOPS and not 0 < self.attempts <= own.failures:
+                # The same request would often bring the same loop.
+                return Remind(_LOOPED), Retry()
+        elif (wait_s := self._wait_s(own.failures, failure, at.state)) is not None:
             return Retry(wait_s)
         if own.fallbacks_used < len(self.routes):
             return Adjust(route=self.routes[own.fallbacks_used]), Retry()

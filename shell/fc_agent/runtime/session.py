@@ -12,6 +12,7 @@ from attrs import evolve
 from fc_agent.base.errors import SettingsError
 from fc_agent.providers.base import Attempt
 from fc_agent.providers.keys import secret_values
+from fc_agent.providers.loops import WatchedAttempt
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Driver, Running, follow
 from fc_agent.runtime.plugin import Plugin, overriding
@@ -120,19 +121,27 @@ class LiveSession:
             plugin.fold_event(event, state)
 
     async def complete(self, request: ModelRequest, running: Running, *, visible: bool) -> Answer | Failed:
-        attempt, route = Attempt(self.observers.show if visible else lambda kind, text: None), request.header.route
+        attempt, outcome = WatchedAttempt(self.observers.show if visible else lambda kind, text: None), None
         follow(running, attempt, keep_stream=visible)
         try:
-            if (custom := self.assembly.providers.get(route.provider)) is None:
-                return await self._http.complete(request, attempt, self.settings.options)
-            outcome = await custom(request, attempt)
-            if not isinstance(outcome, Answer | Failed):
-                raise TypeError(f"a provider must return Answer or Failed, not {type(outcome).__name__}")
-            if isinstance(outcome, Answer) and not outcome.message.origin:
-                outcome = evolve(outcome, message=evolve(outcome.message, origin=route.key))
-            return storable(outcome)
+            with attempt.scope:
+                outcome = await self._ask_provider(request, attempt)
         finally:
             running.usage = attempt.usage
+        outcome = attempt.failure(outcome) or outcome
+        assert outcome is not None
+        return outcome
+
+    async def _ask_provider(self, request: ModelRequest, attempt: Attempt) -> Answer | Failed:
+        route = request.header.route
+        if (custom := self.assembly.providers.get(route.provider)) is None:
+            return await self._http.complete(request, attempt, self.settings.options)
+        outcome = await custom(request, attempt)
+        if not isinstance(outcome, Answer | Failed):
+            raise TypeError(f"a provider must return Answer or Failed, not {type(outcome).__name__}")
+        if isinstance(outcome, Answer) and not outcome.message.origin:
+            outcome = evolve(outcome, message=evolve(outcome.message, origin=route.key))
+        return storable(outcome)
 
     async def complete_aside(self, request: CallModel, running: Running) -> Answer | Failed:
         with trio.move_on_after(request.timeout_s or math.inf):
