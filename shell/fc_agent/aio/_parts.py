@@ -5,7 +5,7 @@ aside, which also makes wrapping twice harmless.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import cast
 
 from attrs import evolve
@@ -31,6 +31,7 @@ def tool_on_loop(portal: Portal, tool: Tool) -> Tool:
 
 
 def provider_on_loop(portal: Portal, provider: Provider) -> Provider:
+    @wraps(provider, assigned=(), updated=())
     async def complete(request: ModelRequest, attempt: Attempt) -> Answer | Failed:
         if not portal.is_in_trio:
             return await provider(request, attempt)

@@ -112,7 +112,9 @@ class Portal:
         async def call() -> None:
             try:
                 results.append(await _awaited(function(*arguments)))
-            except (Exception, SystemExit) as error:
+            except asyncio.CancelledError:
+                raise
+            except BaseException as error:
                 errors.append(error)
 
         def start() -> None:

@@ -17,6 +17,7 @@ from fc_agent.harness.assembly import policies_of
 from fc_agent.harness.lifecycle import Lifecycle, Opened, SetupFunction, new_info, workspace_at
 from fc_agent.providers.base import Provider
 from fc_agent.runtime.agent import Agent, session_of
+from fc_agent.runtime.driver import escaping
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings, check_parts
@@ -238,7 +239,7 @@ async def harness_in(
     except RuntimeError:
         raise RuntimeError("fc_agent.open_harness needs trio. Under asyncio, use fc_agent.aio.open_harness.") from None
     failure: BaseException | None = None
-    async with trio.open_nursery() as nursery:
+    async with _nursery() as nursery:
         lifecycle = Lifecycle(nursery, around, common, store)
         harness = Harness(lifecycle)
         try:
@@ -251,6 +252,18 @@ async def harness_in(
             await lifecycle.aclose()
     if failure is not None:
         raise failure
+
+
+@asynccontextmanager
+async def _nursery() -> AsyncIterator[trio.Nursery]:
+    """What escapes from a background task, as from `pytest.fail`, reaches the caller as itself and not in a group."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+    except BaseExceptionGroup as group:
+        if (escaped := escaping(group)) is None:
+            raise
+        raise escaped from escaped.__cause__
 
 
 def run(

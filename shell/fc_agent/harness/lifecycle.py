@@ -139,11 +139,13 @@ class Lifecycle:
 
     async def aclose(self) -> None:
         self._is_closed = True
-        async with trio.open_nursery() as nursery:
-            for agent in list(self.agents.values()):
-                nursery.start_soon(agent.aclose)
-        await self.around.connections.aclose()
-        self._nursery.cancel_scope.cancel()
+        try:
+            async with trio.open_nursery() as nursery:
+                for agent in list(self.agents.values()):
+                    nursery.start_soon(agent.aclose)
+        finally:
+            await self.around.connections.aclose()
+            self._nursery.cancel_scope.cancel()
 
     async def attach(
         self, opened: Opened, settings: Mapping[str, Any], stand_in: Callable[[LiveSession, State], Driver]

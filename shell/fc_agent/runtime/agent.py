@@ -86,6 +86,7 @@ class Agent:
                 raise
         finally:
             unsubscribe()
+        self._driver.raise_escaped()
         if watch.ended is None:
             return TurnResult(session_id=self.session_id, stop_reason="aborted", detail="Its turn never started.")
         failure = self._driver.storage_failure
@@ -128,6 +129,7 @@ class Agent:
     async def when_idle(self) -> None:
         """Until no turn is running and none is due."""
         await self._driver.when_idle()
+        self._driver.raise_escaped()
 
     async def flush(self) -> None:
         """Until all that was sent or has happened before this call is durable."""
@@ -203,6 +205,7 @@ class Agent:
                     await self._accounting.settle()
                 finally:
                     self._closed.set()
+                self._driver.raise_escaped()
             await self._closed.wait()
 
     async def __aenter__(self) -> Self:
@@ -236,11 +239,13 @@ class Agent:
             try:
                 async for update in updates:
                     if isinstance(update, MaintenanceEnded):
+                        self._driver.raise_escaped()
                         return update
             except trio.Cancelled:
                 if self.state.task is not None:
                     self.cancel(keep_inbox=True)
                 raise
+        self._driver.raise_escaped()
         raise SessionError("The agent was closed.")
 
 

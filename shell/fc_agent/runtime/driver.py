@@ -1,4 +1,8 @@
-"""The host's loop: step, persist, perform. One task takes the inputs in order; each effect gets a task of its own."""
+"""The host's loop: step, persist, perform. One task takes the inputs in order; each effect gets a task of its own.
+
+An `Exception` from a provider, tool or plugin is a failure that the machine hears of. Anything else, such as what
+`pytest.fail` raises, is meant for the caller. It *escapes*: the turn ends, and the next to wait on the agent gets it.
+"""
 
 import math
 import time
@@ -81,10 +85,13 @@ class Driver:
         self._unwritten: deque[Record] = deque()
         self._quiet = trio.Event()
         self._was_idle = True
+        self._escaped: BaseException | None = None
+        self._is_halted = False
+        observers.on_escape = self._escape
 
     @property
     def is_idle(self) -> bool:
-        return self.state.is_idle and not self._backlog
+        return (self.state.is_idle or self._is_halted) and not self._backlog
 
     def post(self, given: Input) -> None:
         """Queue an input. Once a cancel is queued, no further effect starts until the machine has seen it."""
@@ -106,6 +113,12 @@ class Driver:
         """Wait until all that is queued is durable."""
         await self._wait_for(None)
 
+    def raise_escaped(self) -> None:
+        """Each is raised once."""
+        escaped, self._escaped = self._escaped, None
+        if escaped is not None:
+            raise escaped
+
     def stop(self) -> None:
         self._send.close()
 
@@ -117,11 +130,13 @@ class Driver:
                     try:
                         if ticket.given is None:
                             await self._flush()
-                        else:
+                        elif not self._is_halted:
                             ticket.result = await self._take(ticket.given, effects)
                     except Exception as error:
                         ticket.error = error
                         self._answer_instead(ticket.given, error)
+                    except BaseException as error:
+                        self._halt(error)
                     self._backlog -= 1
                     if ticket.done is not None:
                         ticket.done.set()
@@ -137,6 +152,9 @@ class Driver:
             await done.wait()
         if ticket.error is not None:
             raise ticket.error
+        if given is not None and ticket.result is None:
+            self.raise_escaped()
+            raise SessionError("This agent was stopped by what a policy or its store raised. Close it, and resume.")
         return ticket.result
 
     def _enqueue(self, ticket: _Ticket) -> bool:
@@ -164,6 +182,19 @@ class Driver:
         for effect in transition.effects:
             self._start(effect, effects, is_durable)
         return transition
+
+    def _escape(self, error: BaseException) -> None:
+        if self._escaped is None:
+            self._escaped = escaping(error) or error
+            self.post(Cancel("host", keep_inbox=True, error=Failed("internal", describe_exception(self._escaped))))
+
+    def _halt(self, error: BaseException) -> None:
+        """It escaped from a transition, so no more can be decided. The journal is left as after a crash."""
+        self._is_halted = True
+        self._escape(error)
+        for running in self._running.values():
+            running.scope.cancel()
+        self._observers.publish(Status("closed"))
 
     def _answer_instead(self, given: Input | None, error: Exception) -> None:
         """A plugin's reply can be one that the machine cannot digest. Its effect is still owed an outcome."""
@@ -223,6 +254,11 @@ class Driver:
                     reply = await self._handle(work, running)
             except Exception as error:
                 reply = Failed("internal", describe_exception(error))
+            except BaseException as error:
+                if escaping(error) is None:
+                    raise
+                self._escape(error)
+                reply = Failed("internal", describe_exception(error))
         self._report(running, reply or running.if_aborted())
 
     async def _give_up_on(self, aborted: list[Running]) -> None:
@@ -245,6 +281,13 @@ class Driver:
 
 def _now() -> float:
     return round(time.time(), 3)
+
+
+def escaping(error: BaseException) -> BaseException | None:
+    """The first thing in `error` that is neither an `Exception` nor a cancellation, out of any groups around it."""
+    if isinstance(error, BaseExceptionGroup):
+        return next((found for each in error.exceptions if (found := escaping(each)) is not None), None)
+    return None if isinstance(error, Exception | trio.Cancelled) else error
 
 
 def describe_exception(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """Performs effects. A policy's request goes to the plugin that handles its class."""
 
+import inspect
 import time
 
 import trio
@@ -33,10 +34,17 @@ async def handle(session: LiveSession, work: Work, running: Running) -> Reply:
         case Dispatch():
             return await run_call(session, work, running)
         case Sleep():
-            await trio.sleep(work.seconds)
+            await trio.sleep(0 if _is_instant(session) else work.seconds)
             return Done()
         case Perform():
             return await _perform(session, work.request, running)
+
+
+def _is_instant(session: LiveSession) -> bool:
+    """Whether the provider only plays a part, as in a test, so that waiting for it would gain nothing."""
+    route = session.driver.state.route
+    provider = session.assembly.providers.get(route.provider) if route else None
+    return provider is not None and getattr(inspect.unwrap(provider), "is_instant", False) is True
 
 
 async def _perform(session: LiveSession, request: Request, running: Running) -> Reply:

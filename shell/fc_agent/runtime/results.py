@@ -66,15 +66,13 @@ class PromptWatch:
             self._early.append(update)
         elif self.done.is_set():
             return
+        elif update == Status("closed"):
+            self.done.set()
         elif self.is_claimed:
             if isinstance(update, TurnEnded):
                 self.ended = update
                 self.done.set()
         elif isinstance(update, Claimed):
             self.is_claimed = self._id in update.ids
-        elif (
-            isinstance(update, Parked)
-            or update == Status("closed")
-            or (isinstance(update, Discarded) and self._id in update.ids)
-        ):
+        elif isinstance(update, Parked) or (isinstance(update, Discarded) and self._id in update.ids):
             self.done.set()

@@ -51,6 +51,8 @@ class Observers:
         self._of_frames: tuple[Callable[[Update], None], ...] = ()
         self._next: deque[Update] = deque()
         self._is_publishing = False
+        self.on_escape: Callable[[BaseException], None] | None = None
+        """Takes what an observer raises that is no `Exception`, so that the others are still told."""
 
     def subscribe(self, callback: Callable[[Update], None], *, frames: bool = True) -> Callable[[], None]:
         """Frames far outnumber all else, so an observer may do without them. It still gets notices."""
@@ -71,6 +73,10 @@ class Observers:
                     callback(update)
                 except Exception:
                     log_failure("An observer")
+                except BaseException as error:
+                    if self.on_escape is None:
+                        raise
+                    self.on_escape(error)
         finally:
             self._is_publishing = was_publishing
         while self._next and not was_publishing:

@@ -1,1 +1,5 @@
-"""Recording and replaying what an agent's provider says."""
+"""For testing a program that embeds fc-agent."""
+
+from fc_agent.testing.scripted_model import ScriptedModel
+
+__all__ = ["ScriptedModel"]
