@@ -9,16 +9,14 @@ import re
 
 from attrs import define, field
 
-PROSE_CHARS = 8_192
-DATA_CHARS = 65_536
-"""Tables, code and calls written as text may repeat themselves with good reason, so they get far more room."""
+MIN_CHARS = 8_192
 MIN_REPEATS = 16
 MAX_PERIOD = 4_096
 
 _BLOCK = 512
 _FENCE = re.compile(r"(?<!`)```|(?<!~)~~~")
 _CALL_OPENINGS = ("[TOOL_CALLS]", "<tool_call>", "<function")
-_ROW = re.compile(r"[|\t]|^\W*[\[{<(]", re.MULTILINE)
+_ROW = re.compile(r"[|\t]|\n *[\[{<(]")
 
 
 @define
@@ -26,7 +24,7 @@ class Repetition:
     """Watches one kind of text of one response."""
 
     passage: str = ""
-    """What is repeated, once that is a loop."""
+    """What is repeated, once that is a loop. Only prose counts: tables, code and data may repeat with good reason."""
     _tail: str = ""
     _waiting: list[str] = field(factory=list)
     _room: int = _BLOCK
@@ -34,6 +32,11 @@ class Repetition:
     _run: int = 0
     _in_fence: bool = False
     _in_call: bool = False
+
+    @property
+    def period(self) -> int:
+        """The length of what the text ends in many repeats of, be it prose or not. Otherwise 0."""
+        return self._period if self._run >= max(MIN_CHARS, MIN_REPEATS * self._period) else 0
 
     def feed(self, text: str) -> int:
         """How much of `text` was taken: all of it, or as far as where `passage` was found."""
@@ -61,13 +64,11 @@ class Repetition:
         else:
             earlier = text.rfind(block, 0, len(text) - 1)
             self._period, self._run = (0, 0) if earlier < 0 else (start - earlier, start - earlier + _BLOCK)
-        if self._run >= max(PROSE_CHARS, MIN_REPEATS * self._period):
-            passage = text[-self._period :]
-            if self._run >= DATA_CHARS or not (self._in_fence or self._in_call or _is_data(passage)):
-                self.passage = passage
+        if self.period and not (self._in_fence or self._in_call) and _is_prose(passage := text[-self._period :]):
+            self.passage = passage
 
 
-def _is_data(passage: str) -> bool:
-    """It is a row, or has few letters, or has nothing that sets words apart, as in a gene or in Base64."""
-    is_one_word = passage.isascii() and " " not in passage
-    return is_one_word or bool(_ROW.search(passage * 2, 1)) or 2 * sum(map(str.isalpha, passage)) < len(passage)
+def _is_prose(passage: str) -> bool:
+    """Some words, mostly letters, and no row. Many scripts put no spaces between words."""
+    has_words = passage.count(" ") >= 2 or sum(not each.isascii() for each in passage) >= 4
+    return has_words and not _ROW.search(passage * 2) and 2 * sum(map(str.isalpha, passage)) >= len(passage)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fc_agent import aio
 from fc_core.messages import Reasoning
-from fc_core.repetition import DATA_CHARS, PROSE_CHARS, Repetition
+from fc_core.repetition import MIN_CHARS, Repetition
 from fc_core.testing import answer
 from support.embedding import Model, agent_for
 from support.provider import Provider, call, say
@@ -31,17 +31,16 @@ def cut_at(text, size):
 @pytest.mark.parametrize(
     ("opening", "passage", "limit"),
     [
-        ("", SENTENCE, PROSE_CHARS),
-        ("Done:\n```\nx = 1\n```\n", "- Check it again.\n", PROSE_CHARS),
-        ("", "我会再检查一遍这个文件。", PROSE_CHARS),
+        ("", SENTENCE, MIN_CHARS),
+        ("Done:\n```\nx = 1\n```\n", "- Check it again.\n", MIN_CHARS),
+        ("", "我会再检查一遍这个文件。", MIN_CHARS),
         ("Hm. ", PARAGRAPH, 16 * len(PARAGRAPH)),
-        ("", "\n", DATA_CHARS),
-        ("```python\n", "print('again and again')\n", DATA_CHARS),
+        ("", "Let me retry.\n", MIN_CHARS),
     ],
 )
 @given(size=st.integers(3, 100_000))
 def test_a_loop_is_found_at_one_place_however_it_is_cut_up(opening, passage, limit, size):
-    text = opening + passage * (80_000 // len(passage))
+    text = opening + passage * (30_000 // len(passage))
     assert limit <= cut_at(text, size) == cut_at(text, len(text)) <= limit + 1024
 
 
@@ -56,6 +55,7 @@ def test_a_loop_is_found_at_one_place_however_it_is_cut_up(opening, passage, lim
         "```\n" + SENTENCE * 1_000,
         '[TOOL_CALLS]\nwrite: {"content": "' + SENTENCE * 1_000,
         SENTENCE * 100,
+        "word " * 30_000,
         "".join(f"Part {part}. " + SENTENCE * 100 for part in range(100)),
     ],
     ids=lambda text: repr(text[:20]),
@@ -98,6 +98,14 @@ async def test_an_endless_provider_is_stopped_and_asked_again(tmp_path, kind):
     assert next(sent) < 300
     assert SENTENCE not in repr(agent.state.transcript.messages)
     assert "kept repeating" in model.requests[-1].messages[-1].text
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("passage", ["no ", "\n", "| 0 | 0 |\n"])
+async def test_any_repeats_that_run_into_the_output_cap_are_a_loop(tmp_path, passage):
+    async with agent_for(tmp_path, Model(answer("So " + passage * 10_000, finish="length"), "Once.")) as agent:
+        assert (await agent.run("Go.")).text == "Once."
+    assert not any(passage * 100 in each.text for each in agent.state.transcript.messages)
 
 
 def test_under_asyncio_endless_retries_end_too(tmp_path):

@@ -6,7 +6,7 @@ import trio
 
 from fc_agent.providers.base import Attempt, DeltaKind
 from fc_core.outcomes import Answer, Failed
-from fc_core.repetition import PROSE_CHARS, Repetition
+from fc_core.repetition import MIN_CHARS, Repetition
 
 
 class WatchedAttempt(Attempt):
@@ -29,18 +29,24 @@ class WatchedAttempt(Attempt):
         super().stream(text, kind)
 
     def failure(self, outcome: Answer | Failed | None) -> Failed | None:
-        """If it looped. A provider need not stream, so what it kept to itself is looked at now."""
+        """If it looped.
+
+        A provider need not stream, so what it kept to itself is looked at now. And repeats that only the output cap
+        ended were a loop even if they are no prose.
+        """
+        period = len(self._passage)
         if isinstance(outcome, Answer):
+            is_capped = outcome.finish == "length"
             wholes: dict[DeltaKind, str] = {"reasoning": outcome.message.reasoning, "text": outcome.message.text}
             for kind, whole in wholes.items():
-                if not self._passage and len(whole) >= PROSE_CHARS and whole != self._joined(kind):
+                if not period and len(whole) >= MIN_CHARS and (is_capped or whole != self._joined(kind)):
                     (watch := Repetition()).feed(whole)
-                    self._passage = watch.passage
-        if not self._passage:
+                    period = watch.period if is_capped else len(watch.passage)
+        if not period:
             return None
         # The passage is not quoted: a subagent's error reaches its parent, which might take the loop up.
         message = (
-            f"The model kept repeating the same {len(self._passage)} characters, so its reply was cut off and dropped. "
+            f"The model kept repeating the same {period} characters, so its reply was cut off and dropped. "
             "Reword the request, or try another model or temperature."
         )
         return Failed("server", message, looped=True)
