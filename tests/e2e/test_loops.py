@@ -55,10 +55,29 @@ def test_cycles_are_warned_then_stopped(cli, cycle):
 def test_long_honest_work_is_left_alone(cli):
     reads = [read(f"{n}.py") for n in range(40)]
     edits = [call("edit", file_path="new.py", old_string=f"= {n}", new_string=f"= {n + 1}") for n in range(28)]
-    tested = [each for edit in edits[20:] for each in (edit, failing_test())]
+    check = call("bash", command="echo failed: $(cat new.py); exit 1")
+    tested = [each for edit in edits[20:] for each in (edit, check)]
     finished, _ = run(cli, [*reads, write("x = 0\n"), *edits[:20], *tested, *["Done."] * 4])
     assert (cli.workspace / "new.py").read_text() == "x = 28\n"
     assert (finished.result["stop_reason"], reminded(finished)) == ("completed", [])
+
+
+def test_paging_one_file_for_ever_is_warned_then_stopped(cli):
+    cli.write("long.py", "".join(f"x = {n}\n" for n in range(120)))
+    finished, _ = run(cli, [call("read", file_path="long.py", offset=1 + n * 17 % 70, limit=50) for n in range(40)])
+    assert (finished.returncode, reminded(finished)) == (4, ["rereading"])
+
+
+def test_the_same_failure_with_the_time_in_it_is_warned_then_stopped(cli):
+    finished, _ = run(cli, lambda request: call("bash", command="echo $(date +%T.%N) refused; exit 1"))
+    assert (finished.returncode, reminded(finished)) == (4, ["repeated_identical_tool", "no_progress"])
+
+
+def test_waiting_is_no_loop_and_edits_without_effect_are_only_warned(cli):
+    polls = [call("bash", command="sleep 0.01; ls model.bin") for _ in range(10)]
+    tries = [each for n in range(6) for each in (write(f"x = {n}\n"), failing_test())]
+    finished, _ = run(cli, [*polls, *tries, *["Done."] * 4])
+    assert (finished.result["stop_reason"], reminded(finished)) == ("completed", ["edits_without_effect"])
 
 
 def test_a_supervisor_redirects_the_model(cli):

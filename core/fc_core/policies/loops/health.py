@@ -1,10 +1,11 @@
 """Notices a model that goes round in circles: warns it, and ends the turn if it goes on.
 
-Each step updates the `Vitals`: four counts, one for each way of being stuck. Each count has a level at which the model
-is warned, and one at which the turn ends.
+Each step updates the `Vitals`: a count for each way of being stuck. Each count has a level at which the model is
+warned, and most have one at which the turn ends.
 """
 
 import re
+from math import inf
 from typing import NamedTuple
 
 from attrs import field, frozen
@@ -15,9 +16,19 @@ from fc_core.config import READ_ONLY_MODES, Config
 from fc_core.events import Claimed, Event, Invalidated, ToolCommitted, ToolFinished, TurnStarted
 from fc_core.jsonvalue import canonical, digest
 from fc_core.messages import ToolCall
+from fc_core.policies.loops._outputs import (
+    ends_in_failure,
+    error_lines,
+    looks_well,
+    printed,
+    without_noise,
+    without_times,
+)
+from fc_core.policies.loops._paging import Pages, after_page
+from fc_core.policies.loops._waiting import Wait, seconds_slept
 from fc_core.policies.loops.notes import LoopWarned, Reason, Redirected
 from fc_core.policies.roles import details_of, role_of
-from fc_core.policy import Policy
+from fc_core.policy import Policy, added_setting
 from fc_core.seen import Seen
 from fc_core.state import State, Turn
 from fc_core.verdicts import End, Pass, Remind
@@ -26,29 +37,28 @@ _ADVICE = (
     "More of the same will get this turn stopped. Work out what these results tell you and take another approach. "
     "If there is none, tell the user what is in your way."
 )
+_ADVICE_FOR = {
+    "edits_without_effect": (
+        "If you expected it to change, check that it runs the code you are editing, and find the cause before you "
+        "edit again."
+    ),
+    "long_wait": (
+        "Check that what you are waiting for is still running. Waiting on without news will get this turn stopped."
+    ),
+}
 _PAUSE = "pause "
 _SLEEP = re.compile(r"\s*sleep [\d.]+[smh]?\s*")
-_TAIL_CHARS = 1_000
-# Each is found by its first characters, which is faster than one pattern for all.
-_CLOSING_LINES = (
-    r" (?<=\d )(?:failed|errors?)\b.* in \d+\.\d+s",  # pytest
-    r"\nFAILED \(",  # unittest
-    r"\ntest result: FAILED",  # cargo
-    r"\nFAIL\t",  # go
-    r"\n *Tests:? +\d+ failed",  # jest, vitest
-    r"\n +\d+ failing\n",  # mocha
-    r"\n. fail [1-9]",  # node
-)
-_NOISE = (
-    r"\d(?<!\w\d)\d*(?:\.\d+ ?m?s| ?ms)\b",  # 0.12s, 3 ms
-    r"duration_ms:? [\d.]+",
-    r"\(\d+:\d\d:\d\d\)",
-    r"Start at +[\d:]+",
-    r" at 0x[0-9a-f]+>",  # Python's address of an object
-    r"/pytest-\d+/",  # A temporary folder
-    r"' \(\d+\) panicked",  # Rust's id of a thread
-    r"===+",  # A rule, which is shorter around a longer time
-)
+_SYMPTOMS_KEPT = 32
+
+
+class _Symptom(NamedTuple):
+    key: str
+    """A failure's error lines, whichever command gave them. Otherwise the command and its whole output."""
+    command: str
+    times: int
+    """How often it was seen, each time after another edit."""
+    edit: int
+    """`Vitals.edits_made` as it was last seen."""
 
 
 class Vitals(NamedTuple):
@@ -73,17 +83,28 @@ class Vitals(NamedTuple):
     """The words of the last step's reasoning."""
     echoes: int = 0
     """Stale steps in a row that reasoned as the one before did."""
+    edits_made: int = 0
+    symptoms: tuple[_Symptom, ...] = ()
+    """The latest results of commands that did not look well. Edits do not clear them."""
+    reruns: int = 0
+    """The highest `times` among the last step's commands."""
+    pages: Pages = ()
+    known_pages: int = 0
+    """Steps since the last news that read another range of lines which the model had read before."""
+    wait: Wait = Wait()
     warned: frozenset[tuple[Reason, bool]] = frozenset()
     """The warnings that still stand, each with whether the model was told."""
 
     @property
     def counts(self) -> dict[str, int]:
+        """The last three are left out while they are 0, as in journals that are older than they are."""
+        newer = {"edits_without_effect": self.reruns, "rereading": self.known_pages, "long_wait": self.wait.counted_s}
         return {
             "repeated_identical_tool": self.repeats,
             "oscillation_detected": len(self.edits) - self.edits.count(""),
             "repeated_reasoning": self.echoes,
             "no_progress": self.idle_steps,
-        }
+        } | {reason: count for reason, count in newer.items() if count}
 
 
 @frozen(kw_only=True)
@@ -106,6 +127,15 @@ class Health(Policy[Vitals]):
     no_progress_stop: int = field(default=10, validator=ge(1))
     rereads: int = field(default=2, validator=ge(0))
     """How often one result may count as new again after history was pruned or compacted."""
+    rerun_warn: int = added_setting(6, before=0, validator=ge(0))
+    """Times that a command gives the same errors or output, each after an edit. Here and below, 0 means never."""
+    paging_warn: int = added_setting(5, before=0, validator=ge(0))
+    paging_stop: int = added_setting(12, before=0, validator=ge(0))
+    wait_warn_s: int = added_setting(600, before=0, validator=ge(0))
+    wait_stop_s: int = added_setting(1_800, before=0, validator=ge(0))
+    """With 0 for both, a poll after a `sleep` counts as any other call does."""
+    ignore_times: bool = added_setting(True, before=False)
+    """Failures that differ only in times and one-off ids are the same."""
 
     def initial(self) -> Vitals:
         return Vitals()
@@ -130,25 +160,30 @@ class Health(Policy[Vitals]):
     def before_request(self, own: Vitals, at: BeforeRequest) -> Some[BeforeRequestVerdict]:
         if not self.enabled:
             return Pass()
-        counts, tiers = own.counts, self._tiers()
+        counts, tiers = own.counts, self._tiers(own)
         for reason, (_, stop) in tiers.items():
-            if (own.stale_steps if reason == "no_progress" else counts[reason]) >= stop:
+            if (own.stale_steps if reason == "no_progress" else counts.get(reason, 0)) >= stop:
                 return End("stuck", f"The model was going round in circles ({reason}). {_finding(own, reason)}")
         for reason, (warn, _) in tiers.items():
-            if counts[reason] < warn or (reason == "no_progress" and at.state.config.mode in READ_ONLY_MODES):
+            if counts.get(reason, 0) < warn or (reason == "no_progress" and at.state.config.mode in READ_ONLY_MODES):
                 continue
             reminded = reason != "no_progress" or own.stale_steps >= self.no_progress_remind
             if (reason, reminded) not in own.warned:
                 note = LoopWarned(reason, counts, _finding(own, reason), reminded)
-                return (note, Remind(f"{note.detail} {_ADVICE}")) if reminded else note
+                return (note, Remind(f"{note.detail} {_ADVICE_FOR.get(reason, _ADVICE)}")) if reminded else note
         return Pass()
 
-    def _tiers(self) -> dict[Reason, tuple[int, int]]:
+    def _tiers(self, own: Vitals) -> dict[Reason, tuple[float, float]]:
         """Where to warn and where to stop, the most telling reason first."""
+        # However long a few sleeps were, they are no loop.
+        may_warn, may_stop = own.wait.polls > self.repeat_warn, own.wait.polls > 2 * self.repeat_stop
         return {
             "repeated_identical_tool": (self.repeat_warn, self.repeat_stop),
             "oscillation_detected": (self.oscillation_warn, self.oscillation_stop),
             "repeated_reasoning": (self.reasoning_warn, self.reasoning_stop),
+            "edits_without_effect": (self.rerun_warn or inf, inf),
+            "rereading": (self.paging_warn or inf, self.paging_stop or inf),
+            "long_wait": ((may_warn and self.wait_warn_s) or inf, (may_stop and self.wait_stop_s) or inf),
             "no_progress": (self.no_progress_warn, self.no_progress_stop),
         }
 
@@ -158,20 +193,55 @@ class Health(Policy[Vitals]):
         work = [(call, result) for call, result in done if not _is_waiting(config, call, result)]
         if not work or turn.answer is None:
             return own
+        before = own
         # The step counts as idle and stale until one of its calls shows otherwise.
-        own = own._replace(repeats=0, idle_steps=own.idle_steps + 1, stale_steps=own.stale_steps + 1)
+        own = own._replace(repeats=0, reruns=0, idle_steps=own.idle_steps + 1, stale_steps=own.stale_steps + 1)
+        slept, known_pages, has_news = 0.0, False, False
         for call, result in work:
-            own = _after_call(
-                own, call, result, role_of(config, call.name) == "command", self.repeat_window, self.rereads
-            )
+            role = role_of(config, call.name)
+            command = str(call.arguments.get("command", "")) if role == "command" else ""
+            outcome = self._outcome(call, result, role == "command")
+            earlier = own
+            own = _after_call(own, call, result, outcome, role == "command", self.repeat_window, self.rereads)
             own = _after_changes(own, result, self.oscillation_window)
+            is_known = False
+            if (self.paging_warn or self.paging_stop) and own.edits_made == earlier.edits_made:
+                pages, is_known = after_page(own.pages, call, result, role, own.rewrites, self.rereads)
+                own = own._replace(pages=pages)
+            if self.rerun_warn and role == "command":
+                own = _after_command(own, call, result, outcome)
+            if self.wait_warn_s or self.wait_stop_s:
+                slept += seconds_slept(command)
+            is_new = own.results is not earlier.results and not _SLEEP.fullmatch(command)
+            has_news |= (is_new and not is_known) or own.edits_made > earlier.edits_made
+            known_pages |= is_new and is_known  # The very same page again is for the other counts.
+        if has_news:
+            own = own._replace(known_pages=0, wait=Wait())
+        elif slept or before.wait.is_poll_due:
+            # Waiting is bounded by time, so the other counts stand still.
+            wait = before.wait.after(slept, is_poll_due=slept > 0 and _only_sleeps(work))
+            return before._replace(results=own.results, wait=wait)
+        elif known_pages:
+            own = own._replace(known_pages=own.known_pages + 1)
         own = _after_reasoning(own, turn.answer.message.reasoning, self.reasoning_similarity)
         return self._recovered(own) if own.warned and not own.stale_steps else own
 
+    def _outcome(self, call: ToolCall, result: ToolFinished, is_command: bool) -> str:
+        """A digest of what the result says, without what differs by chance."""
+        said = result.full_digest or (without_noise(result.output) if is_command else result.output)
+        if self.ignore_times and (result.is_error or (is_command and ends_in_failure(printed(result)))):
+            # The digest of a cut result covers its times too, so the part that was shown has to do.
+            said = without_times(
+                without_noise(result.output.replace(f'"{call.id}"', "")) if result.full_digest else said
+            )
+        return digest(canonical([call.name, said, result.is_error, [image.data for image in result.images]]))
+
     def _recovered(self, own: Vitals) -> Vitals:
         """After a step that got somewhere, a warning whose count has fallen may be given again."""
-        counts, tiers = own.counts, self._tiers()
-        return own._replace(warned=frozenset(each for each in own.warned if counts[each[0]] >= tiers[each[0]][0]))
+        counts, tiers = own.counts, self._tiers(own)
+        counts["edits_without_effect"] = max((each.times for each in own.symptoms), default=0)
+        standing = (each for each in own.warned if counts.get(each[0], 0) >= tiers[each[0]][0])
+        return own._replace(warned=frozenset(standing))
 
 
 def _finding(own: Vitals, reason: Reason) -> str:
@@ -184,6 +254,12 @@ def _finding(own: Vitals, reason: Reason) -> str:
             return f"{own.counts[reason]} recent edits took a file back to earlier contents, most lately {path!r:.200}."
         case "repeated_reasoning":
             return f"The reasoning was nearly the same {own.echoes + 1} steps in a row, with no new result."
+        case "edits_without_effect":
+            return f"A command gave the same errors or output {own.reruns} times, with edits in between."
+        case "rereading":
+            return f"{own.known_pages} steps went over lines that had been read before, and brought nothing new."
+        case "long_wait":
+            return f"{own.wait.polls} steps of waiting, with {own.wait.slept_s:.0f} s of sleep, brought nothing new."
         case "no_progress" if own.stale_steps > 1:
             return f"The last {own.stale_steps} steps brought no new result and no new file contents."
         case "no_progress":
@@ -195,13 +271,14 @@ def _is_waiting(config: Config, call: ToolCall, result: ToolFinished) -> bool:
     return bool(asked_to_wait and role_of(config, call.name) == "job" and details_of(config, result).get("running"))
 
 
+def _only_sleeps(work: list[tuple[ToolCall, ToolFinished]]) -> bool:
+    return all(_SLEEP.fullmatch(str(call.arguments.get("command"))) for call, _ in work)
+
+
 def _after_call(
-    own: Vitals, call: ToolCall, result: ToolFinished, is_command: bool, window: int, rereads: int
+    own: Vitals, call: ToolCall, result: ToolFinished, outcome: str, is_command: bool, window: int, rereads: int
 ) -> Vitals:
     """A new result sets `stale_steps` to 0."""
-    images = [image.data for image in result.images]
-    said = result.full_digest or (without_noise(result.output) if is_command else result.output)
-    outcome = digest(canonical([call.name, said, result.is_error, images]))
     fingerprint = digest(outcome.encode() + canonical(call.arguments))
     # "Done" says something new of each thing that it is said of. The same error does not.
     marks = _marks_if_new(own, outcome if result.is_error else fingerprint, rereads)
@@ -243,7 +320,24 @@ def _after_changes(own: Vitals, result: ToolFinished, window: int) -> Vitals:
         contents=own.contents.adding(*versions),
         idle_steps=0,
         stale_steps=own.stale_steps if goes_back else 0,
+        edits_made=own.edits_made + 1,
+        pages=(),
     )
+
+
+def _after_command(own: Vitals, call: ToolCall, result: ToolFinished, outcome: str) -> Vitals:
+    """A check that passes after every edit is as it should be, and ends what that command complained of."""
+    command = digest(canonical(call.arguments.get("command", call.arguments)))
+    output = printed(result)
+    if not result.is_error and looks_well(output):
+        return own._replace(symptoms=tuple(each for each in own.symptoms if each.command != command))
+    errors = error_lines(output) if result.is_error or ends_in_failure(output) else ""
+    key = errors or command + outcome
+    last = next((each for each in own.symptoms if each.key == key), None)
+    times = last.times + (own.edits_made > last.edit) if last else 1
+    others = (each for each in own.symptoms if each is not last)
+    symptoms = (*others, _Symptom(key, command, times, own.edits_made))[-_SYMPTOMS_KEPT:]
+    return own._replace(symptoms=symptoms, reruns=max(own.reruns, times if times > 1 else 0))
 
 
 def _after_reasoning(own: Vitals, reasoning: str, similarity: float) -> Vitals:
@@ -255,7 +349,7 @@ def _after_reasoning(own: Vitals, reasoning: str, similarity: float) -> Vitals:
 
 
 def _cleared(own: Vitals, reason: Reason) -> Vitals:
-    """Starts one of the four counts afresh."""
+    """Starts one of the counts afresh."""
     own = own._replace(warned=own.warned - {(reason, True), (reason, False)})
     match reason:
         case "repeated_identical_tool":
@@ -264,15 +358,11 @@ def _cleared(own: Vitals, reason: Reason) -> Vitals:
             return own._replace(edits=())
         case "repeated_reasoning":
             return own._replace(words=frozenset(), echoes=0)
+        case "edits_without_effect":
+            return own._replace(symptoms=(), reruns=0)
+        case "rereading":
+            return own._replace(known_pages=0)
+        case "long_wait":
+            return own._replace(wait=Wait())
         case "no_progress":
             return own._replace(idle_steps=0, stale_steps=0)
-
-
-def without_noise(output: str) -> str:
-    """Removes what differs by chance between two reports of failed tests. Elsewhere a changing time may be news."""
-    tail = output[-_TAIL_CHARS:]
-    may_have_failed = "fail" in tail or "FAIL" in tail or "error" in tail  # Spares most commands the search.
-    if may_have_failed and any(re.search(line, "\n" + tail) for line in _CLOSING_LINES):
-        for pattern in _NOISE:
-            output = re.sub(pattern, "", output)
-    return output

@@ -8,7 +8,15 @@ from attrs import field, frozen
 from fc_core.payloads import WORDING, Note, Wording
 from fc_core.usage import Usage
 
-Reason: TypeAlias = Literal["repeated_identical_tool", "oscillation_detected", "repeated_reasoning", "no_progress"]
+Reason: TypeAlias = Literal[
+    "repeated_identical_tool",
+    "oscillation_detected",
+    "repeated_reasoning",
+    "no_progress",
+    "edits_without_effect",
+    "rereading",
+    "long_wait",
+]
 Skip: TypeAlias = Literal[
     "disabled", "cap_reached", "reason_used", "debounced", "no_evidence", "timeout", "provider_error", "unparseable"
 ]
@@ -19,7 +27,7 @@ class LoopWarned(Note):
     type = "health/warning"
     reason: Reason
     counts: Mapping[str, int]
-    """The count for each of the four reasons."""
+    """The count for each reason. The last three reasons are left out at 0."""
     detail: str = field(metadata=WORDING)
     reminded: bool
     """False while the model changes nothing but still learns something. It is not told then."""
