@@ -130,10 +130,13 @@ def test_a_failure_from_inside_reaches_the_caller(run, place):
 
 @pytest.mark.parametrize("in_subagent", [False, True])
 def test_a_providers_failure_reaches_the_caller(run, in_subagent):
-    replies = [answer(call("task", description="Look", prompt="Look around."))] * in_subagent
+    replies = [answer(call("agent", prompt="Look around."))] * in_subagent
 
     async def provider(request, attempt):
-        return replies.pop() if replies else fail()
+        if replies:
+            return replies.pop()
+        assert ("Go." in [each.text for each in request.messages]) != in_subagent
+        return fail()
 
     with pytest.raises(pytest.fail.Exception, match="from inside"):
         run(provider)

@@ -5,12 +5,12 @@ import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import orjson
 from attrs import evolve
 
-from fc_agent.base.errors import SettingsError
+from fc_agent.base.errors import AgentError, SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.cli.run import run_turn
 from fc_agent.cli.session_choice import SessionChoice
@@ -18,19 +18,24 @@ from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.keys import is_secret_name
 from fc_agent.runtime.agent import Agent, session_of
+from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.setup import Approver, Asker, Assembly, Surroundings
 from fc_agent.runtime.updates import Live, Update
 from fc_agent.settings.presets import PRESETS
 from fc_agent.settings.schema import ALIASES
+from fc_agent.testing.recording.confinement import RecordedResults, can_confine, disarmed, run_confined
+from fc_agent.testing.recording.conversation import Gist
 from fc_agent.testing.recording.format import GivenApproval, Recording, load, save
 from fc_agent.testing.recording.masking import SECRET, Mask
 from fc_agent.testing.recording.transports import Player, Recorder
 from fc_agent.testing.recording.workspace import capture, inside, omissions, project_root, restore
 from fc_agent.views.printing import STDERR, inert, print_error, print_text, write
-from fc_core.events import Cancelled, ToolStarted, TurnEnded
+from fc_core.events import Cancelled, Event, ToolFinished, ToolStarted, TurnEnded
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import ToolCall, UserMessage
 from fc_core.policies import Approval
+from fc_core.serde import from_json, to_json
+from fc_core.state import State
 
 
 def record_turn(
@@ -158,14 +163,54 @@ def _effective(assembly: Assembly) -> JsonObject:
     return given | {"provider": route.provider, "model": route.model, "base_url": route.base_url}
 
 
+_JOB = "replay.json"
 _SILENCE_S = 0.5
 """A recorded response comes at once or never, so a timeout need not take as long as it did."""
 
 
-def replay_recording(folder: Path, overrides: JsonObject, *, ask_first: bool) -> int:
+_How: TypeAlias = Literal["real", "confined", "recorded"]
+_NOTICES: dict[_How, str] = {
+    "real": "its commands run for real",
+    "confined": "its commands run for real only inside the sandbox",
+    "recorded": "there is no sandbox here, so nothing runs and tool results come from the recording",
+}
+_LIMITS: dict[_How, str] = {
+    "real": "",
+    "confined": "\nIt had no network and could not write outside its copy. If you trust it, --yes lifts that.",
+    "recorded": "\nIts tools, hooks and checks did not run. If you trust it, --yes runs them.",
+}
+
+
+def replay_recording(folder: Path, overrides: JsonObject, *, ask_first: bool, exact: bool = False) -> int:
     recording = load(folder)
     if ask_first and os.isatty(0) and os.isatty(STDERR):
         _confirm(folder)
+    elif ask_first:
+        return _replay_unvouched(recording, overrides, exact)
+    return _replay(recording, overrides, exact, "real")
+
+
+def _replay_unvouched(recording: Recording, overrides: JsonObject, exact: bool) -> int:
+    with tempfile.TemporaryDirectory(prefix="fc-agent-replay-", ignore_cleanup_errors=True) as temporary:
+        scratch = Path(temporary).resolve()
+        if not can_confine(scratch):
+            return _replay(disarmed(recording), overrides, exact, "recorded")
+        (scratch / _JOB).write_bytes(orjson.dumps([to_json(recording), overrides, exact]))
+        code = f"from {__name__} import replay_in_here; raise SystemExit(replay_in_here())"
+        return run_confined(code, scratch, _environment(scratch, scratch))
+
+
+def replay_in_here() -> int:
+    """The sandboxed process's main function."""
+    recording, overrides, exact = orjson.loads(Path(_JOB).read_bytes())
+    try:
+        return _replay(from_json(recording, Recording).unwrap(), overrides, exact, "confined")
+    except AgentError as error:
+        print_error(str(error))
+        return 2
+
+
+def _replay(recording: Recording, overrides: JsonObject, exact: bool, how: _How) -> int:
     with tempfile.TemporaryDirectory(prefix="fc-agent-replay-", ignore_cleanup_errors=True) as temporary:
         scratch = Path(temporary).resolve()
         workspace, home = inside(scratch / "work", recording.workspace.path), scratch / "home"
@@ -175,10 +220,12 @@ def replay_recording(folder: Path, overrides: JsonObject, *, ask_first: bool) ->
         root = scratch / "work" / Path(recording.workspace.path).parts[0]
         mask = Mask({"workspace": workspace, "root": root, "config": homes.config, "home": home})
         restore(recording.workspace, scratch / "work", homes, home, mask)
-        playback = _Playback(recording, mask)
+        playback = _Playback(
+            recording, mask, None if exact else Gist(recording, overrides), runs_tools=how != "recorded"
+        )
         print_error(
             f"replaying a {recording.label} turn in a temporary copy of its workspace. "
-            "No model is called, but its commands run for real."
+            f"No model is called{'; ' if how == 'recorded' else ', but '}{_NOTICES[how]}."
         )
         around = Surroundings(environ=environ, homes=homes, connections=Connections(playback.player.wrap))
         prompt = UserMessage(mask.expand(recording.prompt), recording.images)
@@ -188,9 +235,11 @@ def replay_recording(folder: Path, overrides: JsonObject, *, ask_first: bool) ->
     if code > 128 and not playback.has_cancelled:
         return code
     if problem := playback.problem():
-        print_text(f"Diverged. {problem}\nLeft out of the recording: {omissions(recording.workspace)}.")
+        print_text(f"Diverged. {problem}\nLeft out of the recording: {omissions(recording.workspace)}.{_LIMITS[how]}")
         return 1
     print_text(f"Identical: every request is as recorded ({len(recording.exchanges)} in all).")
+    if reworded := playback.player.reworded:
+        print_text(f"Note: fc-agent's own wording has changed in {reworded} of them. --exact shows how.")
     return 0
 
 
@@ -225,11 +274,28 @@ def _settings(recording: Recording, overrides: JsonObject, mask: Mask) -> dict[s
     return settings
 
 
+class _Failures(Plugin):
+    """Tells the player which calls have failed."""
+
+    name = "recorded_failures"
+
+    def __init__(self, outputs: set[str], mask: Mask) -> None:
+        self._outputs, self._mask = outputs, mask
+
+    def fold_event(self, event: Event, state: State) -> None:
+        self.note(event)
+
+    def note(self, update: Update) -> None:
+        if isinstance(update, ToolFinished) and update.is_error:
+            self._outputs.add(self._mask.request(update.output.encode()))
+
+
 class _Playback:
     """Stands in for the person: gives their answers, and cancels where they did."""
 
-    def __init__(self, recording: Recording, mask: Mask) -> None:
-        self.player = Player(recording.exchanges, mask, self._cancel_if_due)
+    def __init__(self, recording: Recording, mask: Mask, gist: Gist | None, *, runs_tools: bool) -> None:
+        self.player = Player(recording.exchanges, mask, gist, self._cancel_if_due)
+        self._played = () if runs_tools else (RecordedResults(self.player.results(), mask),)
         self.has_cancelled = False
         self._recording, self._mask = recording, mask
         self._answers = list(recording.approvals)
@@ -247,7 +313,11 @@ class _Playback:
         return lambda question, options: next(replies, None)
 
     def watch(self, agent: Agent) -> None:
-        self._agent = agent
+        self._agent, session = agent, session_of(agent)
+        failures = _Failures(self.player.failures, self._mask)
+        session.setup.plugins += [failures, *self._played]  # For subagents.
+        session.plugins += self._played
+        agent.subscribe(failures.note)
         agent.subscribe(self._note)
 
     def problem(self) -> str | None:
@@ -265,7 +335,8 @@ class _Playback:
             if answer.call_id == call.id:
                 self._answers.remove(answer)
                 return Approval(answer.approval.answer, self._mask.expand(answer.approval.reason))
-        return Approval("nobody")
+        # A played call is harmless, and if it was refused its recorded result says so.
+        return Approval("once" if self._played else "nobody")
 
     def _note(self, update: Update) -> None:
         self._calls += isinstance(update, ToolStarted)
