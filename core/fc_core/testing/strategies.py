@@ -6,6 +6,7 @@ move, and the rest is still a session. In every table here the plainest row come
 """
 
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -151,15 +152,16 @@ class _Teller:
         if not self._story.state.turn.number:
             self._prompt()
         for _ in range(_OUTCOMES_TO_REST):
-            if self._story.running:
-                (self.say if self._awaits_model else self._end_effect)()
+            if not self._story.running:
+                break
+            (self.say if self._awaits_model else self._end_effect)()
         require(self._story.state.is_idle, "progress", f"not idle within {_OUTCOMES_TO_REST} outcomes")
         self._story.check_purity()
 
     # Moves. The model has a request to answer when one begins.
 
     def say(self) -> None:
-        self._respond(self._dice.pick(("Done.", "Done.", "I could not do it.")))
+        self._respond(self._dice.pick(("Done.", "I could not do it.")))
 
     def call_one(self) -> None:
         self._call(self._any_calls(1))
@@ -167,12 +169,14 @@ class _Teller:
     def call_several(self) -> None:
         self._call(self._any_calls(1 + self._dice.below(3)))
 
-    def call_and_say(self) -> None:
-        """What a gate mostly meets."""
+    def call_and_insist(self) -> None:
+        """The model does a little, and then insists that it is done: what a gate has to stand up to."""
         self.call_one()
-        self._settle()
-        if self._awaits_model:
-            self.say()
+        for _ in range(1 + self._dice.below(6)):
+            self._settle()
+            if not self._awaits_model:
+                return
+            self._respond("Done.")
 
     def go_in_circles(self) -> None:
         """Repeats the last step or two, with the same results."""
@@ -240,7 +244,7 @@ class _Teller:
                 result = self._results[call.id]
                 text = result.output if isinstance(result, ToolDone) else ""
                 self._do("finish", call.id, text if result == ToolDone(text) else result)
-            case Perform() if dice.fault(0.08):
+            case Perform() if dice.fault(0.15):
                 self._do("reply", Failed("internal", "The host could not do it."))
             case Perform(request=request):
                 self._do("reply", _world.reply_to(request, self._replies, dice))
@@ -253,7 +257,7 @@ class _Teller:
     def _any_call(self) -> ToolCall:
         tools = self._story.state.config.tools
         # The gates wait for changes, so the tools that make them are the likelier.
-        tool = self._dice.weighted([(1 if each.read_only else 2, each) for each in tools])
+        tool = self._dice.weighted([(1 if each.read_only else 3, each) for each in tools])
         return ToolCall(next(self._ids), tool.name, _world.arguments_for(tool, self._dice))
 
     def _any_result(self, call: ToolCall, dice: Dice) -> Reply:
@@ -261,7 +265,7 @@ class _Teller:
         tool, output = config.tool(call.name), dice.pick(_OUTPUTS)
         if dice.fault(0.1):
             return ToolDone(output, is_error=True)
-        if config.is_read_only(call) or dice.chance(0.5 if tool and tool.role == "command" else 0.1):
+        if config.is_read_only(call) or dice.chance(0.3 if tool and tool.role == "command" else 0.1):
             return ToolDone(output)
         path = str(call.arguments.get("file_path", _FILES[0]))
         before = self._versions.get(path, "v0")
@@ -295,14 +299,14 @@ class _Teller:
 
 _MOVES: Sequence[tuple[int, Callable[[_Teller], None] | None]] = (
     (2, None),
-    (7, _Teller.say),
-    (7, _Teller.call_one),
-    (6, _Teller.call_and_say),
-    (3, _Teller.call_several),
+    (3, _Teller.say),
+    (5, _Teller.call_one),
+    (8, _Teller.call_and_insist),
+    (2, _Teller.call_several),
     (2, _Teller.wait),
     (1, _Teller.steer),
-    (2, _Teller.fail),
-    (2, _Teller.interrupt),
+    (1, _Teller.fail),
+    (1, _Teller.interrupt),
     (1, _Teller.go_in_circles),
 )
 
@@ -311,6 +315,11 @@ _MOVES: Sequence[tuple[int, Callable[[_Teller], None] | None]] = (
 def _next_move(draw: st.DrawFn, teller: _Teller) -> bool:
     """A strategy of its own, so that the shrinker sees where a move's choices begin and end."""
     return teller.move(draw)
+
+
+@cache
+def _integers_below(limit: int) -> "st.SearchStrategy[int]":
+    return st.integers(0, limit - 1)
 
 
 class _DrawnDice(Dice):
@@ -322,7 +331,8 @@ class _DrawnDice(Dice):
         super().__init__(0)
 
     def below(self, limit: int) -> int:
-        return 0 if self.calm or limit == 1 else self.draw(st.integers(0, limit - 1))
+        return 0 if self.calm or limit == 1 else self.draw(_integers_below(limit))
 
     def chance(self, probability: float) -> bool:
-        return probability > 0 and self.below(100) >= min(99, 100 - probability * 100)
+        """In twentieths, and at least one: finer dice would only give the shrinker more to try."""
+        return probability > 0 and self.below(20) >= min(19, 20 - probability * 20)
