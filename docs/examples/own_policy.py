@@ -43,8 +43,10 @@ class ReviewGate(Policy[int]):
                 return Ask(Review(at.state.turn.text))
             case Reviewed(complaint) if complaint:
                 return Continue(complaint) if own < self.max_rounds else End("unverified", complaint)
-            case _:
+            case None | Reviewed():
                 return Pass()
+            case _:
+                return End("unverified", "The reviewer gave no answer.")
 
 
 class Reviewer(fc_agent.Plugin):

@@ -2,16 +2,18 @@
 
 from itertools import pairwise
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fc_core import decode_record, encode_record
-from fc_core.config import Route
-from fc_core.events import ToolFinished, ToolStarted
+from fc_core.config import Change, Route, ToolSpec
+from fc_core.events import Answered, Claimed, Continued, Invalidated, Reminded, ToolFinished, ToolStarted
 from fc_core.messages import AssistantMessage, Reasoning, ToolCall, ToolResult
 from fc_core.outcomes import ToolDone
+from fc_core.policies import Checked, Health, Pruning, RunCheck, Todos, Verify
 from fc_core.policies.mode_notice import ModeNotice
-from fc_core.testing import ScriptedHost, answer
+from fc_core.testing import ScriptedHost, answer, check_journal
+from fc_core.testing.strategies import stories
 from fc_core.usage import Usage
 from fc_core.wire import DIALECTS, Codec, blocks
 
@@ -80,3 +82,47 @@ def test_each_request_extends_the_last(host):
     for old, new in pairwise(blocks(dialect, codec.encode(request).body) for request in host.requests):
         assert new[: len(old)] == old
         assert len(new) > len(old)
+
+
+@settings(max_examples=15)
+@given(stories())
+def test_stories_under_the_default_policies_keep_the_invariants(story):
+    check_journal(story.records, story.state.policies)
+
+
+@settings(max_examples=40)
+@given(stories([Pruning(budget_chars=1_000)]))
+def test_pruning_only_shortens_results_that_the_model_has_answered_and_each_once(story):
+    for before, after in (each for turn in story.turns for each in turn.rewrites):
+        newest = max(n for n, each in enumerate(before.messages) if isinstance(each, AssistantMessage))
+        assert before.chars > 1_000
+        assert after.messages[newest:] == before.messages[newest:]
+        for old, new in zip(before.messages, after.messages, strict=True):
+            assert old == new or (isinstance(old, ToolResult) and len(new.output) < len(old.output))
+    pruned = [call_id for event in story.seen(Invalidated) for call_id in event.edit.outputs]
+    assert len(pruned) == len(set(pruned))
+
+
+LOOKING = Change(tools=(ToolSpec("look", "Looks.", {"type": "object"}, read_only=True),))
+
+
+@settings(max_examples=40)
+@given(stories([Health()], config=LOOKING, run_tool=lambda call, dice: ToolDone("the same")))
+def test_health_warns_before_it_stops_and_lets_no_repetition_run_on(story):
+    for turn in story.turns:
+        if turn.result.stop_reason == "stuck":
+            assert any(each.source == "health" for each in turn.seen(Reminded))
+        if len(turn.seen(Claimed)) == 1:  # A word from the user starts the count again.
+            steps_with_calls = sum(bool(each.message.calls) for each in turn.seen(Answered))
+            assert steps_with_calls <= 1 + Health().repeat_stop  # The first is no repeat.
+
+
+@settings(max_examples=40)
+@given(stories([Todos(), Verify()], replies={RunCheck: [Checked("passed", "make"), Checked("failed", "make")]}))
+def test_the_gates_keep_to_their_rounds_and_changes_complete_only_after_a_pass(story):
+    for turn in story.turns:
+        assert turn.seen(Continued).count(Continued("verify")) <= Verify().max_rounds
+        assert turn.seen(Continued).count(Continued("todo_gate")) <= Todos().max_rounds
+        if turn.result.stop_reason == "completed" and turn.result.files_changed:
+            last = [each for each in turn.events if isinstance(each, Checked) or getattr(each, "files", ())][-1]
+            assert last == Checked("passed", "make")

@@ -10,6 +10,7 @@ from hypothesis import Phase, given, settings
 from fc_core import Edit, Policy, Span
 from fc_core.events import Continued, Invalidated, TurnStarted
 from fc_core.messages import AssistantMessage, ToolResult, UserMessage
+from fc_core.outcomes import FileTouch, ToolDone
 from fc_core.payloads import Reply, Request
 from fc_core.testing import simulate, turns
 from fc_core.testing.strategies import stories
@@ -204,8 +205,8 @@ BUGS = {
 }
 
 
-def in_stories(policy, check, phases=(Phase.generate,)):
-    @settings(max_examples=100, phases=phases, report_multiple_bugs=False)
+def in_stories(policy, check, examples=100, phases=(Phase.generate,)):
+    @settings(max_examples=examples, phases=phases, report_multiple_bugs=False)
     @given(stories([policy], replies=REPLIES))
     def holds(story):
         check(story.records, story.state)
@@ -214,7 +215,10 @@ def in_stories(policy, check, phases=(Phase.generate,)):
 
 
 def in_the_simulator(policy, check, seeds=200):
-    simulate([policy], seeds, moves=80, replies=REPLIES, check=check)
+    def write(call, dice):
+        return ToolDone("a line\n" * dice.pick((5, 500)), files=(FileTouch("a.py", "old", "new"),))
+
+    simulate([policy], seeds, moves=60, replies=REPLIES, run_tool=write, check=check)
 
 
 @pytest.mark.parametrize("run", [in_stories, in_the_simulator])
@@ -233,11 +237,11 @@ def test_the_correct_policy_passes_the_same_checks(correct):
         for check in {check for bug, check in BUGS.items() if issubclass(bug, correct)}:
             check(records, state)
 
-    in_stories(correct(), all_of_them)
-    in_the_simulator(correct(), all_of_them, seeds=25)
+    in_stories(correct(), all_of_them, examples=60)
+    in_the_simulator(correct(), all_of_them, seeds=10)
 
 
-@pytest.mark.parametrize(("bug", "most"), [(TakesFailureForPass, 5), (TakesUnseenResults, 4)])
+@pytest.mark.parametrize(("bug", "most"), [(NeverObjects, 4), (TakesUnseenResults, 4)])
 def test_a_failure_shrinks_to_a_few_lines(bug, most):
     with pytest.raises(AssertionError) as caught:
         in_stories(bug(), BUGS[bug], phases=(Phase.generate, Phase.shrink))

@@ -111,9 +111,9 @@ def test_an_impure_fold_fails():
 
 
 def test_the_manuals_examples_run():
-    page = (Path(__file__).parents[2] / "docs" / "testing.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(examples) == 2
+    page = (Path(__file__).parents[2] / "docs" / "properties.md").read_text()
+    examples = re.findall(r"\n\n```python\n(.*?)```", page, re.DOTALL)  # The others are quoted from a file.
+    assert len(examples) == 1
     for example in examples:
         exec(example, {"__name__": __name__})
 
