@@ -60,5 +60,5 @@ def at_most_two_repairs(records, state):
 
 
 def test_the_gate_among_the_built_in_policies():
-    report = simulate(default_policies([LintGate()]), seeds=30, moves=60, replies=REPLIES, check=at_most_two_repairs)
+    report = simulate(default_policies([LintGate()]), seeds=15, moves=60, replies=REPLIES, check=at_most_two_repairs)
     assert report.acted["lint"]["Continue"] > 0

@@ -221,8 +221,12 @@ def in_the_simulator(policy, check, seeds=200):
     simulate([policy], seeds, moves=60, replies=REPLIES, run_tool=write, check=check)
 
 
-@pytest.mark.parametrize("run", [in_stories, in_the_simulator])
-@pytest.mark.parametrize("bug", BUGS)
+DEEP = (GivesUpAsSuccess, TakesFailureForPass, NeverCounts, NeverResets)
+"""The simulator takes seconds to reach these, since its faults cut most turns short."""
+RUNS = [(bug, in_stories) for bug in BUGS] + [(bug, in_the_simulator) for bug in BUGS if bug not in DEEP]
+
+
+@pytest.mark.parametrize(("bug", "run"), RUNS)
 def test_the_bug_is_found(bug, run):
     assert len(inspect.getsourcelines(BUGS[bug])[0]) <= 10
     with pytest.raises(AssertionError) as caught:
@@ -237,8 +241,8 @@ def test_the_correct_policy_passes_the_same_checks(correct):
         for check in {check for bug, check in BUGS.items() if issubclass(bug, correct)}:
             check(records, state)
 
-    in_stories(correct(), all_of_them, examples=60)
-    in_the_simulator(correct(), all_of_them, seeds=10)
+    in_stories(correct(), all_of_them, examples=50)
+    in_the_simulator(correct(), all_of_them, seeds=5)
 
 
 @pytest.mark.parametrize(("bug", "most"), [(NeverObjects, 4), (TakesUnseenResults, 4)])

@@ -28,9 +28,12 @@ def policy(**methods):
 
 
 def in_stories(policies, **options):
-    settings(phases=[Phase.generate], report_multiple_bugs=False)(
-        given(stories(policies, **options))(lambda story: None)
-    )()
+    @settings(phases=[Phase.generate], report_multiple_bugs=False)
+    @given(stories(policies, **options))
+    def draw(story):
+        assert story.state.is_idle
+
+    draw()
 
 
 @pytest.mark.parametrize("name", [name for name in EXAMPLE if name.startswith("test_")])
