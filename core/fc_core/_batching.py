@@ -125,7 +125,7 @@ def _start_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
         return None
     if slot.stage is Stage.QUEUED:
         draft.emit(e.ToolCalled(call.id, call.name, call.arguments))
-    verdict = _unrunnable(draft.state, call)
+    verdict = unrunnable(draft.state, call)
     if verdict is None and slot.stage is not Stage.CLEARED:
         screened = draft.consult(BeforeTool, call.id)
         if not isinstance(screened, v.Pass):
@@ -149,7 +149,7 @@ def _has_room(state: State, slot: Slot) -> bool:
     return running < state.turn.pool and all(state.config.is_read_only(each.call) for each in (slot, *ahead))
 
 
-def _unrunnable(state: State, call: ToolCall) -> v.Reject | None:
+def unrunnable(state: State, call: ToolCall) -> v.Reject | None:
     if call.fault:
         return v.Reject(call.fault)
     if state.config.tool(call.name) is None:

@@ -44,16 +44,16 @@ def decides_the_same(recorded: e.Event, replayed: e.Event, given: i.Input) -> bo
     )
     if is_from_tool and getattr(recorded, "output", None) != getattr(replayed, "output", None):
         return False  # These are the tool's words, and not ours.
-    return is_same(recorded, _worded_as(recorded, replayed))
+    return is_same(recorded, worded_as(recorded, replayed))
 
 
-def _worded_as(recorded: Any, replayed: Any, in_edit: bool = False) -> Any:
+def worded_as(recorded: Any, replayed: Any, in_edit: bool = False) -> Any:
     """`replayed` in the words of `recorded`, and without the fields that are newer than it."""
     kind = type(replayed)
     if kind is not type(recorded):
         return replayed
     if kind is tuple and len(recorded) == len(replayed):
-        return tuple(_worded_as(old, new, in_edit) for old, new in zip(recorded, replayed, strict=True))
+        return tuple(worded_as(old, new, in_edit) for old, new in zip(recorded, replayed, strict=True))
     if not attrs.has(kind) or recorded == replayed:
         return replayed
     # A message that an edit writes is ours. Any other was sent by someone.
@@ -67,7 +67,7 @@ def _worded_as(recorded: Any, replayed: Any, in_edit: bool = False) -> Any:
         elif ADDED.items() <= field.metadata.items() and old == _default_of(field):
             new = old
         if field.init:
-            values[field.alias] = _worded_as(old, new, in_edit or kind is Edit)
+            values[field.alias] = worded_as(old, new, in_edit or kind is Edit)
     return kind(**values)
 
 

@@ -76,7 +76,7 @@ class Draft:
                 said = getattr(policy, at.name)(self.state.own[index], at)
                 if not isinstance(said, v.Pass):
                     self.decider = policy.name
-                    verdict = self._hear(policy, said, at, asked.round if asked else 0)
+                    verdict = self.hear(policy, said, at, asked.round if asked else 0)
                     if not isinstance(verdict, v.Pass):
                         return verdict
             except Exception as error:
@@ -85,7 +85,7 @@ class Draft:
                 at, asked = checkpoint(self.state, self.now, call_id), None
         return v.Pass()
 
-    def _hear(self, policy: Policy[Any], said: object, at: Checkpoint, rounds: int) -> v.Final | v.Pass | None:
+    def hear(self, policy: Policy[Any], said: object, at: Checkpoint, rounds: int) -> v.Final | v.Pass | None:
         for verdict in said if isinstance(said, tuple) else (said,):
             if not isinstance(verdict, at.takes):
                 raise TypeError(f"{at.name} cannot return {verdict!r:.80}")

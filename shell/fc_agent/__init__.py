@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from fc_agent.base.errors import AgentError, NoSuchSession, SessionError, SettingsError, StorageError
     from fc_agent.harness.harness import Harness, open_harness, run
     from fc_agent.harness.lifecycle import SetupFunction
+    from fc_agent.hosts.backtesting import Backtest, backtest
     from fc_agent.providers.base import Attempt, Provider
     from fc_agent.runtime.agent import Agent
     from fc_agent.runtime.context import PluginContext
@@ -29,6 +30,7 @@ __all__ = [
     "Approver",
     "Asker",
     "Attempt",
+    "Backtest",
     "DamagedJournal",
     "Exit",
     "FileStore",
@@ -58,6 +60,7 @@ __all__ = [
     "TurnResult",
     "Update",
     "UpdateStream",
+    "backtest",
     "open_harness",
     "run",
     "tool",
@@ -76,6 +79,7 @@ _MODULES = (
     "harness.harness",
     "runtime.function_tools",
     "storage.rewind",
+    "hosts.backtesting",
 )
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

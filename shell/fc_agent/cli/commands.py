@@ -21,7 +21,19 @@ from fc_agent.cli.options import (
 )
 from fc_agent.views.printing import STDERR, print_error, stdout_faults, text_line, write
 
-_IN_THEIR_OWN_MODULES = ("acp", "config", "doctor", "replay", "sessions", "submit", "trace", "trust", "usage", "worker")
+_IN_THEIR_OWN_MODULES = (
+    "acp",
+    "backtest",
+    "config",
+    "doctor",
+    "replay",
+    "sessions",
+    "submit",
+    "trace",
+    "trust",
+    "usage",
+    "worker",
+)
 """Each is the command NAME in `fc_agent.cli.NAME`."""
 
 

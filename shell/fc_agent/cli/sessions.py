@@ -45,10 +45,12 @@ def show(given: str, as_json: bool) -> int:
 
 @sessions.command()
 @_session_id
-@click.option("--format", "form", type=click.Choice(["markdown", "md", "json"]), help="Default: markdown, or by FILE.")
+@click.option(
+    "--format", "form", type=click.Choice(["markdown", "md", "json", "atif"]), help="Default: markdown, or by FILE."
+)
 @click.option("-o", "--output", "path", metavar="FILE", default="-", help="Write to FILE instead of stdout.")
 def export(given: str, form: str | None, path: str) -> int:
-    """Write out a whole conversation, tool results included."""
+    """Write out a whole conversation, tool results included. atif is Harbor's trajectory format."""
     data = _rendered(given, form or ("json" if path.lower().endswith(".json") else "markdown"))
     return 0 if write_to(path, data, "-o") else 1
 
@@ -146,6 +148,10 @@ def _rendered(given: str, form: str) -> bytes:
 
     store = _store()
     info, records = trio.run(store.read, store.complete_id(given))
+    if form == "atif":
+        from fc_agent.hosts.atif import trajectory_of
+
+        return json_line(trajectory_of(info, records), indent=True)
     summary = summary_of(store, info.id)
     entries = list(conversation(event for record in records for event in record.events))
     if form == "json":

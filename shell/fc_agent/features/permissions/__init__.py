@@ -21,6 +21,7 @@ from fc_core.outcomes import Failed
 from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.permissions import judge_in
 from fc_core.serde import storable
+from fc_core.state import State
 
 
 async def inspect_call(request: Inspect, context: PluginContext, effect: Running | None = None) -> Access | Failed:
@@ -48,25 +49,37 @@ def _with_given_path(access: Access, call: ToolCall, workspace: Path) -> Access:
     )
 
 
-async def _with_command(context: PluginContext, tool: Tool, declared: Access) -> Access:
+def access_now(tool: Tool, call: ToolCall, state: State) -> Access:
+    """What a call of a stored session would touch if it were made today, outside the sandbox. It blocks."""
+    workspace, home = Path(state.config.workspace), judge_in(state).places.home or os.path.expanduser("~")
+    try:
+        access = _with_given_path(tool.access(call.arguments, workspace), call, workspace)
+    except (ToolError, ValueError):
+        return Access()
+    return access if access.command is None else _parsed(access, state, workspace, home)
+
+
+def _parsed(declared: Access, state: State, workspace: Path, home: str) -> Access:
     from fc_agent.features.permissions.commandline.parsing import inspect_command
 
-    judge = judge_in(context.state)
+    judge = judge_in(state)
+    found = inspect_command(
+        declared.command or "", workspace, home, lambda path: judge.bars_reading(path) or judge.keeps_secret(path)
+    )
+    paths = ("reads", "writes", "read_as", "written_as")
+    both = {name: getattr(declared, name) + getattr(found, name) for name in paths}
+    return evolve(found, hosts=declared.hosts, **both)
+
+
+async def _with_command(context: PluginContext, tool: Tool, declared: Access) -> Access:
     found = await trio.to_thread.run_sync(
-        inspect_command,
-        declared.command or "",
-        context.workspace,
-        _home(context),
-        lambda path: judge.bars_reading(path) or judge.keeps_secret(path),
-        abandon_on_cancel=True,
+        _parsed, declared, context.state, context.workspace, _home(context), abandon_on_cancel=True
     )
     mode = context.state.config.mode
     sandboxed = tool.sandboxed and await context.can_confine(mode)
     if tool.sandboxed and mode == "auto" and not sandboxed:
         context.plugin(Permitting).tell_of_no_sandbox(context)
-    paths = ("reads", "writes", "read_as", "written_as")
-    both = {name: getattr(declared, name) + getattr(found, name) for name in paths}
-    return evolve(found, hosts=declared.hosts, sandboxed=sandboxed, **both)
+    return evolve(found, sandboxed=sandboxed)
 
 
 async def approve_call(request: Approve, context: PluginContext, effect: Running) -> Approval:
