@@ -12,8 +12,6 @@ from typing import Any
 import trio
 from attrs import evolve
 
-import fc_agent
-import fc_core
 from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.runtime.plugin import Plugin
@@ -45,7 +43,7 @@ def run_confined(code: str, scratch: Path, environ: Mapping[str, str]) -> int:
     shim.write_text(_NO_SECOND_SANDBOX)
     shim.chmod(0o700)
     # The sandbox has a /tmp of its own, but keeps in sight the folders of the PATH.
-    packages = [str(Path(each.__file__ or "").parents[1]) for each in (fc_agent, fc_core)]
+    packages = [str(Path(sys.modules[name].__file__ or "").parents[1]) for name in ("fc_agent", "fc_core")]
     path = environ.get("PATH", os.defpath)
     needed = os.pathsep.join([path, sys.prefix, sys.base_prefix, *packages, *sys.path])
     sandbox = Sandbox(scratch, Homes.find(os.environ), {**os.environ, "PATH": needed})
