@@ -15,7 +15,9 @@ import attrs
 import click
 import orjson
 
+from fc_agent.hosts.atif import records_of
 from fc_core.config import ToolSpec
+from fc_core.events import Answered, ToolFinished
 from fc_core.messages import Reasoning
 from fc_core.outcomes import FileTouch, ToolDone
 from fc_core.policies.loops.health import Health
@@ -53,24 +55,14 @@ class Run(NamedTuple):
 def terminal_bench(clone):
     for path in sorted(clone.glob("data/terminal_bench_2.1_trajs/*/*/*.json")):
         trial = orjson.loads(path.read_bytes())
-        steps = [
-            Step(
-                step["message"],
-                [
-                    (made["arguments"]["keystrokes"], *_terminal_result(result["content"]))
-                    for made, result in zip(step["tool_calls"], step["observation"]["results"], strict=False)
-                ],
-            )
-            for step in trial["trajectory"]["steps"]
-            if step.get("tool_calls")
-        ]
+        steps, commands = [], {}
+        for event in chain.from_iterable(record.events for record in records_of(trial)):
+            if isinstance(event, Answered):
+                steps.append(Step(event.message.text, []))
+                commands = {each.id: each.arguments["command"] for each in event.message.calls}
+            elif isinstance(event, ToolFinished):
+                steps[-1].calls.append((commands[event.id], event.output, event.is_error))
         yield Run(trial["trial_name"], trial["task_name"], trial["reward"] == 1, steps)
-
-
-def _terminal_result(content):
-    result = orjson.loads(content) if content.startswith("{") else {"output": content, "returncode": 1}
-    output = "".join(result.get(key, "") for key in ("output", "output_head", "output_tail"))
-    return output, result["returncode"] != 0
 
 
 def swe_bench(clone):
