@@ -2,8 +2,8 @@
 
 Public: the names below; what `policies`, `testing` and `wire` list in `__all__`; and the classes and type aliases, but
 not the functions or constants, of `checkpoints`, `config`, `effects`, `events`, `inputs`, `messages`, `outcomes`,
-`payloads`, `usage` and `verdicts`. Also the helpers and the parts of a `State` that docs/policies.md lists. All else
-is private.
+`payloads`, `usage` and `verdicts`. Also the helpers and the parts of a `State` that docs/policies.md lists, and
+`payloads.WORDING` and `ADDED`. All else is private.
 """
 
 from fc_core.inbox import Item, Target

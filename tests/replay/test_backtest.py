@@ -217,3 +217,10 @@ def test_harbors_validator_accepts_every_export(tmp_path):
     files = list(tmp_path.glob("*.json"))
     subprocess.run([os.environ["HARBOR_PYTHON"], "-c", script, *files], check=True, env={"HOME": str(tmp_path)})
     assert fc_agent.backtest(files).sessions == len(files) > 20
+
+
+def test_a_folder_of_harbors_is_searched_for_its_trajectories(cli):
+    cli.write("job/result.json", "{}")
+    cli.write("job/trial/agent/trajectory.json", json.dumps(foreign("bash", {"command": "make"})))
+    report = json.loads(cli("backtest", "job", "--set", "mode=build", "--json").stdout)
+    assert (report["skipped"], report["by_policy"]) == ({}, {"permissions": {"approval_added": 1}})

@@ -70,7 +70,7 @@ def backtest(
     else:
         hint = "" if everywhere else " in this directory. For those of every directory, add --all"
         write(STDOUT, text_line(f"No session has run{hint}."))
-    return 2 if targets and not report.sessions else 0
+    return 2 if chosen and not report.sessions else 0
 
 
 def _named_by(target: str, store: "FileStore") -> list[str]:
@@ -79,7 +79,7 @@ def _named_by(target: str, store: "FileStore") -> list[str]:
     if journal_at(target):
         return [target]
     if os.path.isdir(target):
-        files = sorted(str(each) for each in Path(target).rglob("*") if _is_a_run(each.name))
+        files = _runs_under(Path(target))
         if not files:
             raise SessionError(f"{target} holds no journal and no JSON file.")
         return files
@@ -91,10 +91,12 @@ def _named_by(target: str, store: "FileStore") -> list[str]:
         raise
 
 
-def _is_a_run(name: str) -> bool:
+def _runs_under(folder: Path) -> list[str]:
+    """Harbor keeps other JSON files beside its trajectories."""
     from fc_agent.storage.files import ARCHIVE, JOURNAL
 
-    return name in (JOURNAL, ARCHIVE) or name.endswith(".json")
+    trajectories = [*folder.rglob("*trajectory*.json")] or folder.rglob("*.json")
+    return sorted(map(str, (*folder.rglob(JOURNAL), *folder.rglob(ARCHIVE), *trajectories)))
 
 
 def _with_progress(targets: Sequence[str]) -> Iterable[str]:

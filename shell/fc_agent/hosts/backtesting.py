@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -113,20 +113,31 @@ def run_backtest(
     if warnings := merge([Layer("settings", overrides)], known).warnings:
         raise SettingsError(warnings[0].replace(" and is ignored", ""))
     vary, tools = partial(_varied, overrides, known, on_trial), built_in_tools()
-    vary(Config())  # A setting that cannot be tried is refused once, and not for each session.
+    # A setting that cannot be tried is refused once. Which tools there are depends on the session.
+    change_for({key: value for key, value in overrides.items() if key != "tools"}, known, Config())
     tested, found, skipped = 0, list[Difference](), {}
     for target in targets:
         try:
-            its = differences(_records_of(target, store), known, vary, partial(_inspect, tools))
-            found += [_difference(target, each, tools) for each in its]
-            tested += 1
+            its = _differences_in(_records_of(target, store), known, vary, tools)
         except (AgentError, OSError) as error:
             skipped[target] = str(error)
-        except Exception as error:  # Whatever is wrong with one session must not hide the others.
-            is_of_a_policy = type(error) is LookupError
-            advice = "Enable its plugin in the settings or, in Python, give it in `policies`."
-            skipped[target] = f"{error} {advice}" if is_of_a_policy else f"Its records do not fit together: {error!r}"
+        else:
+            found += [_difference(target, each, tools) for each in its]
+            tested += 1
     return Backtest(sessions=tested, differences=tuple(found), skipped=skipped)
+
+
+def _differences_in(
+    records: Sequence[Record], known: Sequence[Policy[Any]], vary: Callable[[Config], Change], tools: Mapping[str, Tool]
+) -> list[Found]:
+    try:
+        return list(differences(records, known, vary, partial(_inspect, tools)))
+    except AgentError:
+        raise
+    except Exception as error:  # Whatever is wrong with one session must not hide the others.
+        if type(error) is LookupError:
+            raise SessionError(f"{error} Enable its plugin in the settings or, in Python, pass it.") from None
+        raise SessionError(f"Its records do not fit together: {error!r}") from error
 
 
 def _records_of(target: str, store: Store) -> Sequence[Record]:
