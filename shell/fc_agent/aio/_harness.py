@@ -15,6 +15,7 @@ from fc_agent.aio._parts import provider_on_loop, setup_on_loop, tool_on_loop
 from fc_agent.aio._portal import Portal, patiently
 from fc_agent.harness import harness
 from fc_agent.harness.lifecycle import SetupFunction
+from fc_agent.harness.outside import Tape
 from fc_agent.providers.base import Provider
 from fc_agent.runtime import agent
 from fc_agent.runtime.plugin import Plugin
@@ -135,6 +136,7 @@ async def open_harness(
     environ: Mapping[str, str] | None = None,
     progress: Callable[[str], None] | None = None,
     declared: bool = True,
+    cassette: Tape | None = None,
 ) -> AsyncIterator[Harness]:
     """Like `fc_agent.open_harness`. Leaving the block closes every agent, and ends the thread that they ran in.
 
@@ -153,6 +155,7 @@ async def open_harness(
             environ=environ,
             progress=partial(portal.post_to_loop, progress) if progress else None,
             declared=declared,
+            cassette=cassette,
         )
         opened: asyncio.Future[Harness] = asyncio.get_running_loop().create_future()
         left = trio.Event()

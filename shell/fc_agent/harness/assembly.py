@@ -9,6 +9,7 @@ from attrs import evolve
 from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.harness.features import new_features
+from fc_agent.harness.outside import Outside
 from fc_agent.harness.prompt import system_prompt
 from fc_agent.providers.prices import priced
 from fc_agent.providers.probe import probe
@@ -44,7 +45,7 @@ def policies_of(setup: Setup) -> tuple[Policy[Any], ...]:
     return default_policies([Listeners(listening), *setup.policies, *from_plugins])
 
 
-async def assemble(session: LiveSession, setup: Setup) -> Assembly:
+async def assemble(session: LiveSession, setup: Setup, outside: Outside) -> Assembly:
     """The session's model is kept, unless the settings name another."""
     standing, earlier, around = session.standing, session.driver.state.config, session.host.around
     policies = policies_of(setup)
@@ -54,11 +55,9 @@ async def assemble(session: LiveSession, setup: Setup) -> Assembly:
         settings = merge([_carried_over(earlier, settings), *layers], policies)
     options = settings.options
     providers = {name: each for plugin in session.plugins for name, each in plugin.providers.items()} | setup.providers
-    probed = options if options.provider in providers else await probe(options, around.environ, around.connections)
-    route = resolve_route(probed, around.environ, providers)
+    route, fallbacks, unusable = await outside.routes(settings, around, providers)
     tools = _tools_of(setup, session.plugins, options, route)
     instructions, warnings = load_instructions(setup.cwd, around.homes.config)
-    fallbacks, unusable = fallback_routes(settings, route, around.environ, providers)
     if any(each.name == "limits" and each.settings().get("max_cost") for each in settings.policies):
         route, fallbacks = await priced(route, fallbacks, around.homes.cache)
     fields = {policy.name: dict(policy.settings()) for policy in settings.policies}
@@ -81,7 +80,7 @@ async def assemble(session: LiveSession, setup: Setup) -> Assembly:
         session_id=setup.session_id,
         workspace=clean_text(str(setup.cwd)),
     )
-    return Assembly(
+    assembly = Assembly(
         policies=policies,
         settings=settings,
         tools=tools,
@@ -89,6 +88,7 @@ async def assemble(session: LiveSession, setup: Setup) -> Assembly:
         change=change,
         warnings=(*standing.warnings, *settings.warnings, *warnings_about(settings.policies), *warnings, *unusable),
     )
+    return outside.assembled(session, setup, assembly)
 
 
 def _carried_over(earlier: Config, settings: Settings) -> Layer:
@@ -126,13 +126,13 @@ def _tools_of(setup: Setup, plugins: Sequence[Plugin], options: Options, route: 
 
 
 def settle_plugins(
-    setup: Setup, homes: Homes, environ: Mapping[str, str], *, is_subagent: bool = False
+    setup: Setup, homes: Homes, environ: Mapping[str, str], *, is_subagent: bool = False, outside: Outside | None = None
 ) -> tuple[Standing, Settings]:
     """Adds the enabled plugins to `setup`, and returns its settings, those of the plugins' policies among them."""
 
     def read() -> tuple[Standing, Settings]:
         policies = policies_of(setup)
-        standing = load_standing(homes, environ, setup.cwd, setup.settings, policies)
+        standing = (outside or Outside()).standing(homes, environ, setup, policies)
         return standing, merge([*standing.layers, Layer("options", setup.settings)], policies)
 
     standing, settings = read()

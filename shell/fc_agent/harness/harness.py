@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -15,6 +15,7 @@ from fc_agent.base.homes import Homes
 from fc_agent.features.hooks import HookRunner
 from fc_agent.harness.assembly import policies_of
 from fc_agent.harness.lifecycle import Lifecycle, Opened, SetupFunction, new_info, workspace_at
+from fc_agent.harness.outside import Tape
 from fc_agent.providers.base import Provider
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.driver import escaping
@@ -194,14 +195,17 @@ def open_harness(
     environ: Mapping[str, str] | None = None,
     progress: Callable[[str], None] | None = None,
     declared: bool = True,
+    cassette: Tape | None = None,
 ) -> AbstractAsyncContextManager[Harness]:
     """`async with open_harness() as harness:`. Leaving the block closes every agent.
 
     `settings` go on top of the user's own. Without a `store`, sessions live in memory. Without `approve`, whatever
     needs approval is denied. `environ` stands in for the process's environment: keys, `FC_AGENT_*` and commands.
     `progress` is told what a starting agent waits for. With `declared=False`, the agents that the settings declare are
-    not started, so their sessions stay free.
+    not started, so their sessions stay free. A `fc_agent.testing.Cassette` records all the agents, or plays them back.
     """
+    if cassette is not None and not hasattr(cassette, "_outside_for"):
+        raise TypeError(f"{cassette!r} is not a cassette. Pass fc_agent.testing.Cassette(FOLDER).")
     environ = dict(os.environ if environ is None else environ)
     common = Setup(
         session_id="",
@@ -216,7 +220,7 @@ def open_harness(
     )
     check_parts(common)
     around = Surroundings(environ=environ, homes=Homes.find(environ), progress=progress)
-    return harness_in(around, common, store, start_declared_agents=declared)
+    return harness_in(around, common, store, start_declared_agents=declared, tape=cassette)
 
 
 def lifecycle_of(harness: Harness) -> Lifecycle:
@@ -231,7 +235,7 @@ def hurry_session_end(agent: Agent) -> None:
 
 @asynccontextmanager
 async def harness_in(
-    around: Surroundings, common: Setup, store: Store | None, *, start_declared_agents: bool = False
+    around: Surroundings, common: Setup, store: Store | None, *, start_declared_agents: bool = False, tape: Tape | None = None
 ) -> AsyncIterator[Harness]:
     """`open_harness` for those who bring their own surroundings, as recording and replay bring their connections."""
     try:
@@ -239,19 +243,20 @@ async def harness_in(
     except RuntimeError:
         raise RuntimeError("fc_agent.open_harness needs trio. Under asyncio, use fc_agent.aio.open_harness.") from None
     failure: BaseException | None = None
-    async with _nursery() as nursery:
-        lifecycle = Lifecycle(nursery, around, common, store)
-        harness = Harness(lifecycle)
-        try:
-            for declared in declared_agents(around, common) if start_declared_agents else ():
-                lifecycle.declared[declared.id] = await start_declared(harness, declared, is_stored=store is not None)
-            yield harness
-        except BaseException as error:
-            failure = error  # Raised outside the nursery, which would wrap it in a group.
-        with trio.CancelScope(shield=True):
-            await lifecycle.aclose()
-    if failure is not None:
-        raise failure
+    with nullcontext() if tape is None else tape._in_harness():  # noqa: SLF001
+        async with _nursery() as nursery:
+            lifecycle = Lifecycle(nursery, around, common, store, tape)
+            harness = Harness(lifecycle)
+            try:
+                for declared in declared_agents(around, common) if start_declared_agents else ():
+                    lifecycle.declared[declared.id] = await start_declared(harness, declared, is_stored=store is not None)
+                yield harness
+            except BaseException as error:
+                failure = error  # Raised outside the nursery, which would wrap it in a group.
+            with trio.CancelScope(shield=True):
+                await lifecycle.aclose()
+        if failure is not None:
+            raise failure
 
 
 @asynccontextmanager
@@ -279,12 +284,13 @@ def run(
     approve: Approver | None = None,
     ask: Asker | None = None,
     environ: Mapping[str, str] | None = None,
+    cassette: Tape | None = None,
 ) -> TurnResult:
     """One turn in a new session, from code that is not async. The arguments mean what they do in `open_harness`."""
     opening = partial(open_harness, settings, tools=tools, policies=policies, plugins=plugins, providers=providers)
 
     async def one_turn() -> TurnResult:
-        async with opening(store=store, approve=approve, ask=ask, environ=environ) as harness:
+        async with opening(store=store, approve=approve, ask=ask, environ=environ, cassette=cassette) as harness:
             return await (await harness.create(cwd)).run(prompt)
 
     # Ctrl-C must reach the caller's task, never the driver in the middle of a transition.

@@ -14,7 +14,7 @@ from attrs import evolve, frozen
 
 from fc_agent.base.errors import SessionError, SettingsError, StorageError
 from fc_agent.harness.assembly import assemble, policies_of, settle_plugins
-from fc_agent.harness.features import new_features
+from fc_agent.harness.outside import Outside, Tape
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.driver import Driver
 from fc_agent.runtime.handlers import handle
@@ -58,11 +58,12 @@ class Opened:
 class Lifecycle:
     """The registry of live agents, and the only way in and out of it."""
 
-    def __init__(self, nursery: trio.Nursery, around: Surroundings, common: Setup, store: Store | None) -> None:
+    def __init__(self, nursery: trio.Nursery, around: Surroundings, common: Setup, store: Store | None, tape: Tape | None = None) -> None:
         self.around, self.store = around, store
         self.agents: dict[str, Agent] = {}
         self.declared: dict[str, Agent] = {}
-        self._nursery, self._common = nursery, common
+        self._nursery, self._common, self._tape = nursery, common, tape
+        self._outsides: dict[LiveSession, Outside] = {}
         self._starting: set[str] = set()
         self._announced: dict[LiveSession, list[tuple[Plugin, Announcement]]] = {}
         self._is_closed = False
@@ -131,7 +132,9 @@ class Lifecycle:
         return session_of(await self.create(info, parent.setup.cwd, history, None, inherit))
 
     async def assemble(self, session: LiveSession, setup: Setup) -> Assembly:
-        return await assemble(session, setup)
+        if session not in self._outsides:
+            raise SessionError(f"This agent is closed. Resume the session {session.info.id} to go on with it.")
+        return await assemble(session, setup, self._outsides[session])
 
     def start_task(self, function: Callable[..., Awaitable[object]], *arguments: object) -> None:
         """Run in the background until the harness closes."""
@@ -189,23 +192,27 @@ class Lifecycle:
         check_parts(setup)
 
         info, around = opened.info, self.around
-        standing, merged = settle_plugins(setup, around.homes, around.environ, is_subagent=info.depth > 0)
-        parent = self.agents.get(info.parent or "") if info.parent_effect else None
-        session = LiveSession(
-            self, info, opened.journal, setup, new_features(), standing, merged, session_of(parent) if parent else None
-        )
+        above = self.agents.get(info.parent or "") if info.parent_effect else None
+        parent = session_of(above) if above else None
+        outside = Outside()
+        if self._tape is not None:
+            outside = self._tape._outside_for(info, self._outsides[parent] if parent else None)  # noqa: SLF001
+        standing, merged = settle_plugins(setup, around.homes, around.environ, is_subagent=info.depth > 0, outside=outside)
+        session = LiveSession(self, info, opened.journal, setup, outside.features(), standing, merged, parent)
+        self._outsides[session] = outside
+        session.closing.callback(self._outsides.pop, session)
         undo.push_async_callback(session.closing.aclose)
         state = session.folded(initial_state(policies_of(setup)), events_of(opened.records))
         session.driver = driver_for(session, state)
         for plugin in session.plugins:
             await plugin.prepare_agent(session.context)
-        session.adopt(await assemble(session, setup))
+        session.adopt(await self.assemble(session, setup))
         return session, last_check
 
     async def _build(
         self, opened: Opened, settings: Mapping[str, Any], customise: SetupFunction | None, undo: AsyncExitStack
     ) -> LiveSession:
-        session, last_check = await self._equip(opened, settings, customise, _own_driver, undo)
+        session, last_check = await self._equip(opened, settings, customise, self._own_driver, undo)
         await trio.lowlevel.checkpoint()
         if last_check is not None and last_check() is False:
             raise SessionError("The last check of setup refused this agent.")
@@ -256,9 +263,8 @@ class Lifecycle:
         if self._is_closed:
             raise SessionError("The harness is closed.")
 
-
-def _own_driver(session: LiveSession, state: State) -> Driver:
-    return Driver(state, session.journal, partial(handle, session), session.observers)
+    def _own_driver(self, session: LiveSession, state: State) -> Driver:
+        return Driver(state, session.journal, partial(self._outsides[session].handle, session), session.observers)
 
 
 def new_info(session_id: str | None, cwd: Path, parent: str | None, depth: int) -> SessionInfo:

@@ -1,0 +1,536 @@
+"""Stands in for the world with a cassette's contents, and compares what the agents do with what they did."""
+
+import difflib
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from re import Pattern
+from typing import Any, TypeVar
+
+import trio
+from attrs import evolve
+
+from fc_agent.base.errors import SettingsError
+from fc_agent.base.homes import Homes
+from fc_agent.features.hooks import HookRunner
+from fc_agent.features.mcp import McpServers
+from fc_agent.features.memory import Memories
+from fc_agent.harness.outside import Outside
+from fc_agent.providers.base import Attempt, stream_again
+from fc_agent.runtime.context import PluginContext
+from fc_agent.runtime.driver import Running, Work, follow
+from fc_agent.runtime.handlers import RunTask
+from fc_agent.runtime.plugin import Plugin
+from fc_agent.runtime.session import LiveSession
+from fc_agent.runtime.setup import Assembly, Setup, Surroundings
+from fc_agent.runtime.tool import Tool, ToolContext, ToolError
+from fc_agent.settings.layers import Layer, Settings
+from fc_agent.settings.sources import Standing
+from fc_agent.storage.base import SessionInfo
+from fc_agent.testing.cassettes.changes import make
+from fc_agent.testing.cassettes.format import (
+    OWN, Ask, Background, Call, Contents, End, Entry, FileChange, Heading, Model, Opening, Performed, Prompt, Said, Track,
+    as_yaml, parsed, requests_in,
+)
+from fc_agent.testing.cassettes.recorder import project_layers, values_of
+from fc_agent.testing.cassettes.redaction import Redaction
+from fc_agent.testing.cassettes.transcriber import Application, Transcriber, as_offered, number_in
+from fc_agent.views.wording import counted
+from fc_core.config import ModelRequest, Route
+from fc_core.effects import Dispatch, Perform
+from fc_core.jsonvalue import JsonObject
+from fc_core.outcomes import Aborted, Done, Failed, FileTouch, Stream, ToolDone
+from fc_core.payloads import Reply, Request
+from fc_core.policies import Approve, AskUser, Inspect, RunCheck, RunSubagent
+from fc_core.policies.hooks import RunHooks
+from fc_core.policy import Policy
+from fc_core.serde import to_json
+
+E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
+_DIFF_LINES, _DIFF_WIDTH = 24, 200
+_PATIENCE_S = 2.0
+"""How long the application has to cancel where it did when it was recorded. Then playback does."""
+_ENDED_FROM_OUTSIDE = ("aborted", "interrupted")
+_ASK_IDENTITY = ("type", "call_id", "event", "command", "plugin", "checkpoint")
+"""The other fields of a request hold paths, times and our wording."""
+
+
+class Player:
+    """`live` is `own`, `all`, `none` or tools' names. Without an application, as in the command, none is compared."""
+
+    def __init__(
+        self,
+        contents: Contents,
+        live: str | Collection[str],
+        *,
+        is_exact: bool,
+        patterns: Sequence[Pattern[str]] = (),
+        has_application: bool = True,
+    ) -> None:
+        self.contents, self.live, self.is_exact = contents, live, is_exact
+        self.patterns, self.has_application = patterns, has_application
+        self.mismatch: str | None = None
+        self.notes: list[str] = []
+        self.scrubbed: dict[str, str] = {}
+        self.headings: list[Heading] = []
+        """Those of this run."""
+        self.sessions: dict[str, _Place] = {}
+        self.requests = {id(each): number for number, each in enumerate(requests_in(contents.tracks), 1)}
+        self.lock = threading.Lock()
+        self._unclaimed = [_Place(each) for each in contents.tracks]
+        self._openings = iter(contents.openings)
+
+    def outside_for(self, info: SessionInfo, parent: Outside | None) -> Outside:
+        if parent is None:
+            return _StandIn(self, info, next(self._openings, self.contents.openings[-1]), self._unclaimed, None)
+        assert isinstance(parent, _StandIn)
+        return _StandIn(self, info, parent.opening, parent.children.get(info.parent_effect, []), parent)
+
+    def is_live(self, name: str, source: str) -> bool:
+        if isinstance(self.live, str):
+            return self.live == "all" or (self.live == "own" and source == OWN)
+        return name in self.live
+
+    def note(self, text: str) -> None:
+        number_in(self.notes, text)
+
+    def finish(self) -> str | None:
+        """What is wrong, now that no more will be played."""
+        places = (*self.sessions.values(), *self._unclaimed)
+        return self.mismatch or self.unused_among([entry for place in places for entry in place.left])
+
+    def unused_among(self, entries: Track) -> str | None:
+        if not (left := [each for each in entries if isinstance(each, Prompt | Model | Call) or _is_command(each)]):
+            return None
+        first = left[0]
+        what = (
+            f"the prompt {first.text!r:.80}" if isinstance(first, Prompt)
+            else f"the call of {first.name}" if isinstance(first, Call)
+            else f"the ask {_identity(first)}" if isinstance(first, Ask)
+            else f"request {self.requests[id(first)]}"
+        )  # fmt: skip
+        never = sum(1 for _ in requests_in([left]))
+        return (
+            f"The recording was not used up: {never} of its {counted(len(self.requests), 'request')} were never made. "
+            f"The first thing left is {what}."
+        )
+
+
+class _Place:
+    """What is left of one track."""
+
+    def __init__(self, track: Track) -> None:
+        self.left = list(track)
+
+    def in_turn(self, kind: type[E]) -> Iterator[E]:
+        for entry in self.left:
+            if isinstance(entry, kind):
+                yield entry
+            if isinstance(entry, End):
+                return
+
+    def use(self, entry: Entry) -> None:
+        del self.left[next(index for index, each in enumerate(self.left) if each is entry)]
+
+    @property
+    def was_cancelled(self) -> bool:
+        return any(each.stop_reason in _ENDED_FROM_OUTSIDE for each in self.in_turn(End))
+
+
+class _Differs(Exception):
+    """Playback cannot go on."""
+
+
+class _StandIn(Outside):
+    """For one agent. Agents may start in any order, so its first prompt picks its track from `candidates`."""
+
+    _session: LiveSession
+    _redaction: Redaction
+
+    def __init__(
+        self, player: Player, info: SessionInfo, opening: Opening, candidates: list[_Place], parent: "_StandIn | None"
+    ) -> None:
+        self._player, self._info, self.opening, self._candidates = player, info, opening, candidates
+        self.children: dict[int, list[_Place]] = {}
+        self.transcriber: Transcriber = Transcriber(
+            lambda heading: number_in(player.headings, heading), parent.transcriber if parent else None, info.parent_effect
+        )
+        self._is_watching = False
+        self._compared: set[tuple[int, int]] = set()
+
+    # Opening
+
+    def standing(
+        self, homes: Homes, environ: Mapping[str, str], setup: Setup, policies: Sequence[Policy[Any]]
+    ) -> Standing:
+        """The recorded settings replace this machine's. What has changed in the project since still counts."""
+        player, real = self._player, super().standing(homes, {}, setup, policies)
+        self._redaction = hide = Redaction(setup.cwd, homes, environ, player.patterns, player.scrubbed)
+        project = values_of(project_layers(real), policies)
+        changed = {key: value for key, value in project.items() if not hide.agrees(self.opening.of_project.get(key), value)}
+        servers = {key: value for key, value in values_of(real.layers, policies).items() if key == "mcp_servers"}
+        layers = Layer("the cassette", hide.played(self.opening.found)), Layer("the project", changed | servers)
+        return evolve(real, layers=layers, stamps={}, warnings=())
+
+    def features(self) -> list[Plugin]:
+        """Without those that act outside any effect: they start servers, save memories and run the last hooks."""
+        player = self._player
+        needed = {source for name, source in self.opening.sources.items() if player.is_live(name, source)}
+        kept = [
+            _NoLastHooks() if isinstance(each, HookRunner) and player.live != "all" else each
+            for each in super().features()
+            if not isinstance(each, McpServers | Memories) or each.name in needed
+        ]
+        return [_Recorded(self.opening, self._redaction, player.has_application), *kept]
+
+    async def routes(
+        self, settings: Settings, around: Surroundings, custom: Collection[str]
+    ) -> tuple[Route, list[Route], list[str]]:
+        options, (first, *fallbacks) = settings.options, self.opening.routes
+        known = (first, *fallbacks, *(each.route for each in self._player.contents.headings))
+        named = [each for each in known if options.model in (None, each.model, f"{each.provider}/{each.model}")]
+        same_provider = [each for each in named if options.provider in (None, each.provider)]
+        route = (same_provider or named or [evolve(first, model=options.model or "")])[0]
+        vision = route.vision if options.vision is None else options.vision
+        return evolve(route, window=options.context_window or route.window, vision=vision), fallbacks, []
+
+    def assembled(self, session: LiveSession, setup: Setup, assembly: Assembly) -> Assembly:
+        self.transcriber.application = Application.of(setup, assembly.settings.options)
+        if not self._is_watching:
+            self._is_watching, self._session = True, session
+            session.context.watch(self._observe)
+        known = {*assembly.tools, *(name for each in self._player.contents.openings for name in each.sources)}
+        if not isinstance(live := self._player.live, str) and (unknown := sorted({*live} - known)):
+            raise SettingsError(f"live names {unknown[0]!r}, which is no tool. The tools are: {', '.join(sorted(known))}.")
+        routes = (*self.opening.routes, *(each.route for each in self._player.contents.headings))
+        return evolve(assembly, providers={each.provider: _no_model for each in routes})
+
+    # Events
+
+    def _place(self, prompt: Prompt | None = None) -> _Place:
+        player = self._player
+        with player.lock:
+            if self._info.id not in player.sessions:
+                fitting = (
+                    each for each in self._candidates for first in list(each.in_turn(Prompt))[:1]
+                    if prompt and self._redaction.agrees(_asked(first), _asked(prompt))
+                )  # fmt: skip
+                place = next(fitting, None) or next(iter(self._candidates), None)
+                if place is not None:
+                    self._candidates.remove(place)
+                player.sessions[self._info.id] = place or _Place([])
+        return player.sessions[self._info.id]
+
+    def _observe(self, update: object) -> None:
+        for now in self.transcriber.entries_for(update):
+            try:
+                if isinstance(now, Prompt):
+                    self._check_prompt(now)
+                elif isinstance(now, End):
+                    self._check_end(now)
+            except _Differs as difference:
+                self._fail(difference)
+
+    def _fail(self, difference: Exception) -> Failed:
+        self._player.mismatch = self._player.mismatch or str(difference)
+        return Failed("internal", "The run differs from its recording, so it cannot go on.")
+
+    def _check_prompt(self, now: Prompt) -> None:
+        place = self._place(now)
+        if (recorded := next(place.in_turn(Prompt), None)) is None:
+            raise _Differs(f"The prompt {now.text!r:.200} is not in the recording.")
+        place.use(recorded)
+        if self._player.has_application:
+            self._compare("The prompt", _asked(recorded), _asked(now), is_yours=recorded.is_yours and now.is_yours)
+
+    def _check_end(self, now: End) -> None:
+        place = self._place()
+        if (recorded := next(place.in_turn(End), None)) is None:
+            return
+        left: Track = list(place.in_turn(object))  # type: ignore[type-var, arg-type]
+        del place.left[: len(left)]
+        if now.stop_reason == "aborted" and recorded.stop_reason in _ENDED_FROM_OUTSIDE:
+            return  # How far a turn gets before a cancel is a matter of timing.
+        if unused := self._player.unused_among(left):
+            raise _Differs(f"{unused} The turn ended as {now.stop_reason}.")
+        if now.stop_reason != recorded.stop_reason:
+            raise _Differs(f"The turn ended as {now.stop_reason}, but the recorded one ended as {recorded.stop_reason}.")
+
+    # Effects
+
+    async def handle(self, session: LiveSession, work: Work, running: Running) -> Reply:
+        await trio.lowlevel.checkpoint()
+        now = self.transcriber.entry_for(work, session.driver.state)
+        if now is None:
+            return Done()
+        try:
+            if self._player.mismatch:
+                raise _Differs(self._player.mismatch)
+            self._catch_up_with_jobs()
+            if isinstance(now, Model):
+                reply = await self._answer(now, running)
+            elif isinstance(now, Call):
+                assert isinstance(work, Dispatch)
+                reply = await self._call(now, work, running)
+            else:
+                assert isinstance(work, Perform)
+                reply = await self._ask(now, work, running)
+            self._catch_up_with_jobs()
+            return reply
+        except (_Differs, SettingsError) as difference:
+            return self._fail(difference)
+
+    async def _answer(self, now: Model, running: Running) -> Reply:
+        place, player = self._place(), self._player
+        if (recorded := next((each for each in place.in_turn(Model) if each.is_aside == now.is_aside), None)) is None:
+            news = "".join(f"\n{each.by}: {each.text:.300}" for each in now.news)
+            kind = "side request" if now.is_aside else "request"
+            return await self._missing(f"A further {kind} is not in the recording, which has {len(player.requests)}.{news}")
+        place.use(recorded)
+        what = f"Request {player.requests[id(recorded)]} of {len(player.requests)}"
+        if (pair := (recorded.heading, now.heading)) not in self._compared:
+            self._compared.add(pair)
+            self._compare_headings(what, player.contents.headings[recorded.heading], player.headings[now.heading])
+        if player.has_application and player.contents.label != "exported":  # A journal does not say whose they are.
+            self._compare(what, _said(recorded.news, only_yours=True), _said(now.news, only_yours=True))
+        self._compare(what, _said(recorded.news), _said(now.news), is_yours=False, part="reminders and notices")
+        reply = self._played(recorded.reply, Reply)
+        attempt = Attempt((lambda kind, text: None) if now.is_aside else self._session.observers.show)
+        follow(running, attempt, keep_stream=not now.is_aside)
+        try:
+            stream_again(attempt, reply, self._played(recorded.stream, Stream) if recorded.stream else None)
+        except ValueError as error:
+            raise _Differs(f"{what} has a damaged stream: {error}") from None
+        return await self._play(recorded, running)
+
+    async def _call(self, now: Call, work: Dispatch, running: Running) -> Reply:
+        place, session = self._place(), self._session
+        calls = sorted(place.in_turn(Call), key=lambda each: each.id != now.id)
+        same = (each for each in calls if each.name == now.name and self._redaction.agrees(each.arguments, now.arguments))
+        if (recorded := next(same, None)) is None:
+            if calls and calls[0].id == now.id:
+                self._compare(f"The call of {now.name}", calls[0].arguments, now.arguments)
+            return await self._missing(f"The call of {now.name} with {now.arguments!r:.200} is not in the recording.")
+        place.use(recorded)
+        is_own = now.name in self.transcriber.application.tools
+        # Our tools that only delegate run, so that their subagents and inner calls are played. A job cannot be.
+        is_job = isinstance(recorded.reply, ToolDone) and "job" in recorded.reply.details
+        delegates = session.tools[now.name].delegates and not is_own and not is_job
+        if not (delegates or self._runs(now.name)):
+            reply = await self._play(recorded, running)
+            limit = session.settings.options.tool_output_chars
+            if isinstance(reply, ToolDone) and len(reply.output) > limit and not session.driver.state.turn.nested:
+                cut = session.outputs.fit(now.id, reply, limit)
+                self._compare(f"The result of {now.name}", _result(recorded.reply), _result(cut))
+            return reply
+        reply = await self._run(recorded, work, running)
+        if not (recorded.was_cut_short or running.scope.cancel_called):
+            what = f"The result of {now.name}"
+            self._compare(what, _result(recorded.reply), _result(reply), is_yours=not delegates, part="subagents' reports")
+        return reply
+
+    def _runs(self, name: str) -> bool:
+        has_body = self._session.tools[name].run is not _not_here
+        return has_body and self._player.is_live(name, OWN if name in self.transcriber.application.tools else "")
+
+    async def _ask(self, now: Ask, work: Perform, running: Running) -> Reply:
+        place = self._place()
+        same = (each for each in place.in_turn(Ask) if self._redaction.agrees(_identity(each), _identity(now)))
+        if (recorded := next(same, None)) is not None:
+            place.use(recorded)
+        if self._performs(work.request, is_recorded=recorded is not None, effect=work.id):
+            return await self._run(recorded, work, running)
+        if recorded is None:
+            return await self._missing(f"The ask {_identity(now)} is not in the recording.")
+        return await self._play(recorded, running)
+
+    def _performs(self, request: Request, *, is_recorded: bool, effect: int) -> bool:
+        """Whether a policy's request is really performed."""
+        live, setup, state = self._player.live, self._session.setup, self._session.driver.state
+        match request:
+            case RunSubagent() | RunTask():
+                return True
+            case Inspect():  # It only looks. A call that will really run is never judged by a recorded look.
+                return not is_recorded or self._runs(state.turn.slot(request.call_id).call.name)
+            case RunHooks() | RunCheck():
+                return live == "all"
+            case Approve():
+                context = self._session.context
+                has_hooks = context.setting("hooks.PermissionRequest") or context.setting("hooks.Notification")
+                return (setup.approve is not None or not is_recorded) and (live == "all" or not has_hooks)
+            case AskUser():
+                return setup.ask is not None or not is_recorded
+            case _:
+                return not self.transcriber.is_asked_by_us(effect) and (live != "none" or self._player.has_application)
+
+    async def _run(self, recorded: Call | Ask | None, work: Work, running: Running) -> Reply:
+        places = self.children[work.id] = [_Place(each) for each in (recorded.subagents if recorded else ())]
+        async with trio.open_nursery() as nursery:
+            if recorded and recorded.was_cut_short and not recorded.subagents:
+                nursery.start_soon(self._be_cancelled, _PATIENCE_S)
+            failure = None
+            try:
+                reply = await super().handle(self._session, work, running)
+            except BaseException as error:
+                failure = error  # Raised outside the nursery, which would wrap it in a group.
+            nursery.cancel_scope.cancel()
+        if failure is not None:
+            raise failure
+        is_over = not (running.scope.cancel_called or (isinstance(reply, ToolDone) and "job" in reply.details))
+        if is_over and (unused := self._player.unused_among([entry for each in places for entry in each.left])):
+            raise _Differs(unused)
+        return reply
+
+    async def _play(self, recorded: Performed, running: Running) -> Reply:
+        reply = self._played(recorded.reply, Reply)
+        running.usage = recorded.usage
+        if not isinstance(recorded, Model):
+            self._make(recorded.changes)
+        if recorded.was_cut_short:
+            running.if_aborted = lambda: reply
+            await self._be_cancelled()
+        return reply
+
+    async def _missing(self, problem: str) -> Reply:
+        if not self._place().was_cancelled:
+            raise _Differs(problem)
+        await self._be_cancelled()
+        return Aborted(started=False)
+
+    async def _be_cancelled(self, patience_s: float = 0) -> None:
+        await trio.sleep(_PATIENCE_S if self._player.has_application else patience_s)
+        self._session.context.main.agent.cancel(keep_inbox=True)
+        await trio.sleep_forever()
+
+    def _catch_up_with_jobs(self) -> None:
+        """A job's changes are made once all that began before them has been played."""
+        place = self._place()
+        for entry in list(place.left):
+            if isinstance(entry, Background):
+                place.use(entry)
+                if self._player.live != "all":
+                    self._make(entry.changes)
+                    files = tuple(parsed(self._redaction.played(each), FileTouch) for each in entry.files)
+                    self._session.context.report(entry.source, usage=entry.usage, files=files)
+            elif isinstance(entry, Prompt | Model | Call | End):
+                return
+
+    def _make(self, changes: Sequence[FileChange]) -> None:
+        for change in sorted(changes, key=lambda each: not each.deleted):
+            if change.left_out:
+                self._player.note(f"The change to {change.path} is not played: {change.left_out}.")
+                continue
+            try:
+                make(self._played(change, FileChange), self._session.setup.cwd)
+            except (OSError, ValueError) as error:
+                raise _Differs(f"The recorded change to {change.path} cannot be made: {error}") from None
+
+    def _played(self, value: object, kind: type[T]) -> T:
+        return parsed(self._redaction.played(to_json(value)), kind)
+
+    # Comparing
+
+    def _compare_headings(self, what: str, recorded: Heading, now: Heading) -> None:
+        before, after = dict(recorded.yours), dict(now.yours)
+        if not self._player.has_application:
+            absent = ["own_tools", "plugin_instructions", "adjusted_system_prompt"]
+            absent += ["project_instructions"] * (self._player.contents.workspace is None)
+            before, after = ({key: each[key] for key in each if key not in absent} for each in (before, after))
+        if recorded.is_exported:
+            before |= self._found_in_export(recorded, after)
+        self._compare(what, before, after)
+        self._compare(what, recorded.system, now.system, is_yours=False, part="system prompt")
+        names = sorted({*recorded.tools, *now.tools})
+        if changed := [name for name in names if recorded.tools.get(name) != now.tools.get(name)]:
+            then = {each.name: as_offered(each) for each in self.opening.tools if each.name in recorded.tools}
+            specs = {each.name: as_offered(each) for each in self._session.driver.state.config.tools}
+            then, specs = ({name: each[name] for name in changed if name in each} for each in (then, specs))
+            self._compare(what, then, specs, is_yours=False, part=f"tools ({', '.join(changed)})")
+
+    def _found_in_export(self, recorded: Heading, yours: JsonObject) -> JsonObject:
+        """A journal has the system prompt and the tools whole, so each part of the application is looked up there."""
+        specs = {each.name: as_offered(each) for each in self.opening.tools}
+        found: dict[str, Any] = {key: yours[key] for key in ("offered", "adjusted_system_prompt") if key in yours}
+        if "own_tools" in yours:
+            found["own_tools"] = {name: specs[name] for name in yours["own_tools"] if name in specs}
+        for key in yours.keys() & {"system_prompt", "project_instructions", "plugin_instructions"}:
+            text = yours[key].replace("{{model}}", recorded.route.model).replace("{{provider}}", recorded.route.provider)
+            is_there = self._redaction.text(text.replace("{{cwd}}", "{{@workspace}}")) in recorded.system
+            found[key] = yours[key] if is_there else recorded.system
+        return found
+
+    def _compare(self, what: str, recorded: Any, now: Any, *, is_yours: bool = True, part: str = "prompts") -> None:
+        if self._redaction.agrees(recorded, now):
+            return
+        if is_yours or self._player.is_exact:
+            raise _Differs(f"{what} differs from the recording:\n{short_diff(recorded, self._redaction.stored(now))}")
+        self._player.note(f"fc-agent's own wording differs from the recording, in its {part}.")
+
+
+class _Recorded(Plugin):
+    """Offers the tools that the recorded agent had. Any real tool of the same name comes later, and so wins."""
+
+    def __init__(self, opening: Opening, redaction: Redaction, has_application: bool) -> None:
+        self._values: Mapping[str, JsonObject] = redaction.played(opening.policy_values)
+        specs = [each for each in opening.tools if not has_application or opening.sources.get(each.name) != OWN]
+        self.tools = [Tool(spec, _not_here) for spec in specs if spec.role != "program"]
+
+    def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
+        values = {
+            policy: {name: value for name, value in fields.items() if not context.is_set(f"{policy}.{name}")}
+            for policy, fields in self._values.items()
+        }
+        return {} if context.is_subagent else values
+
+
+class _NoLastHooks(HookRunner):
+    async def end_session(self) -> None:
+        """SessionEnd hooks are no effect of the machine's, so they are not recorded, and must not run."""
+
+
+async def _not_here(arguments: JsonObject, context: ToolContext) -> ToolDone:
+    raise ToolError("Only a recording of this tool is here.")
+
+
+async def _no_model(request: ModelRequest, attempt: Attempt) -> Failed:
+    """For a feature that asks outside any turn, as memory does."""
+    return Failed("internal", "No model is called while a cassette plays.")
+
+
+def _is_command(entry: Entry) -> bool:
+    return isinstance(entry, Ask) and entry.request.get("type") in (RunHooks.type, RunCheck.type, RunSubagent.type)
+
+
+def _identity(ask: Ask) -> JsonObject:
+    return {key: ask.request[key] for key in _ASK_IDENTITY if key in ask.request}
+
+
+def _asked(prompt: Prompt) -> Any:
+    return to_json(evolve(prompt, opening=None, is_yours=True))
+
+
+def _said(news: Sequence[Said], *, only_yours: bool = False) -> list[JsonObject]:
+    return [{each.by: each.text} for each in news if each.is_yours or not only_yours]
+
+
+def _result(reply: Reply) -> Any:
+    """What the model sees of it."""
+    if not isinstance(reply, ToolDone):
+        return to_json(reply)
+    return {"error" if reply.is_error else "output": reply.output} | ({"images": to_json(reply.images)} if reply.images else {})
+
+
+def short_diff(recorded: Any, now: Any) -> str:
+    before, after = (as_yaml(each).splitlines() for each in (recorded, now))
+    lines = [each for each in difflib.unified_diff(before, after, "recorded", "now", lineterm="", n=2) if each[:2] != "@@"]
+    # A long line is shown from just before where it parts from its counterpart.
+    old, new = (next((each[1:] for each in lines[2:] if each[0] == sign), "") for sign in "-+")
+    start = next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+
+    def clipped(line: str) -> str:
+        if len(line) > _DIFF_WIDTH and start > _DIFF_WIDTH // 2 and line[1:] in (old, new):
+            line = f"{line[0]}...{line[start - 40 :]}"
+        return line if len(line) <= _DIFF_WIDTH else f"{line[:_DIFF_WIDTH]}..."
+
+    more = [f"({len(lines) - _DIFF_LINES} more lines)"] * (len(lines) > _DIFF_LINES)
+    return "\n".join([*map(clipped, lines[:_DIFF_LINES]), *more])
