@@ -71,7 +71,7 @@ output_option = click.option(
 )
 
 record_option = click.option(
-    "--record", metavar="DIR", help="Save the provider exchanges, without credentials, for: fc-agent replay DIR."
+    "--record", metavar="DIR", help="Save a cassette, without secrets, for: fc-agent replay DIR."
 )
 
 

@@ -16,6 +16,7 @@ from fc_agent.cli.approval import ask_approval, ask_choice, terminal
 from fc_agent.cli.fast_start import ready
 from fc_agent.cli.session_choice import SessionChoice
 from fc_agent.harness.harness import harness_in, hurry_session_end, lifecycle_of
+from fc_agent.harness.outside import Tape
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings
@@ -32,7 +33,7 @@ from fc_core.policies import Approval
 
 
 class Witness(Protocol):
-    """Records a turn, or plays one back."""
+    """Stands between a turn and the person at the terminal, as a replay does."""
 
     def approver(self, person: Approver | None) -> Approver | None: ...
 
@@ -71,9 +72,13 @@ def run_turn(
     output: str,
     around: Surroundings,
     witness: Witness | None = None,
+    *,
+    tape: Tape | None = None,
+    followups: Sequence[UserMessage] = (),
 ) -> int:
+    """Each of a replay's `followups` gets a turn of its own, and the last turn gives the result."""
     with Printer() as printer:
-        turn = _Turn(printer, output, witness)
+        turn = _Turn(printer, output, witness, tape, followups)
         result = trio.run(turn.run, prompt, settings, choice, around, restrict_keyboard_interrupt_to_checkpoints=True)
         if output != "text":
             printer.put(STDOUT, json_line(result_view(result)))
@@ -87,8 +92,16 @@ def run_turn(
 
 
 class _Turn:
-    def __init__(self, printer: Printer, output: str, witness: Witness | None) -> None:
+    def __init__(
+        self,
+        printer: Printer,
+        output: str,
+        witness: Witness | None,
+        tape: Tape | None,
+        followups: Sequence[UserMessage],
+    ) -> None:
         self.signal = 0
+        self._tape, self._followups = tape, followups
         self._printer, self._output, self._witness = printer, output, witness
         self._agent: Agent | None = None
 
@@ -103,7 +116,7 @@ class _Turn:
             common.approve, common.ask = self._witness.approver(approve), self._witness.asker(ask)
         result = None
         with trio.open_signal_receiver(*stop_signals()) as signals:
-            async with harness_in(around, common, choice.store(around.homes)) as harness:
+            async with harness_in(around, common, choice.store(around.homes), tape=self._tape) as harness:
                 starting = trio.CancelScope()
                 lifecycle_of(harness).start_task(self._abort_on, signals, starting)
                 try:
@@ -143,7 +156,12 @@ class _Turn:
         if self._witness is not None:
             self._witness.watch(agent)
         ready()
-        return await agent.run(prompt)
+        result = await agent.run(prompt)
+        for followup in self._followups:
+            if not self.signal:
+                self._printer.put(STDOUT, text_line(result.text.rstrip("\n")))
+                result = await agent.run(followup)
+        return result
 
     async def _abort_on(self, signals: AsyncIterator[int], starting: trio.CancelScope) -> None:
         async for number in signals:

@@ -12,8 +12,6 @@ from fc_agent.harness.features import new_features
 from fc_agent.harness.outside import Outside
 from fc_agent.harness.prompt import system_prompt
 from fc_agent.providers.prices import priced
-from fc_agent.providers.probe import probe
-from fc_agent.providers.routes import fallback_routes, resolve_route
 from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.plugin import LISTENABLE, Plugin, overriding
 from fc_agent.runtime.session import LiveSession
@@ -22,7 +20,7 @@ from fc_agent.runtime.tool import Tool
 from fc_agent.settings.layers import Layer, Settings, merge
 from fc_agent.settings.presets import named_provider
 from fc_agent.settings.schema import Options
-from fc_agent.settings.sources import Standing, load_standing
+from fc_agent.settings.sources import Standing
 from fc_agent.workspace.instructions import load_instructions
 from fc_core.config import READ_ONLY_MODES, CallOptions, Change, Config, Mode, Route, ToolSpec
 from fc_core.jsonvalue import JsonObject, clean_text

@@ -235,7 +235,12 @@ def hurry_session_end(agent: Agent) -> None:
 
 @asynccontextmanager
 async def harness_in(
-    around: Surroundings, common: Setup, store: Store | None, *, start_declared_agents: bool = False, tape: Tape | None = None
+    around: Surroundings,
+    common: Setup,
+    store: Store | None,
+    *,
+    start_declared_agents: bool = False,
+    tape: Tape | None = None,
 ) -> AsyncIterator[Harness]:
     """`open_harness` for those who bring their own surroundings, as recording and replay bring their connections."""
     try:
@@ -249,7 +254,9 @@ async def harness_in(
             harness = Harness(lifecycle)
             try:
                 for declared in declared_agents(around, common) if start_declared_agents else ():
-                    lifecycle.declared[declared.id] = await start_declared(harness, declared, is_stored=store is not None)
+                    lifecycle.declared[declared.id] = await start_declared(
+                        harness, declared, is_stored=store is not None
+                    )
                 yield harness
             except BaseException as error:
                 failure = error  # Raised outside the nursery, which would wrap it in a group.

@@ -17,7 +17,6 @@ from fc_agent.harness.assembly import assemble, policies_of, settle_plugins
 from fc_agent.harness.outside import Outside, Tape
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.driver import Driver
-from fc_agent.runtime.handlers import handle
 from fc_agent.runtime.plugin import Announcement, Plugin
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import Assembly, Setup, Surroundings, check_parts
@@ -58,7 +57,9 @@ class Opened:
 class Lifecycle:
     """The registry of live agents, and the only way in and out of it."""
 
-    def __init__(self, nursery: trio.Nursery, around: Surroundings, common: Setup, store: Store | None, tape: Tape | None = None) -> None:
+    def __init__(
+        self, nursery: trio.Nursery, around: Surroundings, common: Setup, store: Store | None, tape: Tape | None = None
+    ) -> None:
         self.around, self.store = around, store
         self.agents: dict[str, Agent] = {}
         self.declared: dict[str, Agent] = {}
@@ -197,7 +198,9 @@ class Lifecycle:
         outside = Outside()
         if self._tape is not None:
             outside = self._tape._outside_for(info, self._outsides[parent] if parent else None)  # noqa: SLF001
-        standing, merged = settle_plugins(setup, around.homes, around.environ, is_subagent=info.depth > 0, outside=outside)
+        standing, merged = settle_plugins(
+            setup, around.homes, around.environ, is_subagent=info.depth > 0, outside=outside
+        )
         session = LiveSession(self, info, opened.journal, setup, outside.features(), standing, merged, parent)
         self._outsides[session] = outside
         session.closing.callback(self._outsides.pop, session)

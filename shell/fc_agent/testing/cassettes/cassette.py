@@ -61,10 +61,13 @@ class Cassette:
         __tracebackhide__ = True
         self._users -= 1
         deck, is_last = self._deck, not self._users and error is None
+        if deck is None and is_last and self.mode != "rewrite" and format_of(self.path) is not None:
+            deck = self._new_deck()  # No agent was given the cassette, so all of it is unused.
         if isinstance(deck, Recorder) and is_last and (contents := deck.contents()).tracks:
             save(contents, self.path)
         elif isinstance(deck, Player) and not self._has_raised and not isinstance(error, KeyboardInterrupt):
-            if problem := deck.finish() if is_last else deck.mismatch:
+            problem = deck.finish() if is_last else deck.mismatch
+            if problem:
                 self._has_raised = True
                 raise CassetteMismatch(
                     f"{problem}\nThe cassette is {self.path}. If the change is meant, record it again: "
@@ -105,6 +108,8 @@ class Cassette:
         if not isinstance(self.live, Collection) or not all(isinstance(each, str) for each in self.live):
             raise TypeError(f'live must be "own", "all", "none" or the names of tools, not {self.live!r}.')
         try:
-            return [re.compile(each) for each in ([self.scrub] if isinstance(self.scrub, str | re.Pattern) else self.scrub)]
+            return [
+                re.compile(each) for each in ([self.scrub] if isinstance(self.scrub, str | re.Pattern) else self.scrub)
+            ]
         except re.error as error:
             raise ValueError(f"scrub has {error.pattern!r}, which is not a regular expression: {error}.") from None

@@ -13,7 +13,17 @@ from fc_agent.storage.base import SessionInfo
 from fc_agent.storage.files import FileStore
 from fc_agent.storage.undo import UndoLog
 from fc_agent.testing.cassettes.changes import change_to, is_playable
-from fc_agent.testing.cassettes.format import Ask, Background, Call, Contents, FileChange, Heading, Opening, Performed, Track
+from fc_agent.testing.cassettes.format import (
+    Ask,
+    Background,
+    Call,
+    Contents,
+    FileChange,
+    Heading,
+    Opening,
+    Performed,
+    Track,
+)
 from fc_agent.testing.cassettes.recorder import Take, complete, fallbacks_in
 from fc_agent.testing.cassettes.redaction import Redaction
 from fc_agent.testing.cassettes.transcriber import Transcriber, number_in
@@ -49,7 +59,9 @@ async def export(
 class _Exporter:
     def __init__(self, store: FileStore, policies: Sequence[Policy[Any]], redaction: Redaction, homes: Homes) -> None:
         self._store, self._policies, self.redaction, self._homes = store, policies, redaction, homes
-        self._children = sorted((each for each in store.sessions() if each.parent_effect), key=lambda each: each.created)
+        self._children = sorted(
+            (each for each in store.sessions() if each.parent_effect), key=lambda each: each.created
+        )
         self.headings: list[Heading] = []
         self.left_out: list[FileChange] = []
 
@@ -79,7 +91,9 @@ class _Exporter:
                     if isinstance(entry, Background) and isinstance(event, events.FilesReported):
                         entry.changes = self._changes(info, event.files, None)
                     track.append(entry)
-                is_aborting = isinstance(event, events.Aborting) or (is_aborting and not isinstance(event, events.Closing | events.TurnEnded))
+                is_aborting = isinstance(event, events.Aborting) or (
+                    is_aborting and not isinstance(event, events.Closing | events.TurnEnded)
+                )
                 if (work := _work_of(event, state)) and (begun := transcriber.entry_for(work, state)):
                     running[work.id] = started[work.id] = begun
                     track.append(begun)

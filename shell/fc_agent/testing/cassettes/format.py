@@ -219,7 +219,7 @@ def save(contents: Contents, folder: Path) -> None:
     files = {
         _SETUP: as_yaml(setup).encode(),
         _CONVERSATION: as_yaml([{"agent": track_as_json(each)} for each in contents.tracks if each]).encode(),
-        _WORKSPACE: contents.workspace and _as_json(to_json(contents.workspace)),
+        _WORKSPACE: _as_json(to_json(contents.workspace)) if contents.workspace else None,
         "exchanges.json": None,  # Of a recording of format 1 that this one replaces.
         MANIFEST: _as_json(manifest),
     }
@@ -270,7 +270,9 @@ def _read(path: Path) -> Any:
         raise damaged(f"{path}: {getattr(error, 'strerror', error)}") from None
 
 
-_UNFIT_FOR_A_BLOCK = re.compile(r"\A\n*(?:\t|\Z)|[^\t\n\x20-\x7e\xa0-\u2027\u202a-\ud7ff\ue000-\ufefe\U00010000-\U0010ffff]")
+_UNFIT_FOR_A_BLOCK = re.compile(
+    r"\A\n*(?:\t|\Z)|[^\t\n\x20-\x7e\xa0-\u2027\u202a-\ud7ff\ue000-\ufefe\U00010000-\U0010ffff]"
+)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -281,10 +283,11 @@ class _Dumper(yaml.SafeDumper):
 
     def choose_scalar_style(self) -> Any:
         # PyYAML would quote any text with a tab or a trailing space, which is most output.
-        text = self.event.value  # type: ignore[attr-defined]
+        assert isinstance(self.event, yaml.ScalarEvent)
+        text = self.event.value
         if text and _UNFIT_FOR_A_BLOCK.search(text):
             return '"'
-        style = super().choose_scalar_style()  # type: ignore[no-untyped-call]
+        style = super().choose_scalar_style()
         return "|" if "\n" in text and not self.simple_key_context else style
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from re import Pattern
 from typing import Any, TypeVar
 
@@ -28,8 +28,24 @@ from fc_agent.settings.sources import Standing
 from fc_agent.storage.base import SessionInfo
 from fc_agent.testing.cassettes.changes import make
 from fc_agent.testing.cassettes.format import (
-    OWN, Ask, Background, Call, Contents, End, Entry, FileChange, Heading, Model, Opening, Performed, Prompt, Said, Track,
-    as_yaml, parsed, requests_in,
+    OWN,
+    Ask,
+    Background,
+    Call,
+    Contents,
+    End,
+    Entry,
+    FileChange,
+    Heading,
+    Model,
+    Opening,
+    Performed,
+    Prompt,
+    Said,
+    Track,
+    as_yaml,
+    parsed,
+    requests_in,
 )
 from fc_agent.testing.cassettes.recorder import project_layers, values_of
 from fc_agent.testing.cassettes.redaction import Redaction
@@ -78,11 +94,11 @@ class Player:
         self.requests = {id(each): number for number, each in enumerate(requests_in(contents.tracks), 1)}
         self.lock = threading.Lock()
         self._unclaimed = [_Place(each) for each in contents.tracks]
-        self._openings = iter(contents.openings)
+        self.openings = iter(contents.openings)
 
     def outside_for(self, info: SessionInfo, parent: Outside | None) -> Outside:
         if parent is None:
-            return _StandIn(self, info, next(self._openings, self.contents.openings[-1]), self._unclaimed, None)
+            return _StandIn(self, info, next(self.openings, self.contents.openings[-1]), self._unclaimed, None)
         assert isinstance(parent, _StandIn)
         return _StandIn(self, info, parent.opening, parent.children.get(info.parent_effect, []), parent)
 
@@ -100,7 +116,7 @@ class Player:
         return self.mismatch or self.unused_among([entry for place in places for entry in place.left])
 
     def unused_among(self, entries: Track) -> str | None:
-        if not (left := [each for each in entries if isinstance(each, Prompt | Model | Call) or _is_command(each)]):
+        if not (left := list(filter(self._must_be_used, entries))):
             return None
         first = left[0]
         what = (
@@ -114,6 +130,13 @@ class Player:
             f"The recording was not used up: {never} of its {counted(len(self.requests), 'request')} were never made. "
             f"The first thing left is {what}."
         )
+
+    def _must_be_used(self, entry: Entry) -> bool:
+        if isinstance(entry, Prompt) or (isinstance(entry, Model) and entry.is_aside):
+            return self.has_application  # The command repeats neither steering nor a compaction that was asked for.
+        if isinstance(entry, Ask):
+            return entry.request.get("type") in (RunHooks.type, RunCheck.type, RunSubagent.type)
+        return isinstance(entry, Model | Call)
 
 
 class _Place:
@@ -153,7 +176,9 @@ class _StandIn(Outside):
         self._player, self._info, self.opening, self._candidates = player, info, opening, candidates
         self.children: dict[int, list[_Place]] = {}
         self.transcriber: Transcriber = Transcriber(
-            lambda heading: number_in(player.headings, heading), parent.transcriber if parent else None, info.parent_effect
+            lambda heading: number_in(player.headings, heading),
+            parent.transcriber if parent else None,
+            info.parent_effect,
         )
         self._is_watching = False
         self._compared: set[tuple[int, int]] = set()
@@ -167,7 +192,9 @@ class _StandIn(Outside):
         player, real = self._player, super().standing(homes, {}, setup, policies)
         self._redaction = hide = Redaction(setup.cwd, homes, environ, player.patterns, player.scrubbed)
         project = values_of(project_layers(real), policies)
-        changed = {key: value for key, value in project.items() if not hide.agrees(self.opening.of_project.get(key), value)}
+        changed = {
+            key: value for key, value in project.items() if not hide.agrees(self.opening.of_project.get(key), value)
+        }
         servers = {key: value for key, value in values_of(real.layers, policies).items() if key == "mcp_servers"}
         layers = Layer("the cassette", hide.played(self.opening.found)), Layer("the project", changed | servers)
         return evolve(real, layers=layers, stamps={}, warnings=())
@@ -201,7 +228,9 @@ class _StandIn(Outside):
             session.context.watch(self._observe)
         known = {*assembly.tools, *(name for each in self._player.contents.openings for name in each.sources)}
         if not isinstance(live := self._player.live, str) and (unknown := sorted({*live} - known)):
-            raise SettingsError(f"live names {unknown[0]!r}, which is no tool. The tools are: {', '.join(sorted(known))}.")
+            raise SettingsError(
+                f"live names {unknown[0]!r}, which is no tool. The tools are: {', '.join(sorted(known))}."
+            )
         routes = (*self.opening.routes, *(each.route for each in self._player.contents.headings))
         return evolve(assembly, providers={each.provider: _no_model for each in routes})
 
@@ -247,14 +276,16 @@ class _StandIn(Outside):
         place = self._place()
         if (recorded := next(place.in_turn(End), None)) is None:
             return
-        left: Track = list(place.in_turn(object))  # type: ignore[type-var, arg-type]
+        left = place.left[: next(index for index, each in enumerate(place.left) if each is recorded) + 1]
         del place.left[: len(left)]
         if now.stop_reason == "aborted" and recorded.stop_reason in _ENDED_FROM_OUTSIDE:
             return  # How far a turn gets before a cancel is a matter of timing.
         if unused := self._player.unused_among(left):
             raise _Differs(f"{unused} The turn ended as {now.stop_reason}.")
         if now.stop_reason != recorded.stop_reason:
-            raise _Differs(f"The turn ended as {now.stop_reason}, but the recorded one ended as {recorded.stop_reason}.")
+            raise _Differs(
+                f"The turn ended as {now.stop_reason}, but the recorded one ended as {recorded.stop_reason}."
+            )
 
     # Effects
 
@@ -285,7 +316,9 @@ class _StandIn(Outside):
         if (recorded := next((each for each in place.in_turn(Model) if each.is_aside == now.is_aside), None)) is None:
             news = "".join(f"\n{each.by}: {each.text:.300}" for each in now.news)
             kind = "side request" if now.is_aside else "request"
-            return await self._missing(f"A further {kind} is not in the recording, which has {len(player.requests)}.{news}")
+            return await self._missing(
+                f"A further {kind} is not in the recording, which has {len(player.requests)}.{news}"
+            )
         place.use(recorded)
         what = f"Request {player.requests[id(recorded)]} of {len(player.requests)}"
         if (pair := (recorded.heading, now.heading)) not in self._compared:
@@ -306,7 +339,9 @@ class _StandIn(Outside):
     async def _call(self, now: Call, work: Dispatch, running: Running) -> Reply:
         place, session = self._place(), self._session
         calls = sorted(place.in_turn(Call), key=lambda each: each.id != now.id)
-        same = (each for each in calls if each.name == now.name and self._redaction.agrees(each.arguments, now.arguments))
+        same = (
+            each for each in calls if each.name == now.name and self._redaction.agrees(each.arguments, now.arguments)
+        )
         if (recorded := next(same, None)) is None:
             if calls and calls[0].id == now.id:
                 self._compare(f"The call of {now.name}", calls[0].arguments, now.arguments)
@@ -326,7 +361,9 @@ class _StandIn(Outside):
         reply = await self._run(recorded, work, running)
         if not (recorded.was_cut_short or running.scope.cancel_called):
             what = f"The result of {now.name}"
-            self._compare(what, _result(recorded.reply), _result(reply), is_yours=not delegates, part="subagents' reports")
+            self._compare(
+                what, _result(recorded.reply), _result(reply), is_yours=not delegates, part="subagents' reports"
+            )
         return reply
 
     def _runs(self, name: str) -> bool:
@@ -454,7 +491,9 @@ class _StandIn(Outside):
         if "own_tools" in yours:
             found["own_tools"] = {name: specs[name] for name in yours["own_tools"] if name in specs}
         for key in yours.keys() & {"system_prompt", "project_instructions", "plugin_instructions"}:
-            text = yours[key].replace("{{model}}", recorded.route.model).replace("{{provider}}", recorded.route.provider)
+            text = (
+                yours[key].replace("{{model}}", recorded.route.model).replace("{{provider}}", recorded.route.provider)
+            )
             is_there = self._redaction.text(text.replace("{{cwd}}", "{{@workspace}}")) in recorded.system
             found[key] = yours[key] if is_there else recorded.system
         return found
@@ -497,10 +536,6 @@ async def _no_model(request: ModelRequest, attempt: Attempt) -> Failed:
     return Failed("internal", "No model is called while a cassette plays.")
 
 
-def _is_command(entry: Entry) -> bool:
-    return isinstance(entry, Ask) and entry.request.get("type") in (RunHooks.type, RunCheck.type, RunSubagent.type)
-
-
 def _identity(ask: Ask) -> JsonObject:
     return {key: ask.request[key] for key in _ASK_IDENTITY if key in ask.request}
 
@@ -517,12 +552,16 @@ def _result(reply: Reply) -> Any:
     """What the model sees of it."""
     if not isinstance(reply, ToolDone):
         return to_json(reply)
-    return {"error" if reply.is_error else "output": reply.output} | ({"images": to_json(reply.images)} if reply.images else {})
+    return {"error" if reply.is_error else "output": reply.output} | (
+        {"images": to_json(reply.images)} if reply.images else {}
+    )
 
 
 def short_diff(recorded: Any, now: Any) -> str:
     before, after = (as_yaml(each).splitlines() for each in (recorded, now))
-    lines = [each for each in difflib.unified_diff(before, after, "recorded", "now", lineterm="", n=2) if each[:2] != "@@"]
+    lines = [
+        each for each in difflib.unified_diff(before, after, "recorded", "now", lineterm="", n=2) if each[:2] != "@@"
+    ]
     # A long line is shown from just before where it parts from its counterpart.
     old, new = (next((each[1:] for each in lines[2:] if each[0] == sign), "") for sign in "-+")
     start = next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))

@@ -19,8 +19,21 @@ from fc_agent.settings.sources import Standing
 from fc_agent.storage.base import SessionInfo
 from fc_agent.testing.cassettes.changes import changes_now
 from fc_agent.testing.cassettes.format import (
-    OWN, Ask, Background, Call, Contents, Heading, Model, Opening, Performed, Prompt, Track,
-    parsed, requests_in, track_as_json, track_from_json,
+    OWN,
+    Ask,
+    Background,
+    Call,
+    Contents,
+    Heading,
+    Model,
+    Opening,
+    Performed,
+    Prompt,
+    Track,
+    parsed,
+    requests_in,
+    track_as_json,
+    track_from_json,
 )
 from fc_agent.testing.cassettes.redaction import Redaction
 from fc_agent.testing.cassettes.transcriber import Application, Transcriber, as_kept, number_in
@@ -51,7 +64,7 @@ class Take:
     def add_to(self, contents: Contents, track: Track) -> None:
         hide, opening = self.redaction, self.opening
         hide.learn_from_files()
-        settings = {name: hide.without_credentials(getattr(opening, name)) for name in ("given", "found", "of_project")}
+        settings: dict[str, Any] = {name: hide.without_credentials(getattr(opening, name)) for name in ("given", "found", "of_project")}
         contents.openings.append(parsed(hide.stored(to_json(evolve(opening, **settings))), Opening))
         entries = track_from_json(hide.stored(track_as_json(self.track)))
         numbers = [number_in(contents.headings, parsed(hide.stored(to_json(each)), Heading)) for each in self.headings]

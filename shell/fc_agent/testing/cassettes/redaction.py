@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote
@@ -43,7 +44,9 @@ class Redaction(Mask):
         scrubbed: dict[str, str] | None = None,
     ) -> None:
         home = Path(environ.get("HOME") or Path.home())
-        super().__init__({"workspace": workspace, "root": project_root(workspace), "config": homes.config, "home": home})
+        super().__init__(
+            {"workspace": workspace, "root": project_root(workspace), "config": homes.config, "home": home}
+        )
         self._workspace, self._patterns = workspace, patterns
         self._scrubbed = {} if scrubbed is None else scrubbed
         self.add_secrets(_secrets_among(environ.items()))
@@ -68,7 +71,7 @@ class Redaction(Mask):
         def hidden(value: Any, table: str) -> Any:
             if isinstance(value, list | tuple):
                 words = [str(each) for each in value]
-                flags = [*zip(words, words[1:], strict=False), *(each.partition("=")[::2] for each in words)]
+                flags = [*pairwise(words), *(each.partition("=")[::2] for each in words)]
                 self.add_secrets(_secrets_among(each for each in flags if each[0].startswith("-") or each[0].isupper()))
                 return [hidden(each, "") for each in value]
             if not isinstance(value, Mapping):

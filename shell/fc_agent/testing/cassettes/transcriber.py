@@ -54,7 +54,7 @@ class Application:
         }
         return cls(
             tools=frozenset(tool.spec.name for tool in tools),
-            policies=frozenset({"listeners", *(each.name for each in (*policies, *setup.plugins))}),
+            policies=frozenset({"listeners", *(each.name for each in policies), *(each.name for each in setup.plugins)}),
             checkpoints=frozenset(
                 name
                 for name in ("before_tool", "after_tool")
@@ -127,7 +127,9 @@ class Transcriber:
         # A subagent's first paragraph is our briefing.
         text = message.text.partition("\n\n")[2] if self._is_subagent else message.text
         is_yours = not self._is_briefed_by_us
-        prompt = Prompt(text=text, images=message.images, history=self._history, opening=self.opening, is_yours=is_yours)
+        prompt = Prompt(
+            text=text, images=message.images, history=self._history, opening=self.opening, is_yours=is_yours
+        )
         self._history, self.opening = (), None
         return prompt
 
@@ -143,7 +145,11 @@ class Transcriber:
                 texts = filter(None, (aside.system, aside.prompt))
                 assert state.route is not None
                 number = self._number_of(Heading(route=state.route))
-                return Model(heading=number, news=tuple(Said(by=by, text=each, is_yours=is_yours) for each in texts), is_aside=True)
+                return Model(
+                    heading=number,
+                    news=tuple(Said(by=by, text=each, is_yours=is_yours) for each in texts),
+                    is_aside=True,
+                )
             case Perform():
                 return Ask(request=to_json(work.request))
             case Dispatch():
@@ -163,7 +169,9 @@ class Transcriber:
             offered = (*header.tools, *state.config.inner_tools)
             if own := {each.name: as_offered(each) for each in offered if each.name in application.tools}:
                 yours["own_tools"] = own
-        tools = {each.name: digest(orjson.dumps(as_offered(each), option=orjson.OPT_SORT_KEYS)) for each in header.tools}
+        tools = {
+            each.name: digest(orjson.dumps(as_offered(each), option=orjson.OPT_SORT_KEYS)) for each in header.tools
+        }
         is_exported = application.instructions is None
         return Heading(route=header.route, yours=yours, system=header.system, tools=tools, is_exported=is_exported)
 
