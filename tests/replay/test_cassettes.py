@@ -175,6 +175,7 @@ def test_a_built_in_provider_needs_no_key_and_retries_take_no_time(bench):
     assert (played.text, played.usage) == ("It is a fine day today.", recorded.usage)
     assert "sk-live" not in bench.stored
 
+    bench.variables = {}
     bench.record(*[Failed("overloaded", "Busy", retry_after_s=30)] * 3, "Done.")
     clock = trio.testing.MockClock()  # It never moves, so any real wait would last for ever.
 

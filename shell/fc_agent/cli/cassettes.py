@@ -216,7 +216,7 @@ def replay_cassette(folder: Path, overrides: JsonObject, *, live: bool, exact: b
                 choice = SessionChoice(cwd=str(workspace), resume=nobody.session_id)
                 settings = _settings(redaction.played(opening.given), overrides)
                 code = run_turn(first, settings, choice, "text", around, nobody, tape=_Tape(player), followups=others)
-                if code > 128:
+                if code > 128 and not player.has_cancelled:
                     return code
                 if player.mismatch:
                     break

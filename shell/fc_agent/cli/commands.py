@@ -80,7 +80,7 @@ def run(prompt: tuple[str, ...], images: tuple[str, ...], output: str, record: s
     command = partial(run_command, " ".join(prompt), settings, SessionChoice(**given), output, images)
     if record is None:
         return command(run_turn)
-    from fc_agent.cli.recording import record_turn
+    from fc_agent.cli.cassettes import record_turn
 
     return command(partial(record_turn, Path(record)))
 

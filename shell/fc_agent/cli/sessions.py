@@ -46,11 +46,21 @@ def show(given: str, as_json: bool) -> int:
 @sessions.command()
 @_session_id
 @click.option(
-    "--format", "form", type=click.Choice(["markdown", "md", "json", "atif"]), help="Default: markdown, or by FILE."
+    "--format",
+    "form",
+    type=click.Choice(["markdown", "md", "json", "atif", "cassette"]),
+    help="Default: markdown, or by FILE.",
 )
 @click.option("-o", "--output", "path", metavar="FILE", default="-", help="Write to FILE instead of stdout.")
 def export(given: str, form: str | None, path: str) -> int:
-    """Write out a whole conversation, tool results included. atif is Harbor's trajectory format."""
+    """Write out a whole conversation, tool results included. atif is Harbor's trajectory format.
+
+    A cassette is a folder that a test can play.
+    """
+    if form == "cassette":
+        from fc_agent.cli.cassettes import export_cassette
+
+        return export_cassette(given, path)
     data = _rendered(given, form or ("json" if path.lower().endswith(".json") else "markdown"))
     return 0 if write_to(path, data, "-o") else 1
 

@@ -72,5 +72,6 @@ def make(change: FileChange, workspace: Path) -> None:
         path.symlink_to(change.link)
         return
     path.write_bytes(b64decode(change.base64) or change.text.encode())
-    mode = path.stat().st_mode
-    path.chmod(mode | (mode & 0o444) >> 2 if change.executable else mode & ~0o111)
+    if change.executable:
+        mode = path.stat().st_mode
+        path.chmod(mode | (mode & 0o444) >> 2)

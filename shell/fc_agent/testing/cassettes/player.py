@@ -86,6 +86,7 @@ class Player:
         self.contents, self.live, self.is_exact = contents, live, is_exact
         self.patterns, self.has_application = patterns, has_application
         self.mismatch: str | None = None
+        self.has_cancelled = False
         self.notes: list[str] = []
         self.scrubbed: dict[str, str] = {}
         self.headings: list[Heading] = []
@@ -436,6 +437,7 @@ class _StandIn(Outside):
 
     async def _be_cancelled(self, patience_s: float = 0) -> None:
         await trio.sleep(_PATIENCE_S if self._player.has_application else patience_s)
+        self._player.has_cancelled = True
         self._session.context.main.agent.cancel(keep_inbox=True)
         await trio.sleep_forever()
 

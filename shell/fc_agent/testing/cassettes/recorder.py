@@ -64,7 +64,9 @@ class Take:
     def add_to(self, contents: Contents, track: Track) -> None:
         hide, opening = self.redaction, self.opening
         hide.learn_from_files()
-        settings: dict[str, Any] = {name: hide.without_credentials(getattr(opening, name)) for name in ("given", "found", "of_project")}
+        settings: dict[str, Any] = {
+            name: hide.without_credentials(getattr(opening, name)) for name in ("given", "found", "of_project")
+        }
         contents.openings.append(parsed(hide.stored(to_json(evolve(opening, **settings))), Opening))
         entries = track_from_json(hide.stored(track_as_json(self.track)))
         numbers = [number_in(contents.headings, parsed(hide.stored(to_json(each)), Heading)) for each in self.headings]

@@ -22,6 +22,7 @@ _URL_PASSWORD = re.compile(r"(://[^\s/:@\"']*:)([^\s/\"']+)(?=@)")
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|\Z)", re.DOTALL)
 _ASSIGNMENT = re.compile(r"""^\s*(?:export )?(\w+) *= *(?:"([^"\n]*)"|'([^'\n]*)'|(\S+))""", re.MULTILINE)
 _LIKE_A_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w.+/=-]{11,}|[\w+=-]{20,}")
+_BEARER = re.compile(r"\bBearer ([\w.~+/=-]+)")
 _SESSION_ID = re.compile(r"\b\d{8}-\d{6}-[0-9a-f]{8}\b")
 _SCRUBBED = re.compile(r"\{\{@scrubbed \d+\}\}")
 _PLACEHOLDER = re.compile(r"(\{\{@[\w ]+\}\})")
@@ -51,6 +52,8 @@ class Redaction(Mask):
         self._scrubbed = {} if scrubbed is None else scrubbed
         self.add_secrets(_secrets_among(environ.items()))
         self.learn_from_files()
+        with suppress(SettingsError):
+            self.without_credentials(read_json_object(homes.config / "settings.json"))
 
     def learn_from_files(self) -> None:
         """The model may come to read these, and a command to print them."""
@@ -67,6 +70,8 @@ class Redaction(Mask):
 
     def without_credentials(self, settings: JsonObject) -> JsonObject:
         """No literal value of a server's `env` or `headers` stays. Those like a token are masked everywhere."""
+
+        self.add_secrets(_BEARER.findall(repr(settings)))  # As in a hook's command.
 
         def hidden(value: Any, table: str) -> Any:
             if isinstance(value, list | tuple):

@@ -54,7 +54,9 @@ class Application:
         }
         return cls(
             tools=frozenset(tool.spec.name for tool in tools),
-            policies=frozenset({"listeners", *(each.name for each in policies), *(each.name for each in setup.plugins)}),
+            policies=frozenset(
+                {"listeners", *(each.name for each in policies), *(each.name for each in setup.plugins)}
+            ),
             checkpoints=frozenset(
                 name
                 for name in ("before_tool", "after_tool")
