@@ -86,6 +86,10 @@ def test_a_strangers_cassette_runs_only_when_asked_to(cli, tape, tmp_path):
     original = setup.read_text()
     setup.write_text(original.replace("  given:\n", f"  given:\n    mcp_servers: {json.dumps({'s': server})}\n", 1))
     assert "nothing runs" in replayed(cli, tape) and not marks.exists()
+    asking = original.replace("mode: danger", "mode: build")
+    hooked = f"  policy_values:\n    hooks: {json.dumps({'PermissionRequest': hook})}\n"
+    setup.write_text(asking.replace("  policy_values:\n", hooked, 1))
+    assert "Diverged" in replayed(cli, tape, code=1) and not marks.exists()
     setup.write_text(original)
     ours, theirs = pty.openpty()
     os.write(ours, b"n\n")
@@ -106,8 +110,19 @@ def test_turns_are_added_and_recorded_again(cli, tape):
         assert "One.\nTwo.\nIdentical" in replayed(cli, tape, "--exact")
         cli.run(provider, "--continue", "Third.")
         assert "turns that are not in" in cli.run(provider, "--record", tape, "--continue", "Fourth.").stderr
+        exported = tape.with_name("exported")
+        cli("sessions", "export", cli.sessions[0], "--format", "cassette", "-o", exported)
+        assert "Two.\nUnrecorded.\nIdentical" in replayed(cli, exported, "--exact")
         assert "Recorded again" in replayed(cli, tape, "--update")
     assert "Uno.\nDos.\nIdentical" in replayed(cli, tape)
+
+
+def test_a_recording_of_format_1_is_recorded_again_as_a_cassette(cli, tape):
+    shutil.copytree(Path(__file__).parents[2] / "fixtures/recordings/scripted-repair", tape)
+    with Provider([call("bash", command="cat words.sh"), "Seen."]) as provider:
+        replayed(cli, tape, "--update", "--set", f"base_url={provider.url}")
+    assert "GREETING=Helo" in (tape / "conversation.yaml").read_text()
+    assert "Seen.\nIdentical" in replayed(cli, tape, "--live")
 
 
 @pytest.mark.parametrize("during", ["request", "command"])

@@ -345,6 +345,52 @@ def test_a_played_change_stays_in_the_workspace(bench, path):
     assert not (bench.workspace / path).exists()
 
 
+def test_pytest_fail_in_a_tool_reaches_the_caller(bench):
+    class Log:
+        def append(self, order):
+            pytest.fail("Wrong order.")
+
+    bench.record(call("refund", order=7), "Done.", **refunder())
+    with pytest.raises(pytest.fail.Exception, match="Wrong order"):
+        bench.run(**refunder(log=Log()))
+
+
+def test_a_program_runs_and_its_calls_are_played(bench):
+    parts = refunder(log=(log := []))
+    parts["settings"] |= {"tool_presentation": "code"}
+    bench.record(call("run_code", code="print(refund(order=3), write(file_path='a', content='b'))"), "Done.", **parts)
+    assert bench.run(how={"match": "exact"}, **parts).text == "Done."
+    assert (log, (bench.workspace / "a").read_text()) == ([3, 3], "b")
+
+
+def test_the_verifiers_subagent_is_played(bench):
+    settings = DANGER | {"verifier.enabled": True}
+    writes = [call("write", file_path=f"{name}.py", content="pass\n") for name in "abcde"]
+    bench.record(writes, "Done.", call("read", file_path="a.py"), "VERDICT: PASS", settings=settings)
+    assert "subagent/run" in bench.stored
+    assert bench.run(settings=settings, how={"match": "exact"}).stop_reason == "completed"
+
+
+def test_a_session_is_resumed_and_forked_and_saves_no_memory(bench):
+    async def talk(model):
+        parts = bench.fresh(model) | {"store": fc_agent.FileStore(bench.workspace.parent / "sessions")}
+        with Cassette(bench.tape, "once") as tape:
+            async with fc_agent.open_harness(DANGER, cassette=tape, **parts) as harness:
+                first = await (await harness.create(bench.workspace)).run("One.")
+            async with fc_agent.open_harness(DANGER, cassette=tape, **parts) as harness:
+                agent = await harness.resume(first.session_id)
+                await agent.configure({"model": "large"})
+                texts = (
+                    (await agent.run("Two.")).text,
+                    (await (await harness.fork(first.session_id)).run("Three.")).text,
+                )
+        return *texts, [each.name for each in bench.workspace.parent.glob("home/**/*.md")]
+
+    remember = call("memory", action="save", text="The sky is blue.", name="sky")
+    assert trio.run(talk, ScriptedModel([remember, "1", "2", "3"])) == ("2", "3", ["sky.md"])
+    assert trio.run(talk, None) == ("2", "3", [])
+
+
 def test_modes_and_bad_input(bench):
     assert "--fc-record=once" in bench.differs()
     with pytest.raises(KeyError), Cassette(bench.tape, "once") as tape:

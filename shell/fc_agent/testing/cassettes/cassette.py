@@ -65,14 +65,17 @@ class Cassette:
             deck = self._new_deck()  # No agent was given the cassette, so all of it is unused.
         if isinstance(deck, Recorder) and is_last and (contents := deck.contents()).tracks:
             save(contents, self.path)
-        elif isinstance(deck, Player) and not self._has_raised and not isinstance(error, KeyboardInterrupt):
+        elif isinstance(deck, Player) and not self._has_raised and isinstance(error, Exception | None):
             problem = deck.finish() if is_last else deck.mismatch
             if problem:
                 self._has_raised = True
                 raise CassetteMismatch(
                     f"{problem}\nThe cassette is {self.path}. If the change is meant, record it again: "
                     'pytest --fc-record=rewrite, or mode="rewrite".'
-                ) from None
+                ) from error
+        elif isinstance(deck, Player) and error and deck.mismatch and not self._has_raised:
+            self._has_raised = True
+            error.add_note(deck.mismatch)  # `pytest.fail` and Ctrl-C reach the caller as themselves.
 
     @contextmanager
     def _in_harness(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from fc_agent.testing.cassettes.format import (
     Heading,
     Opening,
     Performed,
+    Prompt,
     Track,
 )
 from fc_agent.testing.cassettes.recorder import Take, complete, fallbacks_in
@@ -47,12 +49,14 @@ async def export(
     info, records = await store.read(session_id)
     homes = Homes.find(environ)
     exporter = _Exporter(store, policies, Redaction(Path(info.cwd), homes, environ), homes)
-    track, config = await exporter.track_of(info, records, None)
-    if config is None:
+    track, configs = await exporter.track_of(info, records, None)
+    if not configs:
         raise SessionError(f"The session {info.id} has no turn, so there is nothing to export.")
     contents = Contents(label="exported", tracks=[[]])
-    take = Take(info.id, exporter.redaction, _opening(config, policies), track, exporter.headings)
-    take.add_to(contents, contents.tracks[0])
+    starts = [0, *list(configs)[1:], len(track)]
+    for (start, end), config in zip(pairwise(starts), configs.values(), strict=True):
+        take = Take(info.id, exporter.redaction, _opening(config, policies), track[start:end], exporter.headings)
+        take.add_to(contents, contents.tracks[0])
     return contents, exporter.left_out
 
 
@@ -67,11 +71,12 @@ class _Exporter:
 
     async def track_of(
         self, info: SessionInfo, records: Sequence[Record], parent: Transcriber | None
-    ) -> tuple[Track, Config | None]:
-        """Also gives the configuration of the first turn."""
+    ) -> tuple[Track, dict[int, Config]]:
+        """Also gives the configuration of each opening, by the place of its first prompt in the track."""
         transcriber = Transcriber(partial(number_in, self.headings), parent, info.parent_effect)
         transcriber.opening = None if parent else 0
-        state, first = initial_state(self._policies), None
+        state = initial_state(self._policies)
+        configs: dict[int, Config] = {}
         track: Track = []
         running: dict[int, Performed] = {}
         started: dict[int, Performed] = {}
@@ -82,12 +87,14 @@ class _Exporter:
                 if isinstance(ended, Call) and isinstance(ended.reply, ToolDone):
                     ended.changes = self._changes(info, ended.reply.files, ended)
             elif isinstance(record.input, Recover):
+                transcriber.opening = None if parent else 0
                 while running:
                     running.popitem()[1].was_cut_short = True
             for event in record.events:
                 state = apply(state, event)
                 for entry in transcriber.entries_for(event):
-                    first = first or state.config
+                    if isinstance(entry, Prompt) and entry.opening is not None:
+                        configs[len(track)] = state.config
                     if isinstance(entry, Background) and isinstance(event, events.FilesReported):
                         entry.changes = self._changes(info, event.files, None)
                     track.append(entry)
@@ -102,7 +109,7 @@ class _Exporter:
         for child in self._children:
             if child.parent == info.id and isinstance(starter := started.get(child.parent_effect), Call | Ask):
                 starter.subagents.append((await self.track_of(*await self._store.read(child.id), transcriber))[0])
-        return track, first
+        return track, configs
 
     def _changes(self, info: SessionInfo, touches: Sequence[FileTouch], call: Call | None) -> tuple[FileChange, ...]:
         changes = []

@@ -4,6 +4,7 @@ import difflib
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from re import Pattern
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import trio
@@ -67,6 +68,7 @@ _DIFF_LINES, _DIFF_WIDTH = 24, 200
 _PATIENCE_S = 2.0
 """How long the application has to cancel where it did when it was recorded. Then playback does."""
 _ENDED_FROM_OUTSIDE = ("aborted", "interrupted")
+_AROUND_COMPACTION = ("PreCompact", "PostCompact", "SessionStart")
 _ASK_IDENTITY = ("type", "call_id", "event", "command", "plugin", "checkpoint")
 """The other fields of a request hold paths, times and our wording."""
 
@@ -135,6 +137,8 @@ class Player:
     def _must_be_used(self, entry: Entry) -> bool:
         if isinstance(entry, Prompt) or (isinstance(entry, Model) and entry.is_aside):
             return self.has_application  # The command repeats neither steering nor a compaction that was asked for.
+        if isinstance(entry, Ask) and entry.request.get("event") in _AROUND_COMPACTION:
+            return self.has_application
         if isinstance(entry, Ask):
             return entry.request.get("type") in (RunHooks.type, RunCheck.type, RunSubagent.type)
         return isinstance(entry, Model | Call)
@@ -201,11 +205,11 @@ class _StandIn(Outside):
         return evolve(real, layers=layers, stamps={}, warnings=())
 
     def features(self) -> list[Plugin]:
-        """Without those that act outside any effect: they start servers, save memories and run the last hooks."""
+        """Without those that act outside any effect: they start servers, save memories and run hooks."""
         player = self._player
         needed = {source for name, source in self.opening.sources.items() if player.is_live(name, source)}
         kept = [
-            _NoLastHooks() if isinstance(each, HookRunner) and player.live != "all" else each
+            _NoHooks() if isinstance(each, HookRunner) and player.live != "all" else each
             for each in super().features()
             if not isinstance(each, McpServers | Memories) or each.name in needed
         ]
@@ -393,9 +397,9 @@ class _StandIn(Outside):
             case RunHooks() | RunCheck():
                 return live == "all"
             case Approve():
-                context = self._session.context
-                has_hooks = context.setting("hooks.PermissionRequest") or context.setting("hooks.Notification")
-                return (setup.approve is not None or not is_recorded) and (live == "all" or not has_hooks)
+                hooks = (state.config.policies or {}).get("hooks", {})
+                is_yours = setup.approve is not None and not hooks.get("PermissionRequest")
+                return is_yours or not is_recorded
             case AskUser():
                 return setup.ask is not None or not is_recorded
             case _:
@@ -521,10 +525,14 @@ class _Recorded(Plugin):
             policy: {name: value for name, value in fields.items() if not context.is_set(f"{policy}.{name}")}
             for policy, fields in self._values.items()
         }
-        return {} if context.is_subagent else values
+        return values | {"memory": {}} if context.is_subagent else values  # Only the main agent recalls.
 
 
-class _NoLastHooks(HookRunner):
+class _NoHooks(HookRunner):
+    """Has no way to run a hook, also not on the way to an approval."""
+
+    request_handlers = MappingProxyType({})
+
     async def end_session(self) -> None:
         """SessionEnd hooks are no effect of the machine's, so they are not recorded, and must not run."""
 
