@@ -104,6 +104,8 @@ def reword(exchanges):
 def test_other_wording_is_only_a_note(cli, tape, dialect):
     altered(tape, f"everyday-{dialect}", "exchanges.json", reword)
     assert "wording has changed in 8 of them" in assert_replays(cli, tape).stdout
+    exact = cli("replay", tape, "--exact", "--yes")
+    assert (exact.returncode, "Request 1 of 8 differs" in exact.stdout) == (1, True)
 
 
 def with_file(name, text):

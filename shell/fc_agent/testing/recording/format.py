@@ -1,4 +1,4 @@
-"""A recording on disk: a folder of three JSON files that only the user may read."""
+"""A recording of format 1: a folder of three JSON files, which is only read now. Cassettes share its workspace."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,12 +7,11 @@ from typing import Any, Literal
 import orjson
 from attrs import field, frozen
 
-from fc_agent.base.atomic import privately
 from fc_agent.base.errors import SettingsError, unwrap_or_raise
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import Image
 from fc_core.policies import Approval
-from fc_core.serde import from_json, to_json
+from fc_core.serde import from_json
 
 FORMAT = 1
 MANIFEST = "recording.json"
@@ -93,15 +92,6 @@ class Recording:
     """If the turn was cancelled: how many tool calls had started."""
     exchanges: tuple[Exchange, ...] = ()
     workspace: SavedWorkspace
-
-
-def save(recording: Recording, folder: Path) -> None:
-    """The manifest goes last, so that a folder which has one is whole."""
-    document = to_json(recording)
-    parts = {f"{name}.json": document.pop(name, []) for name in _PARTS}
-    for name, value in {**parts, MANIFEST: {"format": FORMAT, **document}}.items():
-        with open(folder / name, "xb", opener=privately) as file:
-            file.write(orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
 def load(folder: Path) -> Recording:

@@ -2,24 +2,14 @@
 
 import json
 import re
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from itertools import accumulate
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
-
-import orjson
 
 SECRET = "{{@secret}}"
 _SHORTEST_SECRET = 8
 """A shorter key is a local server's placeholder, such as "local", and is likely to be an ordinary word."""
 _SESSION_ID = re.compile(r"\b\d{8}-\d{6}-[0-9a-f]{8}\b")
 _SNAPSHOT_FACTS = re.compile(r'\\nPlatform: \w+\\nGit: .{0,2000}?\\nTime: [^\\"]*')
-
-_Fragment: TypeAlias = tuple[int, dict[str, Any], str]
-"""A line's number, and the object and key of a string in that line."""
 
 
 class Mask:
@@ -65,48 +55,6 @@ class Mask:
         text = self.text(_SESSION_ID.sub("{{@session}}", body.decode(errors="replace")))
         return _SNAPSHOT_FACTS.sub(r"\\n{{@platform, git and time}}", text)
 
-    def response(self, body: bytes) -> str:
-        """A model spells a path token by token, so each field is searched as the client will join it."""
-        lines = body.decode(errors="replace").split("\n")
-        events: dict[int, Any] = {}
-        fields: dict[str, list[_Fragment]] = defaultdict(list)
-        for number, line in enumerate(lines):
-            if line.startswith("data:"):
-                with suppress(ValueError):
-                    events[number] = orjson.loads(line[5:])
-                    for field, owner, key in _strings(events[number], ""):
-                        fields[field].append((number, owner, key))
-        for number in {number for fragments in fields.values() for number in self._mask_joined(fragments)}:
-            lines[number] = f"data: {orjson.dumps(events[number]).decode()}" + "\r" * lines[number].endswith("\r")
-        return self.text("\n".join(lines))
-
-    def _mask_joined(self, fragments: list[_Fragment]) -> Iterator[int]:
-        """Yields the lines that it changes. The fragment where a match starts gets the whole placeholder."""
-        texts = [owner[key] for _, owner, key in fragments]
-        starts = [0, *accumulate(map(len, texts))]
-        for found in reversed(list(self._pattern.finditer("".join(texts)))):
-            first, last = (bisect_right(starts, at) - 1 for at in (found.start(), found.end() - 1))
-            for index in range(first, last + 1):
-                number, owner, key = fragments[index]
-                before = (
-                    owner[key][: found.start() - starts[index]] + self._spellings[found[0]] if index == first else ""
-                )
-                owner[key] = before + (owner[key][found.end() - starts[index] :] if index == last else "")
-                yield number
-
 
 def _spellings(text: str) -> tuple[str, ...]:
     return text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
-
-
-def _strings(value: Any, field: str) -> Iterator[tuple[str, dict[str, Any], str]]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _strings(item, field)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            inner = f"{field}[{value.get('index')}].{key}"
-            if isinstance(item, str):
-                yield inner, value, key
-            else:
-                yield from _strings(item, inner)

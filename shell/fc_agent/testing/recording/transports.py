@@ -1,125 +1,28 @@
-"""Two httpx transports: one notes what passes through it, and the other answers from those notes."""
+"""An httpx transport that answers from the exchanges of a recording."""
 
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from difflib import unified_diff
 from hashlib import sha256
 from itertools import islice
-from typing import Literal
 
 import httpx
 import orjson
 import trio
-from attrs import define, evolve, field
 
 from fc_agent.testing.recording.conversation import Gist, Request, Result
-from fc_agent.testing.recording.format import Body, Exchange, damaged
+from fc_agent.testing.recording.format import Exchange, damaged
 from fc_agent.testing.recording.masking import Mask
 
-# Any header may carry a credential, so only those known to be harmless are kept.
 _KEPT_OF_REQUEST = ("anthropic-version", "anthropic-beta")
-_KEPT_OF_RESPONSE = re.compile(r"content-type|date|retry-after(-ms)?|x-should-retry|(x|anthropic)-ratelimit-.*")
-_ROUTINE = ("host", "accept", "accept-encoding", "connection", "user-agent", "content-type", "content-length")
 _BASES = 8
-"""How many recent requests a body is compared with. Conversations that run side by side each find their own."""
+"""How many requests back the base of a body may lie."""
 
 
 def _heading(request: httpx.Request, mask: Mask) -> tuple[str, dict[str, str]]:
     headers = {name: request.headers[name] for name in _KEPT_OF_REQUEST if name in request.headers}
     return mask.text(f"{request.method} {request.url.raw_path.decode()}"), headers
-
-
-@define
-class _Draft:
-    """An exchange in flight. Unless it comes to an end of its own, the client has abandoned it."""
-
-    exchange: Exchange
-    received: bytearray = field(factory=bytearray)
-
-    def end(self, ending: Literal["whole", "failed"], error: str = "") -> None:
-        self.exchange = evolve(self.exchange, ending=ending, error=error)
-
-
-class Recorder:
-    def __init__(self, mask: Mask) -> None:
-        self._mask = mask
-        self._drafts: list[_Draft] = []
-        self._recent: deque[tuple[int, str]] = deque(maxlen=_BASES)
-
-    def wrap(self, network: httpx.AsyncBaseTransport) -> httpx.AsyncBaseTransport:
-        return _Tap(network, self._begin)
-
-    def exchanges(self) -> Iterator[Exchange]:
-        mask = self._mask
-        for draft in self._drafts:
-            headers = {name: mask.text(value) for name, value in draft.exchange.headers.items()}
-            response, error = mask.response(bytes(draft.received)), mask.text(draft.exchange.error)
-            yield evolve(draft.exchange, headers=headers, response=response, error=error)
-
-    def _begin(self, request: httpx.Request) -> _Draft:
-        unknown = [value for name, value in request.headers.items() if name not in (*_ROUTINE, *_KEPT_OF_REQUEST)]
-        self._mask.add_secrets(value.removeprefix("Bearer ") for value in unknown)
-        line, headers = _heading(request, self._mask)
-        text = self._mask.request(request.content)
-        bodies = [Body(text=text), *(_against(number, old, text) for number, old in self._recent)]
-        self._recent.append((len(self._drafts), text))
-        body = min(bodies, key=lambda each: len(each.text))
-        self._drafts.append(_Draft(Exchange(request=line, request_headers=headers, body=body, ending="abandoned")))
-        return self._drafts[-1]
-
-
-def _against(number: int, old: str, new: str) -> Body:
-    head = _shared_start(old, new)
-    tail = _shared_start(old[head:][::-1], new[head:][::-1])
-    return Body(base=number, head=head, tail=tail, text=new[head : len(new) - tail])
-
-
-def _shared_start(one: str, other: str) -> int:
-    low, high = 0, min(len(one), len(other))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
-    return low
-
-
-class _Tap(httpx.AsyncBaseTransport):
-    def __init__(self, network: httpx.AsyncBaseTransport, begin: Callable[[httpx.Request], _Draft]) -> None:
-        self._network, self._begin = network, begin
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        draft = self._begin(request)
-        try:
-            response = await self._network.handle_async_request(request)
-        except (httpx.RequestError, OSError) as error:
-            draft.end("failed", str(error) or type(error).__name__)
-            raise
-        kept = {name: value for name, value in response.headers.items() if _KEPT_OF_RESPONSE.fullmatch(name)}
-        draft.exchange = evolve(draft.exchange, status=response.status_code, headers=kept)
-        # The stream below is already unpacked.
-        headers = [(name, value) for name, value in response.headers.raw if name.lower() != b"content-encoding"]
-        return httpx.Response(response.status_code, headers=headers, stream=_Tapped(response, draft))
-
-    async def aclose(self) -> None:
-        await self._network.aclose()
-
-
-class _Tapped(httpx.AsyncByteStream):
-    def __init__(self, response: httpx.Response, draft: _Draft) -> None:
-        self._response, self._draft = response, draft
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        try:
-            async for chunk in self._response.aiter_bytes():
-                self._draft.received += chunk
-                yield chunk
-        except (httpx.RequestError, OSError) as error:
-            self._draft.end("failed", str(error) or type(error).__name__)
-            raise
-        self._draft.end("whole")
-
-    async def aclose(self) -> None:
-        await self._response.aclose()
 
 
 class Player(httpx.AsyncBaseTransport):
