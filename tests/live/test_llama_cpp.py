@@ -33,3 +33,16 @@ def test_a_real_model_calls_a_tool_and_reuses_its_cache(cli, workspace, dialect)
     assert second["usage"]["cache_read"] >= 0.9 * first["usage"]["input"] > 0
     assert done.result["text"]
     assert (done.result["stop_reason"], done.returncode) == ("completed", 0)
+
+
+def test_a_real_turn_is_recorded_and_plays_without_the_server(cli, workspace, tmp_path):
+    """With FC_AGENT_LIVE_KEEP, the cassette is made there. That is how fixtures/cassettes/llama-cpp was."""
+    tape = Path(os.environ.get("FC_AGENT_LIVE_KEEP") or tmp_path / "tape").absolute()
+    recorded = cli(
+        *("run", "--provider", "openai-chat", "--base-url", URL, "--model", "smol", "--record", tape),
+        *("--tools", "read", "--system-prompt", "You are a helpful assistant.", "--temperature", "0"),
+        *("--max-output-tokens", "120", "-C", workspace, "Call read with the file_path notes.txt"),
+    )
+    assert (recorded.returncode, "> read" in recorded.stderr) == (0, True), recorded.stderr
+    played = cli("replay", tape, "--exact", "--live", "--yes")
+    assert (played.returncode, played.stdout.startswith(recorded.stdout)) == (0, True), played.stdout
