@@ -158,7 +158,7 @@ async def test_a_program_that_cannot_start_says_so(tmp_path, argv):
 def test_the_environment_holds_no_key():
     key, other = "sk-0123456789abcdef", "tok-0123456789abcdef"
     environ = {"OPENAI_API_KEY": key, "COPY": key, "FC_AGENT_API_KEY": "x", "AUTH": f"Bearer {other}", "MINE": "local"}
-    env = command_environment({**environ, "PATH": "/usr/local/bin", "PAGER": "less"}, [other, "local", ""])
+    env = command_environment({**environ, "PATH": "/usr/local/bin", "PAGER": "less"}, [other, "local", ""], ["MINE"])
     assert not env.keys() & environ.keys()
     assert (env["PATH"], env["PAGER"]) == ("/usr/local/bin", "cat")
 
@@ -166,3 +166,26 @@ def test_the_environment_holds_no_key():
 def test_the_spec_is_brief_and_access_names_the_command(tmp_path):
     assert len(json.dumps([BASH.spec.description, BASH.spec.parameters])) < 700
     assert BASH.access({"command": "ls"}, tmp_path).command == "ls"
+
+
+async def test_workdir_is_where_the_command_runs_and_is_never_dropped(bash, tmp_path):
+    for folder in ("dist", "app/dist"):
+        (tmp_path / folder).mkdir(parents=True)
+    with pytest.raises(ToolError, match="Nothing ran"):
+        await bash("rm -r dist", workdir="ap")
+    assert not (await bash("rm -r dist", workdir="app")).is_error
+    assert (tmp_path / "dist").exists() and not (tmp_path / "app/dist").exists()
+
+
+async def test_a_timeout_that_can_only_be_seconds_is_taken_so(bash):
+    assert (await bash("sleep 0.2; echo done", timeout=120)).output.startswith("done")
+
+
+async def test_a_progress_bar_leaves_its_last_frame(bash):
+    done = await bash(r"for n in $(seq 600); do printf '\r\033[32m%s/600\033[0m' $n; done; printf '\na\r\nb'")
+    assert done.output == "600/600 [the last of 600 frames]\na\r\nb\n[Exit code 0]"
+
+
+def test_a_placeholder_key_takes_no_other_variable_with_it():
+    env = command_environment({"OPENAI_API_KEY": "dummy", "MODE": "dummy"}, ["dummy"])
+    assert env["MODE"] == "dummy" and "OPENAI_API_KEY" not in env

@@ -11,7 +11,7 @@ from attrs import evolve
 
 from fc_agent.base.errors import SettingsError
 from fc_agent.providers.base import Attempt
-from fc_agent.providers.keys import secret_values
+from fc_agent.providers.keys import presets_of, secret_values
 from fc_agent.providers.loops import WatchedAttempt
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Driver, Running, follow
@@ -106,7 +106,8 @@ class LiveSession:
 
     @cached_property
     def env(self) -> dict[str, str]:
-        return command_environment(self.host.around.environ, self.keys)
+        variables = {name for preset in presets_of(self.settings.options).values() for name in preset.key_variables}
+        return command_environment(self.host.around.environ, self.keys, variables)
 
     def folded(self, state: State, events: Iterable[Event]) -> State:
         """The state after events that happened earlier, or elsewhere."""

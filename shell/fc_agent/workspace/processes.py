@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import termios
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -45,15 +45,20 @@ done
 """
 
 
-def command_environment(environ: Mapping[str, str], secrets: Iterable[str] = ()) -> dict[str, str]:
+def command_environment(
+    environ: Mapping[str, str], secrets: Collection[str] = (), key_variables: Collection[str] = ()
+) -> dict[str, str]:
     """`environ` without provider keys, and with pagers, editors and git's prompts switched off."""
-    exact = set(secrets) - {""}
-    # A short key is a local server's placeholder, such as "local", and may well be a part of PATH.
-    keys = [key for key in (*exact, *map(environ.get, _KEY_VARIABLES)) if key and len(key) >= _SHORTEST_REAL_KEY]
+    # A short word is a local server's placeholder, such as "dummy", and other variables may hold it by chance.
+    exact = {key for key in secrets if len(key) >= 8 and not key.isalpha()}
+    keys = [key for key in (*secrets, *map(environ.get, _KEY_VARIABLES)) if key and len(key) >= _SHORTEST_REAL_KEY]
     return {
         name: value
         for name, value in environ.items()
-        if name not in _KEY_VARIABLES and value not in exact and not any(key in value for key in keys)
+        if name not in _KEY_VARIABLES
+        and name not in key_variables
+        and value not in exact
+        and not any(key in value for key in keys)
     } | _UNATTENDED
 
 

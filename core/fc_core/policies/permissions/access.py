@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from attrs import frozen
+from attrs import field, frozen
 
-from fc_core.payloads import Note, Reply, Request
+from fc_core.payloads import ADDED, Note, Reply, Request
 
 UNKNOWN = "\N{HORIZONTAL ELLIPSIS}"
 
@@ -39,6 +39,8 @@ class Access(Reply):
     doubt: str = ""
     """Why `parts` and `forms` may not be all that runs."""
     sandboxed: bool = False
+    folder: str = field(default="", metadata=ADDED)
+    """Where `command` starts, with links resolved. Empty for the workspace."""
 
 
 @frozen

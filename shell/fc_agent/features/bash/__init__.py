@@ -8,9 +8,11 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
+from fc_agent.features.bash.frames import LastFrames
 from fc_agent.features.jobs import Job, Jobs, noting_changes
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
+from fc_agent.workspace.paths import resolve
 from fc_agent.workspace.processes import Exit, StartError, program_path
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject
@@ -21,14 +23,18 @@ _DEFAULT_TIMEOUT_MS = 120_000
 _MAX_ARGUMENT_BYTES = 64_000
 """Linux refuses an argument above 128 KiB. A longer command goes in through stdin."""
 _RUN_STDIN = 'eval "$(command -p cat)" </dev/null'
+_RUN_IN_FOLDER = 'cd -- "$0" && exec "$@"'
 
 
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     argv, stdin = _invocation(arguments["command"], context)
+    if folder := _folder(arguments, context.workspace):
+        argv = [argv[0], "-c", _RUN_IN_FOLDER, folder, *argv]
+    timeout_ms = _in_milliseconds(arguments.get("timeout"))
     if arguments.get("run_in_background"):
 
         async def body(job: Job) -> ToolDone:
-            return await _execute(argv, stdin, arguments.get("timeout"), context, job.write)
+            return await _execute(argv, stdin, timeout_ms, context, job.write)
 
         jobs = context.session.plugin(Jobs)
         return jobs.start("bash", arguments["command"], noting_changes(context.session, body), context)
@@ -38,7 +44,7 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
         context.show(sink.write(text.encode()))
 
     try:
-        ending = await _execute(argv, stdin, arguments.get("timeout") or _DEFAULT_TIMEOUT_MS, context, write)
+        ending = await _execute(argv, stdin, timeout_ms or _DEFAULT_TIMEOUT_MS, context, write)
     except BaseException:
         sink.finish()
         raise
@@ -49,12 +55,13 @@ async def _execute(
     argv: list[str], stdin: bytes | None, timeout_ms: int | None, context: ToolContext, write: Callable[[str], None]
 ) -> ToolDone:
     """The output goes to `write`. The result only says how the command ended."""
-    has_output = False
+    has_output, frames = False, LastFrames()
 
     def take(text: str) -> None:
         nonlocal has_output
         has_output = has_output or not text.isspace()
-        write(text)
+        if settled := frames.passed(text):
+            write(settled)
 
     ended: Exit | None = None
     try:
@@ -64,8 +71,30 @@ async def _execute(
         pass  # The output so far is the result. The caller's scope stays cancelled.
     except StartError as error:
         raise ToolError(str(error)) from error
+    finally:
+        if rest := frames.rest():
+            write(rest)
     status = ("" if has_output else "No output. ") + _status(ended, timeout_ms)
     return ToolDone(status, is_error=ended != Exit(0), details={"exit_code": ended.code if ended else None})
+
+
+def _folder(arguments: JsonObject, workspace: Path) -> str:
+    """Where the command starts, with links resolved. Empty for the workspace."""
+    if not (given := arguments.get("workdir")):
+        return ""
+    try:
+        folder = resolve(workspace, given)
+    except ValueError as error:
+        raise ToolError(f"Nothing ran. {error}") from None
+    if not folder.is_dir():
+        raise ToolError(f"Nothing ran: the workdir {given!r} is not a folder. It is taken from the workspace root.")
+    return "" if folder == workspace else str(folder)
+
+
+def _in_milliseconds(timeout: int | None) -> int | None:
+    """Many models count in seconds. Nobody means 30 ms, or 120 ms where that number is two whole minutes."""
+    is_seconds = timeout is not None and (timeout < 100 or (timeout < 1000 and timeout % 60 == 0))
+    return timeout * 1000 if timeout and is_seconds else timeout
 
 
 def _invocation(command: str, context: ToolContext) -> tuple[list[str], bytes | None]:
@@ -92,20 +121,26 @@ def _status(ended: Exit | None, timeout_ms: int | None) -> str:
 
 
 def _access(arguments: JsonObject, workspace: Path) -> Access:
-    return Access(command=arguments["command"])
+    return Access(command=arguments["command"], folder=_folder(arguments, workspace))
+
+
+def _with_folder(arguments: JsonObject) -> str:
+    where = f"(in {arguments['workdir']}) " if arguments.get("workdir") else ""
+    return f"{where}{arguments.get('command', '')}"
 
 
 BASH = Tool(
     ToolSpec(
         "bash",
         "Run a bash command: tests, builds, git. Returns stdout, stderr and the exit code. Each call is a new shell "
-        "in the workspace root, so cd and variables do not carry over; chain steps with &&. Nothing can be "
+        "in workdir, so cd and variables do not carry over; chain steps with &&. Nothing can be "
         "interactive, and background processes end with the call. Long output is cut and saved, so do not pipe to "
         "head or tail. To view, search or change files, prefer read, grep, glob and edit.",
         {
             "type": "object",
             "properties": {
                 "command": {"type": "string"},
+                "workdir": {"type": "string", "description": "Default the workspace root"},
                 "timeout": {"type": "integer", "minimum": 1, "description": "Milliseconds; default 120000"},
                 "run_in_background": {"type": "boolean", "description": "Start a job, with no default timeout"},
             },
@@ -116,8 +151,8 @@ BASH = Tool(
     _run,
     _access,
     timeout_s=None,
-    title="command",
-    preview=lambda arguments, workspace: f"$ {arguments['command']}",
+    title=_with_folder,
+    preview=lambda arguments, workspace: f"$ {_with_folder(arguments)}",
     sandboxed=True,
 )
 

@@ -64,7 +64,11 @@ def _parsed(declared: Access, state: State, workspace: Path, home: str) -> Acces
 
     judge = judge_in(state)
     found = inspect_command(
-        declared.command or "", workspace, home, lambda path: judge.bars_reading(path) or judge.keeps_secret(path)
+        declared.command or "",
+        workspace,
+        home,
+        lambda path: judge.bars_reading(path) or judge.keeps_secret(path),
+        declared.folder,
     )
     paths = ("reads", "writes", "read_as", "written_as")
     both = {name: getattr(declared, name) + getattr(found, name) for name in paths}

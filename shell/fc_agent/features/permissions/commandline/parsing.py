@@ -57,9 +57,13 @@ def _language() -> Language:
     return Language(tree_sitter_bash.language())
 
 
-def inspect_command(command: str, workspace: Path, home: str, is_withheld: Callable[[str], bool]) -> Access:
+def inspect_command(
+    command: str, workspace: Path, home: str, is_withheld: Callable[[str], bool], folder: str = ""
+) -> Access:
     """Reads the disk. `is_withheld` picks the files worth reporting among those that a recursive search opens."""
     survey = Survey(workspace, is_withheld)
+    if folder:
+        survey.start_in(folder)
     walker = _Walker(survey, home)
     try:
         walker.script(command, survey.anywhere, 0)

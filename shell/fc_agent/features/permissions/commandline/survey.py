@@ -35,6 +35,11 @@ class Survey:
         self._named_writes: dict[str, str] = {}
         """By a command such as `cp`. It needs approval as a command, so only what restricts a path sees these."""
 
+    def start_in(self, folder: str) -> None:
+        """Which counts as reading it, as `cd` does."""
+        self.anywhere = frozenset([folder])
+        self._note(self._reads, folder, ".")
+
     def access(self, command: str) -> Access:
         return Access(
             reads=tuple(sorted(set(self._reads.values()) - {str(self._workspace)})),
