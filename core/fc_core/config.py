@@ -15,6 +15,9 @@ MODES: tuple[Mode, ...] = ("build", "auto", "plan", "explore", "danger")
 READ_ONLY_MODES: tuple[Mode, ...] = ("plan", "explore")
 _BY_RIGHTS: tuple[Mode, ...] = ("explore", "plan", "build", "auto", "danger")
 
+Profile: TypeAlias = Literal["coding", "bare"]
+"""Which parts the shell gives an agent. The machine only keeps it."""
+
 Role: TypeAlias = Literal[
     "plain", "read", "write", "edit", "search", "command", "program", "fetch", "todos", "output", "job"
 ]
@@ -120,6 +123,7 @@ class Change:
     policies: Mapping[str, JsonObject] | None = None
     session_id: str | None = None
     workspace: str | None = None
+    profile: Profile | None = None
 
 
 @frozen(kw_only=True)
@@ -137,6 +141,7 @@ class Config:
     session_id: str = ""
     """Also the cache key, and the seed of all jitter."""
     workspace: str = ""
+    profile: Profile = "coding"
 
     def tool(self, name: str) -> ToolSpec | None:
         return self._tools_by_name.get(name)

@@ -59,6 +59,8 @@ class Memory(CompactionPartner[Remembered]):
     name = "memory"
     folds = (MemoriesShown, Reminded, TurnEnded)
     enabled: bool = True
+    scope: str = ""
+    """Whose memories these are, such as a user's id. Each scope has its own."""
     max_recalled: int = field(default=8, validator=ge(0))
     hops: int = field(default=2, validator=[ge(0), le(100)])
     """How far a search follows links and tags."""

@@ -26,6 +26,7 @@ from fc_agent.features import (
 )
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool
+from fc_core.config import Profile
 
 FEATURES: list[Callable[[], Plugin]] = [
     files.Files,
@@ -49,9 +50,13 @@ FEATURES: list[Callable[[], Plugin]] = [
 """They close from the last to the first. Where two handle one request, the later does."""
 
 
-def new_features() -> list[Plugin]:
+BARE_FEATURES: list[Callable[[], Plugin]] = [subagents.Subagents, code_mode.CodeMode, permissions.Permitting]
+"""Those that serve a host's own tools. A bare agent is offered none of theirs."""
+
+
+def new_features(profile: Profile = "coding") -> list[Plugin]:
     """Each agent has instances of its own."""
-    return [feature() for feature in FEATURES]
+    return [feature() for feature in (BARE_FEATURES if profile == "bare" else FEATURES)]
 
 
 def built_in_tools() -> dict[str, Tool]:

@@ -9,13 +9,14 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import trio
+from attrs import evolve
 
 from fc_agent.base.errors import NoSuchSession, SessionError, SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.features.hooks import HookRunner
 from fc_agent.harness.assembly import policies_of
-from fc_agent.harness.lifecycle import Lifecycle, Opened, SetupFunction, new_info, workspace_at
-from fc_agent.harness.outside import Tape
+from fc_agent.harness.lifecycle import Lifecycle, Opened, SetupFunction, new_info, workspace_at, workspace_of
+from fc_agent.harness.outside import Outside, Tape
 from fc_agent.providers.base import Provider
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.driver import escaping
@@ -25,7 +26,6 @@ from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings, check_p
 from fc_agent.runtime.tool import Tool
 from fc_agent.settings.layers import Layer, merge, overlaid
 from fc_agent.settings.schema import DeclaredAgent
-from fc_agent.settings.sources import load_standing
 from fc_agent.storage.base import MemoryJournal, SessionInfo, Store
 from fc_agent.storage.forks import copy_session, records_until, salvage
 from fc_core.jsonvalue import JsonObject
@@ -95,7 +95,7 @@ class Harness:
                 raise SessionError(_NO_STORE)
             journal, info, records = await self._store.open(session_id)
             undo.push_async_callback(journal.close)
-            return Opened(info=info, journal=journal, cwd=workspace_at(cwd or info.cwd), records=records)
+            return Opened(info=info, journal=journal, cwd=workspace_of(records, cwd or info.cwd), records=records)
 
         return await self._lifecycle.start(session_id, open_session, settings, setup)
 
@@ -112,7 +112,7 @@ class Harness:
         """Start a session that shares another's turns up to `turn`; by default, all that have ended."""
         source, records = await self._read(source_id)
         records = records_until(records, turn)
-        workspace = workspace_at(cwd or source.cwd)
+        workspace = workspace_of(records, cwd or source.cwd)
         info = new_info(session_id, workspace, source.id, 0)
 
         async def open_session(undo: AsyncExitStack) -> Opened:
@@ -307,7 +307,7 @@ def run(
 def declared_agents(around: Surroundings, common: Setup, cwd: str = ".") -> tuple[DeclaredAgent, ...]:
     """All are checked before any starts."""
     policies = policies_of(common)
-    standing = load_standing(around.homes, around.environ, workspace_at(cwd), common.settings, policies)
+    standing = Outside().standing(around.homes, around.environ, evolve(common, cwd=workspace_at(cwd)), policies)
     settings = merge([*standing.layers, Layer("options", common.settings)], policies)
     agents, where = settings.options.agents, settings.origins.get("agents")
     ids = [agent.id for agent in agents]

@@ -15,6 +15,7 @@ from attrs import evolve, frozen
 from fc_agent.base.errors import SessionError, SettingsError, StorageError
 from fc_agent.harness.assembly import assemble, policies_of, settle_plugins
 from fc_agent.harness.outside import Outside, Tape
+from fc_agent.harness.profiles import profile_of
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.driver import Driver
 from fc_agent.runtime.plugin import Announcement, Plugin
@@ -198,10 +199,12 @@ class Lifecycle:
         outside = Outside()
         if self._tape is not None:
             outside = self._tape._outside_for(info, self._outsides[parent] if parent else None)  # noqa: SLF001
+        kept = profile_of(opened.records)
         standing, merged = settle_plugins(
-            setup, around.homes, around.environ, is_subagent=info.depth > 0, outside=outside
+            setup, around.homes, around.environ, is_subagent=info.depth > 0, outside=outside, kept=kept
         )
-        session = LiveSession(self, info, opened.journal, setup, outside.features(), standing, merged, parent)
+        features = outside.features(merged.options.profile)
+        session = LiveSession(self, info, opened.journal, setup, features, standing, merged, parent)
         self._outsides[session] = outside
         session.closing.callback(self._outsides.pop, session)
         undo.push_async_callback(session.closing.aclose)
@@ -280,9 +283,16 @@ def first_input(opened: Opened, session: LiveSession) -> Configure | Recover:
     change, state = session.assembly.change, session.driver.state
     if state.seq:
         return Recover(state.config.news_in(change), opened.keep_inbox)
+    if change.profile == "bare":
+        return Configure(change, opened.history)
     snapshot = UserMessage(project_snapshot(opened.cwd, datetime.now().astimezone()), source="snapshot")
     has_snapshot = any(isinstance(each, UserMessage) and each.source == "snapshot" for each in opened.history)
     return Configure(change, opened.history if has_snapshot else (snapshot, *opened.history))
+
+
+def workspace_of(records: Sequence[Record], given: str | Path) -> Path:
+    """Of a stored session. A bare one needs no folder, so it opens on any machine."""
+    return Path(given).absolute() if profile_of(records) == "bare" else workspace_at(given)
 
 
 def workspace_at(given: str | Path) -> Path:

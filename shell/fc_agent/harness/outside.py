@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from fc_agent.base.homes import Homes
 from fc_agent.harness.features import new_features
+from fc_agent.harness.profiles import bare_standing
 from fc_agent.providers.probe import probe
 from fc_agent.providers.routes import fallback_routes, resolve_route
 from fc_agent.runtime.driver import Running, Work
@@ -16,7 +17,7 @@ from fc_agent.runtime.setup import Assembly, Setup, Surroundings
 from fc_agent.settings.layers import Settings
 from fc_agent.settings.sources import Standing, load_standing
 from fc_agent.storage.base import SessionInfo
-from fc_core.config import Route
+from fc_core.config import Profile, Route
 from fc_core.payloads import Reply
 from fc_core.policy import Policy
 
@@ -27,10 +28,12 @@ class Outside:
     def standing(
         self, homes: Homes, environ: Mapping[str, str], setup: Setup, policies: Sequence[Policy[Any]]
     ) -> Standing:
+        if setup.settings.get("profile") == "bare":
+            return bare_standing(homes, environ, setup.cwd)
         return load_standing(homes, environ, setup.cwd, setup.settings, policies)
 
-    def features(self) -> list[Plugin]:
-        return new_features()
+    def features(self, profile: Profile) -> list[Plugin]:
+        return new_features(profile)
 
     async def routes(
         self, settings: Settings, around: Surroundings, custom: Collection[str]

@@ -7,7 +7,7 @@ from attrs import astuple, field, fields_dict, frozen
 from attrs.validators import ge, gt, optional
 
 from fc_agent.workspace.sandbox_settings import SandboxSettings
-from fc_core.config import Mode
+from fc_core.config import Mode, Profile
 from fc_core.jsonvalue import JsonObject
 from fc_core.policies.hooks import EVENTS
 from fc_core.usage import Price
@@ -73,6 +73,7 @@ class ProviderSettings:
 
 @frozen(kw_only=True)
 class Options:
+    profile: Profile = "coding"
     provider: str | None = None
     model: str | None = None
     base_url: str | None = None

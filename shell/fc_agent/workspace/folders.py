@@ -23,9 +23,10 @@ def folders_of(kind: str, workspace: Path, homes: Homes, home: Path | str | None
     return {folder: project for folder, project in places if os.path.isdir(folder)}
 
 
-def memory_folder(homes: Homes, project: Path) -> Path:
+def memory_folder(homes: Homes, project: Path, scope: str = "") -> Path:
     label = re.sub(r"[^A-Za-z0-9]+", "-", project.name).strip("-")[:40] or "project"
-    return homes.data / "memory" / f"{label}-{sha256(os.fsencode(project)).hexdigest()[:12]}"
+    name = f"{label}-{sha256(os.fsencode(project)).hexdigest()[:12]}"
+    return homes.data / "memory" / (f"{name}-{sha256(scope.encode()).hexdigest()[:32]}" if scope else name)
 
 
 def memory_files(folder: Path) -> list[os.DirEntry[str]]:

@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from fc_agent.runtime.agent import (
-    Agent,
-)
+from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import Announcement, Plugin, SlashCommand
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.runtime.updates import Update, log_failure
+from fc_agent.settings.schema import Options
 from fc_agent.views.wording import offered_only_when
 from fc_agent.workspace.folders import memory_files, memory_folder
-from fc_core.config import ToolSpec
+from fc_core.config import Route, ToolSpec
 from fc_core.events import TurnEnded
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.outcomes import Answer, ToolDone
@@ -51,7 +50,12 @@ class Memories(Plugin):
     """A subagent can only search."""
 
     async def prepare_agent(self, context: PluginContext) -> None:
-        self._context, self.folder = context, memory_folder(context.homes, context.standing.root)
+        # A resumed session stays in its scope, or one user's notes would land among everybody's.
+        earlier = context.main.state.policy(Memory)
+        keeps_scope = context.is_subagent or not context.is_set("memory.scope")
+        self._scope: str = earlier.scope if earlier and keeps_scope else context.setting("memory.scope") or ""
+        self._context, self.folder = context, memory_folder(context.homes, context.standing.root, self._scope)
+        self._is_offered = False
         self.request_handlers = {Recall: self._recall}
         self._found: list[Entry] = []
         self._searching, self._extracting = trio.StrictFIFOLock(), trio.StrictFIFOLock()
@@ -65,8 +69,14 @@ class Memories(Plugin):
                 context.warn(*(await trio.to_thread.run_sync(self.store.load))[1])
         self.tools = (Tool(_SPEC, self._run_tool),) if is_offered else ()
 
+    def arrange_tools(self, tools: dict[str, Tool], options: Options, route: Route) -> dict[str, Tool]:
+        """An agent that is not offered the tool neither recalls nor saves."""
+        self._is_offered = any(tool.run == self._run_tool for tool in tools.values())
+        return tools
+
     def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
-        return {Memory.name: {"has_any": not context.is_subagent and self._has_any}}
+        has_any = self._is_offered and not context.is_subagent and self._has_any
+        return {Memory.name: {"has_any": has_any} | ({"scope": self._scope} if self._scope else {})}
 
     def why_not_offered(self, tool: str) -> str | None:
         return offered_only_when(tool, _SPEC.name, "the setting memory.enabled is true and there is a store")
@@ -94,7 +104,7 @@ class Memories(Plugin):
 
     @property
     def _may_write(self) -> bool:
-        return bool(self.tools) and not self._context.is_subagent and self._context.is_stored and self._policy.enabled
+        return self._is_offered and not self._context.is_subagent and self._context.is_stored and self._policy.enabled
 
     def _secrets(self) -> tuple[str, ...]:
         from fc_agent.features.memory.writing import known_secrets

@@ -52,7 +52,7 @@ from fc_agent.testing.cassettes.recorder import project_layers, values_of
 from fc_agent.testing.cassettes.redaction import Redaction
 from fc_agent.testing.cassettes.transcriber import Application, Transcriber, as_offered, number_in
 from fc_agent.views.wording import counted
-from fc_core.config import ModelRequest, Route
+from fc_core.config import ModelRequest, Profile, Route
 from fc_core.effects import Dispatch, Perform
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import Aborted, Done, Failed, FileTouch, Stream, ToolDone
@@ -204,13 +204,13 @@ class _StandIn(Outside):
         layers = Layer("the cassette", hide.played(self.opening.found)), Layer("the project", changed | servers)
         return evolve(real, layers=layers, stamps={}, warnings=())
 
-    def features(self) -> list[Plugin]:
+    def features(self, profile: Profile) -> list[Plugin]:
         """Without those that act outside any effect: they start servers, save memories and run hooks."""
         player = self._player
         needed = {source for name, source in self.opening.sources.items() if player.is_live(name, source)}
         kept = [
             _NoHooks() if isinstance(each, HookRunner) and player.live != "all" else each
-            for each in super().features()
+            for each in super().features(profile)
             if not isinstance(each, McpServers | Memories) or each.name in needed
         ]
         return [_Recorded(self.opening, self._redaction, player.has_application), *kept]

@@ -177,12 +177,13 @@ def _opening(session: LiveSession, setup: Setup, assembly: Assembly, application
     change, standing = assembly.change, session.standing
     assert change.route is not None and change.policies is not None
     brought = {tool.spec.name: feature.name for feature in session.features for tool in feature.tools}
+    memories = next((each for each in session.features if isinstance(each, Memories)), None)
     return Opening(
         routes=(change.route, *fallbacks_in(change.policies)),
         given=values_of([Layer("options", setup.settings)], assembly.policies),
         found=values_of(standing.layers, assembly.policies),
         of_project=values_of(project_layers(standing), assembly.policies),
-        policy_values=session.context.plugin(Memories).policy_values(session.context),
+        policy_values=memories.policy_values(session.context) if memories else {},
         sources={name: OWN if name in application.tools else brought.get(name, "") for name in assembly.tools},
         tools=(*(change.tools or ()), *(change.inner_tools or ())),
     )
