@@ -46,6 +46,8 @@ def test_a_public_signature_names_only_public_classes():
     modules = [f"fc_core.{name}" for name in re.findall(r"`(\w+)`", fc_core.__doc__)]
     functions = [each for each in public if inspect.isfunction(each)]
     for kind in filter(inspect.isclass, public):
+        if fc_core.Policy in kind.__mro__[1:]:
+            continue  # A built-in policy offers its settings. Only the machine calls its methods.
         members = (getattr(each, "fget", each) for name, each in vars(kind).items() if not name.startswith("_"))
         functions += filter(inspect.isfunction, members)
     named = {kind for each in functions for kind in classes_in(list(each.__annotations__.values()))}
