@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import threading
 from functools import reduce
 
 import pytest
@@ -234,6 +235,42 @@ def test_a_subagent_runs_and_a_background_job_is_refused(cluster, tmp_path):
     seen, refused = provider.requests[-1].results
     assert finished.returncode == 0 and "Seen." in seen
     assert refused.startswith("Nothing ran: this session moves between workers") and not (tmp_path / "ran").exists()
+
+
+def test_more_subagents_than_threads_fill_every_slot_and_all_end(cluster, tmp_path):
+    everyone = threading.Barrier(50)
+
+    def reply(request):
+        if "You are a subagent" in request.text:
+            everyone.wait(100)  # So that all report their spending at once.
+            return "Seen."
+        if request.results:
+            return "Done."
+        return say(*(call("agent", prompt=f"Look at {number}.", mode="explore") for number in range(10)))
+
+    cluster.start_worker("full", "--slots", "50")
+    with Provider(reply) as provider:
+        started = [start_following(cluster, provider, tmp_path, "--queue", "full", "Go.")[0] for _ in range(5)]
+        assert [cluster.cli.finish(each).stdout for each in started] == ["Done.\n"] * 5
+
+
+def test_a_bare_session_is_followed_through_a_restart_of_the_server(tmp_path):
+    port, kept, restarted = free_port(), ("--db-filename", str(tmp_path / "temporal.db")), threading.Event()
+    (tmp_path / ".fc-agent").mkdir()
+    (tmp_path / ".fc-agent" / "settings.json").write_text('{"profile": "bare"}')
+    with (
+        Provider(lambda request: restarted.wait(100) and "Done.") as provider,
+        Cluster(tmp_path, f"127.0.0.1:{port}") as cluster,
+    ):
+        with dev_server(tmp_path, *kept, port=port):
+            cluster.start_worker()
+            process, _ = start_following(cluster, provider, tmp_path, "--trust", "Go.")
+            wait_until(lambda: provider.requests)
+        assert any("reconnecting" in line for line in process.stderr)
+        with dev_server(tmp_path, *kept, port=port):
+            restarted.set()
+            finished = cluster.cli.finish(process)
+    assert (finished.returncode, finished.stdout, provider.requests[0].tools) == (0, "Done.\n", [])
 
 
 def test_a_queue_without_a_worker_is_named_in_a_warning(cluster, tmp_path):

@@ -32,12 +32,12 @@ def ended_afterwards(process):
 
 
 @contextmanager
-def dev_server(folder):
+def dev_server(folder, *options, port=None):
     program = os.environ.get("FC_AGENT_TEST_TEMPORAL") or shutil.which("temporal")
     if not program:
         pytest.skip("needs the temporal program on PATH, or its path in FC_AGENT_TEST_TEMPORAL")
-    port, log = free_port(), folder / "server.log"
-    argv = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
+    port, log = port or free_port(), folder / "server.log"
+    argv = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port), *options]
     env = {"HOME": str(folder), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
     with log.open("w") as file, ended_afterwards(subprocess.Popen(argv, env=env, stdout=file, stderr=file)) as server:
         wait_until(lambda: server.poll() is not None or "Server:" in log.read_text())
@@ -51,10 +51,10 @@ class Cluster(ExitStack):
         self.cli, self.address, self._root = Command(root), address, root
         self.homes = Homes.find(self.cli.env)
 
-    def start_worker(self, queue="fc-agent"):
+    def start_worker(self, queue="fc-agent", *options):
         log = self._root / f"worker-{len(list(self._root.glob('worker-*')))}.log"
         with log.open("w") as file:
-            arguments = ("worker", "--address", self.address, "--queue", queue)
+            arguments = ("worker", "--address", self.address, "--queue", queue, *options)
             worker = self.cli.start(*arguments, env={"OPENAI_API_KEY": KEY}, stdout=file, stderr=file)
         self.enter_context(ended_afterwards(worker))
         wait_until(lambda: worker.poll() is not None or "Serving" in log.read_text())

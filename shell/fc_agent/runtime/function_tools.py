@@ -1,45 +1,48 @@
 """Makes a tool of a typed Python function."""
 
-import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from enum import Enum
 from functools import partial
-from pathlib import PurePath
-from types import NoneType, UnionType
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    NotRequired,
-    Required,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-    is_typeddict,
-    overload,
-)
+from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_origin, overload
 
-import attrs
-import cattrs
-import orjson
 import trio
+from attrs import field, frozen
 
-from fc_agent.runtime.tool import Tool, ToolContext
+from fc_agent.runtime.shapes import Member, Misfit, hints_of, json_text, shape_of_members
+from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_core.config import ToolSpec
-from fc_core.jsonvalue import JsonObject, clean_json
+from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ToolDone
 
-_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
+P = ParamSpec("P")
+R = TypeVar("R")
 _THREAD_GRACE_S = 2.5
 """A thread cannot be stopped. It gets most of the time that an aborted call has, and is then left to itself."""
 
 
+@frozen
+class FunctionTool(Tool, Generic[P, R]):
+    """A tool that can still be called as the function that it was made of."""
+
+    function: Callable[P, R] = field(kw_only=True)
+
+    def __call__(self, /, *arguments: P.args, **named: P.kwargs) -> R:
+        return self.function(*arguments, **named)
+
+
 @overload
-def tool(function: Callable[..., Any], /) -> Tool: ...
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = ...,
+    read_only: bool = ...,
+    needs_approval: bool = ...,
+    timeout_s: float | None = ...,
+    title: str = ...,
+) -> FunctionTool[P, R]: ...
 @overload
 def tool(
     *,
@@ -48,7 +51,7 @@ def tool(
     needs_approval: bool = ...,
     timeout_s: float | None = ...,
     title: str = ...,
-) -> Callable[[Callable[..., Any]], Tool]: ...
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,
@@ -66,36 +69,55 @@ def tool(
     """
 
     def decorate(function: Callable[..., Any]) -> Tool:
+        function = function.function if isinstance(function, FunctionTool) else function
         tool_name = name or function.__name__
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", tool_name):
             raise ValueError(f"Providers refuse the tool name {tool_name!r}. Pass name= with letters, digits and _.")
-        hints = get_type_hints(function, include_extras=True)
-        parameters = inspect.signature(function).parameters
-        for each in parameters.values():
-            if each.name not in hints or each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
-                raise TypeError(f"The parameter {each.name!r} of {tool_name} must be an annotated, named parameter.")
-        offered = {key: hints[key] for key in parameters if hints[key] is not ToolContext}
-        required = [key for key in offered if parameters[key].default is inspect.Parameter.empty]
-        spec = ToolSpec(
-            tool_name,
-            inspect.getdoc(function) or tool_name,
-            clean_json(_object_schema(offered, required, ())),
-            read_only=read_only,
-            needs_approval=needs_approval,
-        )
+        try:
+            members, contexts = _parameters_of(function)
+            shape = shape_of_members(members)
+        except TypeError as error:
+            raise TypeError(f"{tool_name} cannot be a tool: {error}.") from error
+        description = inspect.getdoc(function) or tool_name
+        spec = ToolSpec(tool_name, description, shape.schema, read_only=read_only, needs_approval=needs_approval)
+        is_async = inspect.iscoroutinefunction(function)
 
         async def run(arguments: JsonObject, context: ToolContext) -> ToolDone:
-            given = {key: _structured(value, offered[key]) for key, value in arguments.items()}
-            call = partial(function, **given, **{key: context for key in parameters if key not in offered})
-            returned = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
+            try:
+                given = shape.parse(arguments)
+            except Misfit as error:
+                raise ToolError(f"Invalid arguments for {tool_name}: {error}") from None
+            call = partial(function, **given, **dict.fromkeys(contexts, context))
+            returned = call() if is_async else await _in_thread(call)
             return _as_result(await returned if inspect.isawaitable(returned) else returned)
 
-        return Tool(spec, run, timeout_s=timeout_s, title=title, in_thread=not inspect.iscoroutinefunction(function))
+        return FunctionTool(spec, run, timeout_s=timeout_s, title=title, in_thread=not is_async, function=function)
 
     return decorate if function is None else decorate(function)
 
 
+def _parameters_of(function: Callable[..., Any]) -> tuple[dict[str, Member], list[str]]:
+    """Those that the model gives, and the names of those that get the context."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError("it must return its result, not yield it")
+    hints, members, contexts = hints_of(function), {}, []
+    for name, each in inspect.signature(function).parameters.items():
+        if name not in hints or each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            raise TypeError(f"the parameter {name!r} must be an annotated, named parameter")
+        if any((get_origin(kind) or kind) is ToolContext for kind in (hints[name], *_alternatives(hints[name]))):
+            contexts.append(name)
+        else:
+            members[name] = Member(hints[name], each.default)
+    return members, contexts
+
+
+def _alternatives(kind: Any) -> tuple[Any, ...]:
+    """So that `ToolContext | None = None` leaves the function easy to call."""
+    return get_args(kind) if type(None) in get_args(kind) else ()
+
+
 async def _in_thread(call: Callable[[], Any]) -> Any:
+    """It shares no limit: it may wait for long, and on work that needs one of the 40 threads that trio shares out."""
     token, finished = trio.lowlevel.current_trio_token(), trio.Event()
     returned: list[Any] = []
 
@@ -108,7 +130,7 @@ async def _in_thread(call: Callable[[], Any]) -> Any:
                 token.run_sync_soon(finished.set)
 
     try:
-        return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
     except trio.Cancelled:
         with trio.CancelScope(deadline=trio.current_time() + _THREAD_GRACE_S, shield=True):
             await finished.wait()
@@ -120,66 +142,4 @@ async def _in_thread(call: Callable[[], Any]) -> Any:
 def _as_result(returned: Any) -> ToolDone:
     if isinstance(returned, ToolDone):
         return returned
-    if isinstance(returned, str) or returned is None:
-        return ToolDone("Done." if returned is None else returned)
-    plain = cattrs.unstructure(returned)
-    try:
-        return ToolDone(orjson.dumps(plain, default=_plain, option=orjson.OPT_NON_STR_KEYS).decode())
-    except TypeError:
-        return ToolDone(str(plain))
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, set | frozenset) else str(value)
-
-
-def _structured(value: Any, kind: Any) -> Any:
-    """Validation has passed, so a scalar needs converting only where JSON has no spelling for its type."""
-    kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
-    if get_origin(kind) in (Union, UnionType) and type(value) in get_args(kind):
-        return value
-    return cattrs.structure(value, kind)
-
-
-def _object_schema(hints: Mapping[str, Any], required: Sequence[str], inside: tuple[Any, ...]) -> dict[str, Any]:
-    properties = {key: _schema(kind, inside) for key, kind in hints.items()}
-    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-
-
-def _schema(kind: Any, inside: tuple[Any, ...]) -> dict[str, Any]:
-    origin, arguments = get_origin(kind) or kind, get_args(kind)
-    if origin is Annotated:
-        notes = " ".join(each for each in arguments[1:] if isinstance(each, str))
-        return _schema(arguments[0], inside) | ({"description": notes} if notes else {})
-    if origin in (Required, NotRequired):
-        return _schema(arguments[0], inside)
-    if kind is Any:
-        return {}
-    if kind in _SCALARS:
-        return {"type": _SCALARS[kind]}
-    if origin in (Union, UnionType):
-        return {"anyOf": [_schema(each, inside) for each in arguments]}
-    if origin is Literal or (isinstance(kind, type) and issubclass(kind, Enum)):
-        values = list(arguments) if origin is Literal else [member.value for member in kind]
-        types = {_SCALARS[type(value)] for value in values}
-        return ({"type": types.pop()} if len(types) == 1 else {}) | {"enum": values}
-    if origin in (list, set, frozenset, Sequence) or (origin is tuple and arguments[1:] == (...,)):
-        return {"type": "array", "items": _schema(arguments[0], inside) if arguments else {}}
-    if origin in (dict, Mapping):
-        return {"type": "object", "additionalProperties": _schema(arguments[1], inside) if arguments else True}
-    if isinstance(kind, type) and issubclass(kind, PurePath):
-        return {"type": "string"}
-    if kind not in inside and (required := _required_fields(kind)) is not None:
-        return _object_schema(get_type_hints(kind, include_extras=True), required, (*inside, kind))
-    raise TypeError(f"A tool's argument cannot be {kind!r}. Use JSON's types, Literal, Enum, Path or a record of them.")
-
-
-def _required_fields(kind: Any) -> list[str] | None:
-    if is_typeddict(kind):
-        return sorted(kind.__required_keys__)
-    if attrs.has(kind):
-        return [each.name for each in attrs.fields(kind) if each.default is attrs.NOTHING]
-    if dataclasses.is_dataclass(kind):
-        missing = dataclasses.MISSING
-        return [each.name for each in dataclasses.fields(kind) if each.default is each.default_factory is missing]
-    return None
+    return ToolDone("Done." if returned is None else returned if isinstance(returned, str) else json_text(returned))

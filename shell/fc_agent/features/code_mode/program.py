@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sysconfig
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -23,6 +24,8 @@ _LIMITS: monty.ResourceLimits = {
     "max_memory": 256 * 2**20,
     "max_suspensions": 4 * MAX_CALLS,
 }
+# Monty asks for these in each program's thread, and Python 3.11 shows them half filled to all but the first to ask.
+sysconfig.get_config_vars()
 
 
 class Program:
@@ -37,7 +40,10 @@ class Program:
 
     async def run(self, code: str) -> ToolDone:
         try:
-            last_line, is_error = await trio.to_thread.run_sync(self._interpret, code, abandon_on_cancel=True)
+            # A limit of its own: the thread waits for calls that need the threads which trio shares out.
+            last_line, is_error = await trio.to_thread.run_sync(
+                self._interpret, code, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+            )
         except trio.Cancelled:
             last_line, is_error = ABORTED, True
             if self._worker is not None:

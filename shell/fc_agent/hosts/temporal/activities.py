@@ -17,7 +17,7 @@ from temporalio.worker import Worker
 
 from fc_agent.base.errors import AgentError, StorageError
 from fc_agent.harness.harness import open_harness
-from fc_agent.hosts.temporal.messages import REFUSED, Job, Session
+from fc_agent.hosts.temporal.messages import REFUSED, Job, Session, journal_queue
 from fc_agent.hosts.temporal.mirror import Mirrors, outcome_of
 from fc_agent.hosts.temporal.workflow import SessionWorkflow
 from fc_agent.runtime.driver import DRAIN_S, Running
@@ -103,7 +103,13 @@ async def serve(client: Client, queue: str, slots: int, around: Surroundings, no
 
     async def deliver(session_id: str, given: Input) -> None:
         update = client.get_workflow_handle(session_id).execute_update("submit", to_json(given))
-        await trio.to_thread.run_sync(asyncio.run_coroutine_threadsafe(update, loop).result, abandon_on_cancel=True)
+        # No thread waits for it: the update is answered by an append, which needs one.
+        token, answered = trio.lowlevel.current_trio_token(), trio.Event()
+        (result := asyncio.run_coroutine_threadsafe(update, loop)).add_done_callback(
+            lambda _: token.run_sync_soon(answered.set)
+        )
+        await answered.wait()
+        result.result()
 
     async def host() -> None:
         store = FileStore(around.homes.sessions)
@@ -118,17 +124,23 @@ async def serve(client: Client, queue: str, slots: int, around: Surroundings, no
     offered = await started
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stopping.set)
+    worker = partial(
+        Worker,
+        client,
+        max_concurrent_activities=slots,
+        max_heartbeat_throttle_interval=_BEAT,
+        graceful_shutdown_timeout=_GRACE,
+    )
     try:
-        async with Worker(
-            client,
-            task_queue=queue,
-            workflows=[SessionWorkflow],
-            activities=[offered.open, offered.read, offered.append, offered.perform, offered.close],
-            max_concurrent_activities=slots,
-            max_concurrent_workflow_tasks=8,  # They share one interpreter lock, so more would only make each slower.
-            max_heartbeat_throttle_interval=_BEAT,
-            sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
-            graceful_shutdown_timeout=_GRACE,
+        async with (
+            worker(task_queue=journal_queue(queue), activities=[offered.read, offered.append]),
+            worker(
+                task_queue=queue,
+                workflows=[SessionWorkflow],
+                activities=[offered.open, offered.read, offered.append, offered.perform, offered.close],
+                max_concurrent_workflow_tasks=8,  # They share one interpreter lock, so more would only slow each.
+                sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+            ),
         ):
             note(f"Serving the queue {queue}. Sessions are in {around.homes.sessions}.")
             await stopping.wait()

@@ -1,9 +1,11 @@
 """Connecting to Temporal, and talking to a session's workflow."""
 
 import asyncio
+import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -25,6 +27,14 @@ from fc_agent.base.homes import Homes
 from fc_agent.hosts.temporal.messages import WORKFLOW, Session, Start
 from fc_core.inputs import Input, Send
 from fc_core.serde import to_json
+
+_CONNECTION_LOST = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.UNKNOWN,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.INTERNAL,
+)
 
 
 async def connect(address: str | None, namespace: str | None, homes: Homes) -> Client:
@@ -91,10 +101,21 @@ class Remote:
                 raise
         return status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
-    async def wait(self) -> None:
-        """Until the workflow ends. Raises if it fails."""
+    async def wait(self, note: Callable[[str], None]) -> None:
+        """Until the workflow ends. Raises if it fails. It outlasts a restart of the server, as the workflow does."""
+        told_at = -math.inf
         with self._explained():
-            await self._handle.result()
+            while True:
+                try:
+                    await self._handle.result()
+                    return
+                except RPCError as error:
+                    if error.status not in _CONNECTION_LOST:
+                        raise
+                if time.monotonic() - told_at > 60:
+                    told_at = time.monotonic()
+                    note("fc-agent: the Temporal server does not answer. The session is kept; reconnecting.")
+                await asyncio.sleep(1)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -15,6 +15,11 @@ REFUSED = "Refused"
 """The type of a failure that no retry can mend. Its message is for the user."""
 
 
+def journal_queue(queue: str) -> str:
+    """A running effect may wait for the journal to be written, so the two never share a queue's slots."""
+    return f"{queue}/journal"
+
+
 @dataclass(frozen=True)
 class Session:
     id: str

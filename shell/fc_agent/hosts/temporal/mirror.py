@@ -1,6 +1,6 @@
 """A worker's copies of sessions. Each follows the shared journal, so the shell's handlers can run on it. All trio."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from fc_agent.features.hooks import HookRunner
 from fc_agent.features.jobs import Jobs
 from fc_agent.features.permissions import remember_approval
 from fc_agent.harness.harness import Harness, lifecycle_of
-from fc_agent.harness.lifecycle import Opened, first_input, workspace_at
+from fc_agent.harness.lifecycle import Opened, first_input, workspace_of
 from fc_agent.hosts.temporal.journal import Tail, append_at, read_page, records_in, shared_lock
 from fc_agent.hosts.temporal.messages import Job, Session, dump, load
 from fc_agent.runtime.accounting import Accounting
@@ -100,7 +100,7 @@ class Mirrors:
     async def open(self, session: Session) -> str:
         """Mend the journal as a resume does. Returns the first input."""
         try:
-            journal, _, _ = await self._store.open(session.id)
+            journal, _, records = await self._store.open(session.id)
         except NoSuchSession:
             raise SessionError(
                 f"The worker finds no session {session.id} in {self._store.root}. "
@@ -114,7 +114,7 @@ class Mirrors:
             _refuse_what_needs_one_process(driver.session)
             for warning in agent.warnings:
                 self._note(f"{session.id}: warning: {warning}")
-            return dump(first_input(self._opened(session), driver.session))
+            return dump(first_input(self._opened(session, records), driver.session))
 
     async def read(self, session_id: str, offset: int) -> bytes:
         return await trio.to_thread.run_sync(read_page, self._path(session_id), offset)
@@ -152,7 +152,9 @@ class Mirrors:
 
     async def close(self, session: Session) -> bool:
         async with self._using(session) as (_, driver):
-            await driver.session.context.plugin(HookRunner).end_session()
+            for feature in driver.session.features:
+                if isinstance(feature, HookRunner):
+                    await feature.end_session()
         await self._drop((session.id, session.opening))
         return True
 
@@ -202,9 +204,9 @@ class Mirrors:
         tail = Tail(self._path(session.id))
         opened = self._opened(session, await trio.to_thread.run_sync(tail.read))
         live = await self._lifecycle.attach(opened, session.settings, partial(FollowingDriver, tail, self._deliver))
-        live.context.plugin(
-            Jobs
-        ).refusal = "this session moves between workers, so it has no background. Run it directly."
+        for feature in live.features:
+            if isinstance(feature, Jobs):
+                feature.refusal = "this session moves between workers, so it has no background. Run it directly."
         agent, driver = live.agent, cast(FollowingDriver, live.driver)
 
         def tell(update: Update) -> None:
@@ -214,9 +216,9 @@ class Mirrors:
         agent.subscribe(tell)
         return agent, driver
 
-    def _opened(self, session: Session, records: Iterable[Record] = ()) -> Opened:
+    def _opened(self, session: Session, records: Sequence[Record] = ()) -> Opened:
         info, journal = SessionInfo(id=session.id, cwd=session.cwd), UnwrittenJournal(self._path(session.id).parent)
-        return Opened(info=info, journal=journal, cwd=workspace_at(session.cwd), records=list(records))
+        return Opened(info=info, journal=journal, cwd=workspace_of(records, session.cwd), records=records)
 
     def _path(self, session_id: str) -> Path:
         return self._store.root / check_session_id(session_id) / JOURNAL

@@ -14,7 +14,7 @@ from attrs import frozen
 from fc_agent.base.errors import AgentError, SessionError
 from fc_agent.base.homes import Homes
 from fc_agent.harness.features import built_in_tools, new_features
-from fc_agent.harness.lifecycle import workspace_at
+from fc_agent.harness.lifecycle import workspace_at, workspace_of
 from fc_agent.hosts.temporal.client import Remote, connect, is_unserved
 from fc_agent.hosts.temporal.journal import Tail
 from fc_agent.hosts.temporal.messages import Session
@@ -121,12 +121,12 @@ async def _prepare(store: FileStore, session_id: str, asked: Submission, is_runn
     if is_running:
         return (await store.read(session_id))[0].cwd
     if asked.resume:
-        journal, info, _ = await store.open(session_id)
+        journal, info, records = await store.open(session_id)
     else:
-        cwd = clean_text(str(workspace_at(asked.cwd or ".")))
+        cwd, records = clean_text(str(workspace_at(asked.cwd or "."))), ()
         journal = await store.create(info := SessionInfo(id=session_id, created=round(time.time(), 3), cwd=cwd))
     await journal.close()
-    return str(workspace_at(asked.cwd or info.cwd))
+    return str(workspace_of(records, asked.cwd or info.cwd))
 
 
 class Follower:
@@ -152,7 +152,7 @@ class Follower:
             interrupted.set()
 
         loop.add_signal_handler(signal.SIGINT, interrupt)
-        ended, awaited = asyncio.create_task(remote.wait()), [sent.message]
+        ended, awaited = asyncio.create_task(remote.wait(self._printer.note)), [sent.message]
         last_chance = float("inf")
         while not self._watch.done.is_set():
             if interrupted.is_set():

@@ -20,7 +20,7 @@ from temporalio.exceptions import ActivityError, ApplicationError, CancelledErro
 
 from fc_agent.base.errors import unwrap_or_raise
 from fc_agent.hosts.temporal.journal import records_in
-from fc_agent.hosts.temporal.messages import REFUSED, WORKFLOW, Job, Session, Start, dump, load
+from fc_agent.hosts.temporal.messages import REFUSED, WORKFLOW, Job, Session, Start, dump, journal_queue, load
 from fc_agent.storage.journal_format import record_line
 from fc_core.effects import Abort, EmitReminder, Perform, RunToolBatch
 from fc_core.inputs import Cancel, Input, Outcome, Recover
@@ -212,6 +212,7 @@ class SessionWorkflow:
         return workflow.start_activity(
             name,
             args=arguments,
+            task_queue=journal_queue(workflow.info().task_queue) if name in ("read", "append") else None,
             result_type=result,
             retry_policy=retry,
             start_to_close_timeout=_NO_LIMIT,
