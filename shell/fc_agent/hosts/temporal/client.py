@@ -1,6 +1,7 @@
 """Connecting to Temporal, and talking to a session's workflow."""
 
 import asyncio
+import logging
 import math
 import os
 import re
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowUpdateFailedError
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError, RPCStatusCode
 
 from fc_agent.base.atomic import write_privately
@@ -37,6 +40,13 @@ _CONNECTION_LOST = (
 )
 
 
+@cache
+def _runtime() -> Runtime:
+    """The SDK would otherwise log to stdout, in the middle of the answer."""
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"))
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(TelemetryFilter("ERROR", "ERROR"), forwarding)))
+
+
 async def connect(address: str | None, namespace: str | None, homes: Homes) -> Client:
     """What is not given, such as TLS and an API key, comes from Temporal's own variables and profile."""
     config = ClientConfig.load_client_connect_config()
@@ -44,7 +54,7 @@ async def connect(address: str | None, namespace: str | None, homes: Homes) -> C
     config["namespace"] = namespace or config.get("namespace") or "default"
     converter = replace(DataConverter.default, payload_codec=ClaimCheck(homes.data / "payloads"))
     try:
-        return await Client.connect(**config, data_converter=converter)
+        return await Client.connect(**config, data_converter=converter, runtime=_runtime())
     except (RuntimeError, ValueError) as error:
         raise SettingsError(
             f"No Temporal server answers at {address}. Name one with --address, or start one with: "
