@@ -12,7 +12,7 @@ from fc_core.events import Adjusted, Answered, AttemptFailed, Event, Invalidated
 from fc_core.jsonvalue import digest
 from fc_core.messages import AssistantMessage, Reasoning, UserMessage
 from fc_core.outcomes import ErrorKind, Failed
-from fc_core.policy import Policy, set_by_host
+from fc_core.policy import Policy, added_setting, set_by_host
 from fc_core.state import State
 from fc_core.transcript import Edit
 from fc_core.verdicts import Adjust, End, Pass, Remind, Retry, Rewrite
@@ -48,6 +48,8 @@ class Recovery(Policy[Tries]):
         default=(5.0, 10.0, 20.0, 30.0), validator=deep_iterable(ge(0), min_len(1))
     )
     max_retry_after_s: float = field(default=60.0, validator=ge(0))
+    wait_out_limits: bool = added_setting(True, before=False)
+    """With no limit on `attempts` and no fallback left, a longer Retry-After is waited for too."""
     jitter: float = field(default=0.1, validator=[ge(0), le(1)])
     fallbacks: tuple[Any, ...] = ()
     """The fallback models, as the user named them. The host turns them into `routes`."""
@@ -81,21 +83,23 @@ class Recovery(Policy[Tries]):
             if own.loops < _MAX_LOOPS and not 0 < self.attempts <= own.failures:
                 # The same request would often bring the same loop.
                 return Remind(_LOOPED), Retry()
-        elif (wait_s := self._wait_s(own.failures, failure, at.state)) is not None:
+        elif (wait_s := self._wait_s(own, failure, at.state)) is not None:
             return Retry(wait_s)
         if own.fallbacks_used < len(self.routes):
             return Adjust(route=self.routes[own.fallbacks_used]), Retry()
         return End("error", error=evolve(failure, message=failure.message + _history(own, failure, at.now)))
 
-    def _wait_s(self, failures: int, failure: Failed, state: State) -> float | None:
+    def _wait_s(self, own: Tries, failure: Failed, state: State) -> float | None:
         """None if this route is not worth another attempt."""
+        failures = own.failures
         may_pass = failure.kind in _PASSING if failure.should_retry is None else failure.should_retry
         if not may_pass or 0 < self.attempts <= failures:
             return None
         spread = self.jitter * _dice(state)
         if failure.retry_after_s is not None:
             # Never sooner than the server asked.
-            is_bearable = failure.retry_after_s <= self.max_retry_after_s
+            is_patient = self.wait_out_limits and not self.attempts and own.fallbacks_used >= len(self.routes)
+            is_bearable = failure.retry_after_s <= (_YEAR_S if is_patient else self.max_retry_after_s)
             return round(failure.retry_after_s * (1 + abs(spread)), 3) if is_bearable else None
         if failure.kind == "rate_limit":
             base = self.rate_limit_waits_s[min(failures, len(self.rate_limit_waits_s)) - 1]

@@ -11,6 +11,7 @@ from fc_core.messages import Part, Reasoning, Text, ToolCall
 from fc_core.outcomes import Failed, Finish
 from fc_core.usage import NO_USAGE
 from fc_core.wire._errors import bounded
+from fc_core.wire._think_tags import ThinkTags, with_thought_apart
 
 MAX_ARGUMENT_CHARS = 32 * 2**20
 MAX_CALLS = 512
@@ -36,6 +37,7 @@ _REFUSED = {
     *("spii", "model_armor", "escalation", "image_safety", "image_prohibited_content", "image_recitation"),
     "pup_limited_disabled",
 }
+_CALLING = {"tool_calls", "tool_use", "function_call"}
 _UNUSABLE = {
     *("error", "network_error", "abort", "insufficient_system_resource", "schema_enforcement_failed"),
     *("function_call_filter", "malformed_function_call", "malformed_response", "unexpected_tool_call"),
@@ -100,6 +102,7 @@ class Reader(ABC):
         self.ended = False
         """The stream's last event has come. A stop reason is not that: some servers put one in every event."""
         self._calls_begun = 0
+        self._think_tags = ThinkTags()
 
     @abstractmethod
     def read_event(self, event: JsonObject) -> None:
@@ -128,8 +131,9 @@ class Reader(ABC):
         word = reason.partition(":")[0].lower()  # Gemini's Chat endpoint adds a cause after a colon.
         if word in _UNUSABLE:
             self.give_up(reason, detail)
-        elif word and self.stop in (None, "stop"):
-            self.stop = "length" if word in _CUT_OFF else "refusal" if word in _REFUSED else "stop"
+        elif word and self.stop not in ("length", "refusal"):
+            ordinary: Finish = "tool_calls" if word in _CALLING else self.stop or "stop"
+            self.stop = "length" if word in _CUT_OFF else "refusal" if word in _REFUSED else ordinary
 
     def give_up(self, reason: str, detail: str = "") -> None:
         self.failure = Failed("server", bounded(f"The provider gave up on this answer ({reason}). {detail}"))
@@ -145,7 +149,9 @@ class Reader(ABC):
         text, prose.held = prose.held + text, ""
         if "\ud800" <= text[-1] <= "\udbff":
             text, prose.held = text[:-1], text[-1]
-        if text:
+        if text and prose.kind == "text" and not self._think_tags.is_past:
+            self.deltas += [Delta(kind, clean_text(piece)) for kind, piece in self._think_tags.feed(text) if piece]
+        elif text:
             self.deltas.append(Delta(prose.kind, clean_text(text)))
 
     def name_call(self, call: Call, name: str) -> None:
@@ -161,13 +167,13 @@ class Reader(ABC):
             call.pieces.append(text)
 
     def prose_parts(self) -> tuple[Part, ...]:
-        return tuple(draft.part() for draft in self.drafts if isinstance(draft, Prose) and draft.pieces)
+        return with_thought_apart(draft.part() for draft in self.drafts if isinstance(draft, Prose) and draft.pieces)
 
     def parts(self) -> tuple[Part, ...]:
         self.seal()
         last_call = next((draft for draft in reversed(self.drafts) if isinstance(draft, Call)), None)
         cut_by = self.stop if self.stop in ("length", "refusal") else None
-        return tuple(
+        return with_thought_apart(
             draft.part(cut_by=cut_by if draft is last_call else None) if isinstance(draft, Call) else draft.part()
             for draft in self.drafts
             if draft.pieces or draft.opaque or (isinstance(draft, Call) and draft.name)

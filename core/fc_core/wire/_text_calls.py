@@ -4,6 +4,7 @@ import re
 
 from attrs import evolve
 
+from fc_core.jsonvalue import parse_json
 from fc_core.messages import AssistantMessage, Part, Text, ToolCall
 from fc_core.wire._reader import Call
 
@@ -13,10 +14,13 @@ _CALL = re.compile(r"\s*([A-Za-z_][\w.-]*)\s*:\s*(?=\{)")
 
 
 def with_text_calls(message: AssistantMessage) -> AssistantMessage:
-    """`message` with each closed block outside code turned into calls, unless it has calls already."""
-    if message.calls or _CLOSE not in message.text:
+    """`message` with the calls that its text spells out, unless it has calls already.
+
+    They are each closed `[TOOL_CALLS]` block outside code, or `<tool_call>` elements if the text is nothing else.
+    """
+    if message.calls:
         return message
-    text, calls = _split(message.text)
+    text, calls = _split(message.text) if _CLOSE in message.text else ("", _tagged_calls(message.text.strip()))
     if not calls:
         return message
     parts: list[Part] = []
@@ -27,6 +31,37 @@ def with_text_calls(message: AssistantMessage) -> AssistantMessage:
             parts.append(evolve(part, text=text))
             text = ""
     return evolve(message, parts=(*parts, *calls))
+
+
+def _tagged_calls(text: str) -> list[ToolCall]:
+    """All or none. What is not understood stays text, and the answer gate asks for it again."""
+    if not (text.startswith("<tool_call>") and text.endswith("</tool_call>")):
+        return []
+    bodies = re.split(r"</tool_call>\s*<tool_call>", text.removeprefix("<tool_call>").removesuffix("</tool_call>"))
+    calls = [call for body in bodies if (call := _json_call(body) or _xml_call(body.strip()))]
+    return calls if len(calls) == len(bodies) else []
+
+
+def _json_call(body: str) -> ToolCall | None:
+    match parse_json(body).value_or(None):
+        case {"name": str(name), "arguments": dict(arguments), **rest} if name and rest.keys() <= {"id", "type"}:
+            return ToolCall("", name, arguments)
+        case _:
+            return None
+
+
+def _xml_call(body: str) -> ToolCall | None:
+    """As Qwen writes it. Every value is text, and the tool's schema converts it later."""
+    if not (function := re.fullmatch(r"<function=([\w.-]+)>(.*)</function>", body, re.DOTALL)):
+        return None
+    *elements, rest = function[2].split("</parameter>")
+    arguments = {}
+    for element in elements:
+        found = re.fullmatch(r"\s*<parameter=([\w.-]+)>(.*)", element, re.DOTALL)
+        if not found or found[1] in arguments or "<parameter=" in found[2]:
+            return None
+        arguments[found[1]] = found[2].removeprefix("\n").removesuffix("\n")
+    return None if rest.strip() else ToolCall("", function[1], arguments)
 
 
 def _split(text: str) -> tuple[str, list[ToolCall]]:

@@ -14,6 +14,8 @@ from pathlib import Path
 import trio
 from attrs import frozen
 
+from fc_agent.workspace.handover import hand_over, handed_over
+
 _KEY_VENDORS = (
     *("FC_AGENT", "ANTHROPIC", "OPENAI", "AZURE_OPENAI", "GEMINI", "GOOGLE", "GOOGLE_GENERATIVE_AI", "DEEPSEEK"),
     *("OPENROUTER", "GROQ", "MISTRAL", "XAI", "OLLAMA", "LLAMA", "LLAMACPP", "VLLM", "TOGETHER", "FIREWORKS"),
@@ -119,14 +121,16 @@ async def run_process(
             with trio.move_on_after(float("inf") if timeout_s is None else timeout_s) as clock:
                 await _beside([*pumps, partial(_send, process, stdin or b"")], process.wait)
         finally:
-            with trio.CancelScope(shield=True):
-                try:
-                    await _beside(pumps, partial(_ask_to_end, process, family))
-                finally:
-                    family.signal(process.pid, signal.SIGKILL)
-                code = await process.wait()
-                for pipe in pipes:
-                    pipe.drain()
+            code = 0
+            if process.poll() is not None or not hand_over(process.pid, [pipe.read_end for pipe in pipes]):
+                with trio.CancelScope(shield=True):
+                    try:
+                        await _beside(pumps, partial(_ask_to_end, process, family))
+                    finally:
+                        family.signal(process.pid, signal.SIGKILL)
+                    code = await process.wait()
+                    for pipe in pipes:
+                        pipe.drain()
     return Exit(code, clock.cancelled_caught)
 
 
@@ -138,6 +142,8 @@ async def _start(cleanup: AsyncExitStack, argv: Sequence[str], **options: object
 
 
 async def _reap(process: trio.Process) -> None:
+    if process.pid == handed_over():
+        return
     with trio.CancelScope(shield=True):
         process.kill()
         await process.wait()
@@ -171,25 +177,25 @@ class _Pipe:
 
     def __init__(self, deliver: Callable[[bytes], object]) -> None:
         self._deliver = deliver
-        self._read_end, self.write_end = os.pipe()
+        self.read_end, self.write_end = os.pipe()
 
     def __enter__(self) -> "_Pipe":
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self._read_end)
+        os.close(self.read_end)
         os.close(self.write_end)
 
     async def pump(self) -> None:
         while True:
-            await trio.lowlevel.wait_readable(self._read_end)
+            await trio.lowlevel.wait_readable(self.read_end)
             self.drain()
 
     def drain(self) -> None:
         """Deliver what is in the pipe at this moment."""
-        waiting = int.from_bytes(fcntl.ioctl(self._read_end, termios.FIONREAD, bytes(4)), sys.byteorder)
+        waiting = int.from_bytes(fcntl.ioctl(self.read_end, termios.FIONREAD, bytes(4)), sys.byteorder)
         if waiting:
-            self._deliver(os.read(self._read_end, waiting))
+            self._deliver(os.read(self.read_end, waiting))
 
 
 async def _ask_to_end(process: trio.Process, family: "_Family") -> None:

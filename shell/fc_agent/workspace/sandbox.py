@@ -21,6 +21,7 @@ from typing import Literal, TypeAlias
 
 from fc_agent.base.homes import Homes
 from fc_agent.workspace.gitfiles import common_dir, git_dir_of, read_small, repository_root
+from fc_agent.workspace.handover import handed_over
 from fc_agent.workspace.processes import StartError, run_process
 from fc_agent.workspace.sandbox_settings import SandboxSettings
 from fc_agent.workspace.walk import Folder
@@ -110,6 +111,8 @@ class Sandbox:
             try:
                 yield [self.bwrap, *_ISOLATION, *network, *mounts, *place, "--", *argv]
             finally:
+                if handed_over():
+                    self._temporary = None  # It is the kept program's /tmp now.
                 for line in watch.undo():
                     tell(line)
 
@@ -278,7 +281,7 @@ def stand_in(folder: Path) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):
-            if os.fstat(held).st_mode & stat.S_ISVTX:
+            if os.fstat(held).st_mode & stat.S_ISVTX and not handed_over():
                 fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 folder.rmdir()
         os.close(held)

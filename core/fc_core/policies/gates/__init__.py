@@ -7,8 +7,14 @@ from fc_core.events import Event, FilesReported, ToolFinished
 from fc_core.state import State
 from fc_core.verdicts import End, Pass
 
+BY_THE_CHECK = "verify"
+"""The source under which a host reports what the project's check wrote."""
+
 
 def changes_files(event: Event) -> bool:
+    """What the check itself wrote is listed in the result, but is no work that needs checking."""
+    if isinstance(event, FilesReported) and event.source == BY_THE_CHECK:
+        return False
     return isinstance(event, ToolFinished | FilesReported) and any(touch.is_mutation for touch in event.files)
 
 

@@ -1,6 +1,7 @@
 """The host's half of the gates `verify` and `verifier`: finding the project's check and running it.
 
-No tool call surrounds the check, so the files that it writes are nobody's mutation and cannot make the gate due again.
+The files that a check writes cannot make the gate due again. Nobody asked for a guessed check, so what that one
+rewrites is listed among the turn's changes.
 """
 
 import os
@@ -14,13 +15,16 @@ from fc_agent.base.text import decode_text
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import Plugin
+from fc_agent.views.wording import counted
 from fc_agent.workspace.processes import Exit, StartError, program_path
 from fc_core.events import Asked, Continued, Event
 from fc_core.jsonvalue import JsonObject, parse_json
 from fc_core.policies import Checked, RunCheck
+from fc_core.policies.gates import BY_THE_CHECK
 from fc_core.state import State
 
 _SCRIPTS = ("typecheck", "type-check", "check-types", "check", "build")
+_MAX_NAMED = 10
 _MANAGERS = {
     "pnpm-lock.yaml": "pnpm",
     "yarn.lock": "yarn",
@@ -37,7 +41,9 @@ async def _run_check(request: RunCheck, context: PluginContext, effect: Running)
         return await _execute(context, request, request.command, [shell, "-c", "--", request.command])
     try:
         found = await trio.to_thread.run_sync(_package_script, context.workspace)
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        return Checked("unavailable", reason=f"package.json cannot be read: {error}")
+    except ValueError as error:
         return Checked("skipped", reason=f"package.json cannot be read: {error}")
     if found is None:
         return Checked("skipped")
@@ -51,7 +57,16 @@ async def _run_check(request: RunCheck, context: PluginContext, effect: Running)
     if (program := _program(manager, context)) is None:
         reason = f"`{command}` needs {manager}, which is not on PATH. Install it, or name a check with --verify."
         return Checked("unavailable", command, reason)
-    return await _execute(context, request, command, [program, "run", script])
+    mark = await context.mutations.before()
+    try:
+        return await _execute(context, request, command, [program, "run", script])
+    finally:
+        with trio.CancelScope(shield=True):
+            touches = await context.mutations.after(mark)
+        if rewritten := tuple(touch for touch in touches if touch.is_mutation and touch.before):
+            context.report(BY_THE_CHECK, files=rewritten)
+            paths = ", ".join(touch.path for touch in rewritten[:_MAX_NAMED])
+            context.notify(f"`{command}` changed {counted(len(rewritten), 'file')}: {paths}")
 
 
 def _package_script(workspace: Path) -> tuple[str, str] | None:
@@ -97,7 +112,8 @@ async def _execute(context: PluginContext, request: RunCheck, command: str, argv
         return Checked("unavailable", command, str(error))
     if ended == Exit(0):
         return Checked("passed", command)
-    return Checked("failed", command, _failure(ended, request.timeout_s), tail.rstrip()[-request.output_chars :])
+    output, code = tail.rstrip()[-request.output_chars :], None if ended.timed_out else ended.code
+    return Checked("failed", command, _failure(ended, request.timeout_s), output, code)
 
 
 def _failure(ended: Exit, timeout_s: float) -> str:

@@ -58,6 +58,7 @@ from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import Aborted, Done, Failed, FileTouch, Stream, ToolDone
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Approve, AskUser, Inspect, RunCheck, RunSubagent
+from fc_core.policies.gates.syntax import CheckSyntax
 from fc_core.policies.hooks import RunHooks
 from fc_core.policy import Policy
 from fc_core.serde import to_json
@@ -394,6 +395,8 @@ class _StandIn(Outside):
                 return True
             case Inspect():  # It only looks. A call that will really run is never judged by a recorded look.
                 return not is_recorded or self._runs(state.turn.slot(request.call_id).call.name)
+            case CheckSyntax():  # It only looks too, but a played change keeps no earlier content to compare with.
+                return not is_recorded or live == "all"
             case RunHooks() | RunCheck():
                 return live == "all"
             case Approve():
