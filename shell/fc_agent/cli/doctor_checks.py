@@ -13,6 +13,7 @@ from attrs import define, field, frozen
 
 from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
+from fc_agent.cli.doctor_files import fates_of_files
 from fc_agent.harness.assembly import settle_plugins, setup_at
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.catalogue import UNKNOWN, family_of
@@ -25,6 +26,7 @@ from fc_agent.providers.transport import advice_for
 from fc_agent.settings.layers import Layer
 from fc_agent.settings.presets import Preset
 from fc_agent.settings.schema import Options
+from fc_agent.workspace.paths import label
 from fc_agent.workspace.sandbox import find_bwrap, why_unavailable
 from fc_core.config import CallOptions, Header, ModelRequest, Route
 from fc_core.jsonvalue import JsonObject, clean_text, parse_json
@@ -155,6 +157,17 @@ async def _model(case: _Case) -> Finding:
     return Finding("ok", limits)
 
 
+async def _files(case: _Case) -> Finding:
+    if case.options is None:
+        return _SKIPPED
+    homes = Homes.find(case.environ)
+    standing, settings = settle_plugins(setup_at(case.workspace, case.given), homes, case.environ)
+    fates = fates_of_files(standing, settings, homes, case.environ, case.route)
+    lines = [f"{label(case.workspace, path)}: {fate}" for path, fate in fates.items()]
+    is_whole = not any(fate.startswith(("not used", "used in part")) for fate in fates.values())
+    return Finding("ok" if is_whole else "warn", "\n".join(lines) or "No instructions, subagents, commands or skills.")
+
+
 async def _sessions(case: _Case) -> Finding:
     folder = Homes.find(case.environ).sessions
     try:
@@ -197,4 +210,5 @@ _CHECKS: dict[str, Callable[[_Case], Awaitable[Finding]]] = {
     "sandbox": _sandbox,
     "rg": _ripgrep,
     "git": _git,
+    "files": _files,
 }

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import trio
+from attrs import evolve
 
 from fc_agent.base.errors import SettingsError, StorageError
 from fc_agent.base.homes import Homes
 from fc_agent.cli.approval import ask_approval, ask_choice, terminal
 from fc_agent.cli.fast_start import ready
 from fc_agent.cli.session_choice import SessionChoice
+from fc_agent.features.commands import expanded
 from fc_agent.harness.harness import harness_in, hurry_session_end, lifecycle_of
 from fc_agent.harness.outside import Tape
 from fc_agent.runtime.agent import Agent, session_of
@@ -104,6 +106,7 @@ class _Turn:
         self._tape, self._followups = tape, followups
         self._printer, self._output, self._witness = printer, output, witness
         self._agent: Agent | None = None
+        self._expanding = trio.CancelScope()
 
     async def run(
         self, prompt: UserMessage, settings: dict[str, Any], choice: SessionChoice, around: Surroundings
@@ -156,6 +159,11 @@ class _Turn:
         if self._witness is not None:
             self._witness.watch(agent)
         ready()
+        if prompt.text.startswith("/") and self._witness is None:  # A replay's prompts are as they were sent.
+            with self._expanding:
+                prompt = evolve(prompt, text=await expanded(context, prompt.text))
+            if self.signal:
+                return TurnResult(session_id=agent.session_id, stop_reason="aborted")
         result = await agent.run(prompt)
         for followup in self._followups:
             if not self.signal:
@@ -169,6 +177,7 @@ class _Turn:
                 hurry_session_end(self._agent)
             self.signal = self.signal or number
             starting.cancel()
+            self._expanding.cancel()
             if self._agent is not None:
                 self._agent.cancel()
 

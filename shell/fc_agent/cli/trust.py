@@ -17,18 +17,23 @@ def trust(cwd: str, show: bool, revoke: bool) -> int:
     from fc_agent.base.homes import Homes
     from fc_agent.harness.lifecycle import workspace_at
     from fc_agent.settings.sources import load_standing
-    from fc_agent.settings.trust import PARTS
+    from fc_agent.workspace.instructions import project_folders
     from fc_core.policies import default_policies
 
-    standing = load_standing(Homes.find(os.environ), {}, workspace_at(cwd), {}, default_policies())
-    found = [(file.path, file.content, risky) for file in standing.files if (risky := file.content["settings"])]
-    found += [(path, content, content) for path, content in map(standing.trust.content_of, PARTS) if content]
-    for path, content, shown in found:
+    workspace = workspace_at(cwd)
+    standing = load_standing(Homes.find(os.environ), os.environ, workspace, {}, default_policies())
+    found = [
+        (each.path, each.content, each.scripts, risky) for each in standing.files if (risky := each.content["settings"])
+    ]
+    parts = [standing.trust.content_of("scripts", workspace)]
+    parts += [standing.trust.content_of("mcp", folder) for folder in project_folders(workspace)]
+    found += [(path, content, scripts, content) for path, content, scripts in parts if content]
+    for path, content, scripts, shown in found:
         if revoke:
             standing.trust.revoke(path)
         elif not show:
-            standing.trust.grant(path, content)
-        status = "Trusted until it changes" if standing.trust.holds(path, content) else "Not trusted"
+            standing.trust.grant(path, content, scripts)
+        status = "Trusted until it changes" if standing.trust.holds(path, content, scripts) else "Not trusted"
         print_text(f"{status}: {path}\n{json_line(shown, indent=True).decode()}")
     if not found:
         print_text("Nothing in this project needs trust.")

@@ -21,7 +21,7 @@ from fc_agent.runtime.tool import Tool
 from fc_agent.settings.layers import Layer, Settings, merge
 from fc_agent.settings.presets import named_provider
 from fc_agent.settings.schema import Options
-from fc_agent.settings.sources import Standing
+from fc_agent.settings.sources import Standing, reading_rules
 from fc_agent.workspace.instructions import load_instructions
 from fc_core.config import READ_ONLY_MODES, CallOptions, Change, Config, Mode, Profile, Route, ToolSpec
 from fc_core.jsonvalue import JsonObject, clean_text
@@ -82,7 +82,8 @@ async def assemble(session: LiveSession, setup: Setup, outside: Outside) -> Asse
         if not system and "system_prompt" not in settings.origins:
             system = earlier.system  # Whoever resumes it may not have the host's prompt.
     else:
-        instructions, warnings = load_instructions(setup.cwd, around.homes.config)
+        objection = reading_rules(standing, lambda: settings.policies, around.environ)
+        instructions, warnings = load_instructions(setup.cwd, around.homes.config, around.environ, objection)
         warnings = [*warnings_about(settings.policies), *warnings]
         system = system_prompt(options.system_prompt, [instructions, *from_plugins], route, setup.cwd)
     change = Change(

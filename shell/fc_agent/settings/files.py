@@ -18,9 +18,9 @@ _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|(\Z))", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])")
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
+def read_json_object(path: Path, *, unique_keys: bool = True) -> dict[str, Any]:
     """A missing or blank file holds nothing. Any other trouble is an error, so that no rule is dropped unseen."""
-    parsed = _bytes_of(path).map(decode_text).bind(_json_in).bind(_as_object)
+    parsed = _bytes_of(path).map(decode_text).bind(lambda text: _json_in(text, unique_keys)).bind(_as_object)
     return unwrap_or_raise(parsed, lambda problem: SettingsError(f"{path} {problem}"))
 
 
@@ -39,9 +39,9 @@ def _bytes_of(path: Path) -> Result[bytes, str]:
     return Success(data)
 
 
-def _json_in(text: str) -> Result[Any, str]:
+def _json_in(text: str, unique_keys: bool) -> Result[Any, str]:
     strict = _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
-    parsed = parse_json(strict if strict.strip() else "{}", unique_keys=True)
+    parsed = parse_json(strict if strict.strip() else "{}", unique_keys=unique_keys)
     return parsed.alt(lambda problem: f"is not valid JSON: {problem}. Mend it, or remove the file.")
 
 

@@ -166,7 +166,7 @@ def _remarks(key: str, value: Any, origin: str) -> Iterator[str]:
     if key in ADDITIVE and key.startswith("permissions."):
         for rule in parsed(tuple(value)):
             if rule.is_idle:
-                advice = "Only Bash, Read, Edit and WebFetch take a pattern."
+                advice = "Agent and Skill take a name. Only Bash, Read, Edit and WebFetch take a pattern."
                 yield f"{origin}: {rule.text!r} in {key} matches nothing. {advice}"
 
 

@@ -99,6 +99,10 @@ class Options:
     agents: tuple[DeclaredAgent, ...] = ()
     mcp_servers: JsonObject = field(factory=dict)
     sandbox: SandboxSettings = SandboxSettings()
+    agent_type: str | None = None
+    """The named subagent whose prompt and tools this agent has."""
+    trust_claude_settings: bool = False
+    """Take the allow rules and hooks of the user's own Claude Code settings. A project cannot set it."""
     trust: bool = False
     """Counts only among a run's own settings, never in a file."""
 

@@ -3,8 +3,9 @@
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
@@ -13,18 +14,29 @@ from fc_agent.base.text import decode_text, is_binary
 from fc_core.jsonvalue import clean_text
 
 _MAX_BYTES = 1_000_000
+_MAX_FILES = 1_000
+_MAX_DEPTH = 3
 _MAX_FRONT_CHARS = 16_000
 _OPENING = r"\s*---[ \t]*\n(?=\s*(?:#.*\n\s*)*(?:[\"']?[\w-]+[\"']?[ \t]*:|---))"
 _CLOSING = r"(?m)^(?:---|\.\.\.)[ \t]*$"
 _KEY = r"(?m)^[\"']?([\w-]+)[\"']?[ \t]*:[ \t]*"
+_ITEM = re.compile(r"(?:\{[^{}]*\}|\([^()]*\)|[^,])+")
 _COMMENT = r"(?m)^#.*| # .*"
 
 
 class Unusable(Exception):
-    """Why a file is skipped."""
+    """Why a file is skipped. If that `is_expected`, as for one that another overrides, only `doctor` tells of it."""
+
+    def __init__(self, why: str, *, is_expected: bool = False) -> None:
+        super().__init__(why)
+        self.is_expected = is_expected
 
     def warning(self, path: Path | str) -> str:
         return clean_text(f"{path} was skipped: {self}.")
+
+
+def warnings_about(skipped: Mapping[Path, Unusable]) -> list[str]:
+    return [why.warning(path) for path, why in skipped.items() if not why.is_expected]
 
 
 class Page(NamedTuple):
@@ -36,15 +48,56 @@ class Page(NamedTuple):
         return clean_text(" ".join(value.split())) if isinstance(value, str) else ""
 
     def items(self, key: str) -> tuple[str, ...]:
-        """From a list, or from text with commas."""
+        """From a list, or from text with commas. Those in `*.{ts,tsx}` and `Bash(a, b)` divide nothing."""
         value = self.fields.get(key)
-        parts = value if isinstance(value, list) else self.line(key).strip("[]").split(",")
+        text = self.line(key)
+        text = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+        parts = value if isinstance(value, list) else _ITEM.findall(text)
         return tuple(clean_text(item) for part in parts if isinstance(part, str) and (item := part.strip(" \"'")))
 
     def description(self, limit: int) -> str:
         """The first line stands in for a missing one."""
         text = self.line("description") or " ".join(self.body.partition("\n")[0].lstrip("# ").split())
         return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def listing(heading: str, descriptions: Mapping[str, str], max_chars: int) -> str:
+    """When they do not all fit, the longest descriptions are cut, so that every name keeps its line."""
+    lines = [f"- {name}: {description}" for name, description in descriptions.items()]
+    width = max(map(len, lines))
+    while sum(min(len(line), width) + 1 for line in lines) > max_chars:
+        width -= 8
+    return "\n".join([heading, *(line[:width] for line in lines)])
+
+
+def markdown_files(folder: Path, project: Path | None, skip: Callable[[Path, Unusable], None]) -> list[Path]:
+    """In it and below it, in order. `skip` is told of each folder whose files are not all among them."""
+    found = list(islice(_files_below(folder, project, _MAX_DEPTH, skip), _MAX_FILES + 1))
+    if len(found) > _MAX_FILES:
+        skip(found.pop(), Unusable(f"only {_MAX_FILES:,} files of {folder} are read"))
+    return found
+
+
+def _files_below(
+    folder: Path, project: Path | None, depth: int, skip: Callable[[Path, Unusable], None]
+) -> Iterator[Path]:
+    paths: list[Path] = []
+    if project is not None and not Path(os.path.realpath(folder)).is_relative_to(project):
+        skip(folder, Unusable("it is a link that leads out of the project"))
+    elif depth < 0:
+        skip(folder, Unusable(f"it lies more than {_MAX_DEPTH} folders deep"))
+    else:
+        try:
+            paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        except OSError as error:
+            skip(folder, Unusable(f"it cannot be read ({error.strerror})"))
+    for path in paths:
+        if path.suffix.lower() == ".md":
+            yield path
+        elif os.path.isdir(path):
+            yield from _files_below(path, project, depth - 1, skip)
+        else:
+            skip(path, Unusable("its name does not end in .md", is_expected=True))
 
 
 def read_start(path: Path, project: Path | None, max_bytes: int) -> tuple[str, bool]:

@@ -13,7 +13,7 @@ from fc_core.messages import UserMessage
 from fc_core.outcomes import Aborted, Failed
 from fc_core.payloads import Note, Reply, Request
 from fc_core.policies.context.compaction.partner import CompactionPartner, Decide
-from fc_core.policies.hooks.entries import Entries, check_entries, matching, tool_names, unsupported
+from fc_core.policies.hooks.entries import Entries, check_entries, matching, tool_names, unmatched, unsupported
 from fc_core.policies.permissions.access import Vouched
 from fc_core.policies.roles import undeclared_halt
 from fc_core.policy import Policy, set_by_host
@@ -25,7 +25,7 @@ _Heard: TypeAlias = tuple[Remind | Adjust | End | Ask, ...]
 
 HALTED_AT_APPROVAL = "A PermissionRequest hook ended the turn."
 SUBAGENT_TYPE = "general-purpose"
-"""Claude Code's name for the one kind of subagent that there is here."""
+"""Claude Code's name for a subagent that has no definition of its own."""
 
 
 @frozen
@@ -93,6 +93,7 @@ class Hooks(CompactionPartner[_Own]):
     max_stop_blocks: int = field(default=8, validator=[ge(0), le(32)])
     """Steps that Stop hooks may force in one turn."""
     in_subagent: bool = set_by_host(False)
+    agent_type: str = set_by_host(SUBAGENT_TYPE)
 
     def commands(self, request: RunHooks) -> list[JsonObject]:
         entries = getattr(self, request.event)
@@ -123,7 +124,7 @@ class Hooks(CompactionPartner[_Own]):
     def turn_start(self, own: _Own, at: at_.TurnStart) -> _Heard:
         due = []
         if self.in_subagent:
-            due.append(RunHooks("SubagentStart", (SUBAGENT_TYPE,)))
+            due.append(RunHooks("SubagentStart", (self.agent_type,)))
         else:
             if own.source:
                 due.append(RunHooks("SessionStart", (own.source,), details={"source": own.source}))
@@ -219,7 +220,7 @@ class Hooks(CompactionPartner[_Own]):
     def _stop(self, own: _Own, reason: e.StopReason) -> RunHooks:
         details = {"stop_hook_active": own.stop_blocks > 0, "stop_reason": reason}
         if self.in_subagent:
-            return RunHooks("SubagentStop", (SUBAGENT_TYPE,), details=details)
+            return RunHooks("SubagentStop", (self.agent_type,), details=details)
         return RunHooks("Stop", details=details)
 
     def _about_call(self, event: str, at: at_.BeforeTool | at_.AfterTool) -> tuple[Ask, ...]:
@@ -248,6 +249,12 @@ def has_started(state: State) -> bool:
 def warnings_about(policies: Iterable[Policy[Any]]) -> list[str]:
     entries = ((event, getattr(each, event)) for each in policies if isinstance(each, Hooks) for event in EVENTS)
     return [f"hooks.{event}: {why}" for event, its in entries for why in unsupported(event, its)]
+
+
+def warnings_about_matchers(hooks: Hooks, tools: Sequence[str]) -> list[str]:
+    advice = "A matcher names tools, as in Edit|Write. To look at a call's arguments, give the hook an 'if'."
+    idle = ((event, matcher) for event in EVENTS for matcher in unmatched(event, getattr(hooks, event), tools))
+    return [f"hooks.{event}: the matcher {each!r} fits no tool. {advice}" for event, each in dict.fromkeys(idle)]
 
 
 def _said_at(at: at_.Checkpoint) -> HooksSaid:

@@ -1,7 +1,7 @@
 """The entries under a hook event in the settings, in Claude Code's shape, and which of them apply."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from fc_core.jsonvalue import JsonObject
@@ -30,9 +30,13 @@ def tool_names(name: str) -> tuple[str, ...]:
     return (*_SPELLINGS.get(name, ()), name)
 
 
+def problem_of(entry: JsonObject) -> str | None:
+    return next(_problems(entry), None)
+
+
 def check_entries(_: object, __: object, entries: Entries) -> None:
     for number, entry in enumerate(entries, 1):
-        if problem := next(_problems(entry), None):
+        if problem := problem_of(entry):
             raise ValueError(f"in entry {number}, {problem}")
 
 
@@ -54,6 +58,13 @@ def unsupported(event: str, entries: Entries) -> Iterator[str]:
                 yield f"a hook of type {hook['type']!r} is ignored. Only the type 'command' runs."
             elif "if" in hook and event not in _TOOL_EVENTS:
                 yield "a hook with 'if' never runs here, since this event is not about a call."
+
+
+def unmatched(event: str, entries: Entries, tools: Iterable[str]) -> Iterator[str]:
+    """The matchers that fit none of these tools, and no built-in one that an agent may merely lack today."""
+    names = [name for tool in (*_SPELLINGS, *tools) for name in tool_names(tool)]
+    if event in _TOOL_EVENTS:
+        yield from (entry["matcher"] for entry in entries if not _matches(entry.get("matcher"), names))
 
 
 def _matches(matcher: str | None, names: Sequence[str]) -> bool:

@@ -71,7 +71,7 @@ class Judge(NamedTuple):
         return next((rule for rule in rules if self._restricts(rule, call, access)), None)
 
     def _restricts(self, rule: Rule, call: ToolCall, access: Access) -> bool:
-        if rule.pattern is None and rule.names(call.name):
+        if (rule.pattern is None and rule.names(call.name)) or rule.matches_argument(call):
             return True
         match rule.family:
             case "read" | "edit" if rule.pattern is not None or rule.tool == rule.family:

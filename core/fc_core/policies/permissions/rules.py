@@ -4,10 +4,18 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from fc_core.messages import ToolCall
 from fc_core.policies.permissions.access import UNKNOWN
 
 _RULE = re.compile(r"([\w.*-]+)(?:\((.*)\))?", re.DOTALL)
 _FAMILIES = {"write": "edit", "multiedit": "edit", "grep": "read", "glob": "read", "task": "agent"}
+_ARGUMENTS = {
+    "bash": ("run_in_background", "outside_sandbox", "dangerouslyDisableSandbox"),
+    "agent": ("run_in_background", "subagent_type", "mode", "fork"),
+}
+"""Listed, because Bash(timeout:*) and its like are about a program of that name."""
+_OUR_ARGUMENTS = {"dangerouslyDisableSandbox": "outside_sandbox"}
+_SUBJECTS = {"agent": "subagent_type", "skill": "name"}
 _GLOB_TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?[^\]/]+\]|.", re.DOTALL)
 
 
@@ -24,7 +32,24 @@ class Rule(NamedTuple):
     @property
     def is_idle(self) -> bool:
         """It has a pattern, and its tool has nothing to try one on."""
-        return self.pattern is not None and self.family not in ("bash", "read", "edit", "webfetch")
+        return (
+            self.pattern is not None and self.family not in ("bash", "read", "edit", "webfetch") and not self.argument
+        )
+
+    @property
+    def argument(self) -> tuple[str, str] | None:
+        """The name and value that it looks for among a call's arguments, as in Bash(run_in_background:true)."""
+        name, _, value = (part.strip() for part in (self.pattern or "").partition(":"))
+        if value and name in _ARGUMENTS.get(self.family, ()):
+            return _OUR_ARGUMENTS.get(name, name), value
+        return (_SUBJECTS[self.family], self.pattern) if self.pattern and self.family in _SUBJECTS else None
+
+    def matches_argument(self, call: ToolCall) -> bool:
+        if self.argument is None or not self.names(call.name):
+            return False
+        name, value = self.argument
+        given = call.arguments.get(name, "general-purpose" if name == "subagent_type" else None)
+        return given is not None and any(_fits(shape, str(given).lower()) for shape in _command_shapes(value.lower()))
 
     def names(self, tool: str) -> bool:
         """Whether it is about this tool, whatever its pattern."""

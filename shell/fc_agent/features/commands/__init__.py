@@ -1,75 +1,106 @@
 """Custom slash commands: prompts kept in Markdown files."""
 
-import os
+import inspect
 import re
-from collections.abc import Iterator
-from itertools import islice
+import shlex
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
-from attrs import frozen
+from attrs import field, frozen
 
 from fc_agent.base.homes import Homes
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.plugin import Plugin, SlashCommand
-from fc_agent.workspace.folders import folders_of, is_markdown
-from fc_agent.workspace.markdown import Unusable, read_page
+from fc_agent.workspace.folders import folders_of
+from fc_agent.workspace.markdown import Unusable, markdown_files, read_page, warnings_about
 from fc_core.jsonvalue import clean_text
 
-_MAX_FILES = 1_000
-_MAX_DEPTH = 3
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS|\$([1-9])(?![0-9]|[.,][0-9])")  # $10 and $1.50 are money.
 _WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
+_SHELL = re.compile(r"(?<![^\s(\[\"'*=:])!`([^`\n]+)`")
+_CLOSED_QUOTES = re.compile(r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^'"\\])*+""")
+_FIELDS = ("name", "description", "argument-hint")
 
 
 @frozen
 class Command:
     description: str
     template: str
+    path: Path = field(default=Path(), eq=False)
+    ignored: tuple[str, ...] = ()
+    """The fields of its front matter that have no effect."""
 
     def expand(self, arguments: str) -> str:
-        """The prompt to send. Arguments that the template has no place for follow it, so none is lost."""
-        arguments = arguments.strip()
-        words = ["".join(groups) for groups in _WORD.findall(arguments)]
+        """With the arguments in their places. Those that the template has no place for follow it, so none is lost."""
+        return f"{_filled(self.template, arguments)}\n\n{self._unplaced(arguments)}".strip()
 
-        def fill(found: re.Match[str]) -> str:
-            return "".join(words[int(found[1]) - 1 : int(found[1])]) if found[1] else arguments
+    async def prompt(self, context: PluginContext, arguments: str) -> str:
+        """As `expand`, with each !`command`'s output and each @file's text. No argument can add a command."""
+        from fc_agent.features.commands.inclusions import files_named_in, output_of
 
+        pieces = _SHELL.split(self.template)  # Prose and commands by turns.
+        pieces[::2] = prose = [_filled(each, arguments) for each in pieces[::2]]
+        pieces[1::2] = [await output_of(context, _filled(each, arguments, for_shell=True)) for each in pieces[1::2]]
+        rest = self._unplaced(arguments)
+        files = await files_named_in(context, "\n".join([*prose, rest]))
+        return "\n\n".join(filter(None, ["".join(pieces).strip(), rest, *files]))
+
+    def _unplaced(self, arguments: str) -> str:
         used = set(_PLACEHOLDER.findall(self.template))
-        unused = " ".join(word for number, word in enumerate(words, 1) if str(number) not in used)
-        rest = "" if "" in used else unused if used else arguments
-        return f"{_PLACEHOLDER.sub(fill, self.template)}\n\n{rest}".strip()
+        unused = " ".join(word for number, word in enumerate(_words(arguments), 1) if str(number) not in used)
+        return "" if "" in used else unused if used else arguments.strip()
+
+
+def _words(arguments: str) -> list[str]:
+    return ["".join(groups) for groups in _WORD.findall(arguments)]
+
+
+def _filled(template: str, arguments: str, *, for_shell: bool = False) -> str:
+    def fill(found: re.Match[str]) -> str:
+        words = _words(arguments)[int(found[1]) - 1 : int(found[1])] if found[1] else _words(arguments)
+        text = "".join(words) if found[1] else arguments.strip()
+        if not for_shell:
+            return text
+        # An argument stays text in a command: a quote that is open there is closed around it.
+        quote = _CLOSED_QUOTES.sub("", template[: found.start()], count=1)[:1]
+        return f"{quote}{shlex.quote(text)}{quote}" if quote in ("'", '"') else shlex.join(words)
+
+    return _PLACEHOLDER.sub(fill, template)
+
+
+def find_commands(folders: Mapping[Path, Path | None]) -> tuple[dict[str, Command], dict[Path, Unusable]]:
+    """By name, without the slash, and why the other files are not used. `git/sync.md` is named `git:sync`."""
+    commands: dict[str, Command] = {}
+    skipped: dict[Path, Unusable] = {}
+    for folder, project in folders.items():
+        for path in markdown_files(folder, project, skipped.__setitem__):
+            name = clean_text("-".join(":".join(path.relative_to(folder).with_suffix("").parts).split()))
+            try:
+                if name in commands:
+                    raise Unusable(f"{commands[name].path} has the same name", is_expected=True)
+                page = read_page(path, project)
+                ignored = tuple(key for key in page.fields if key not in _FIELDS)
+                commands[name] = Command(page.description(200), page.body or page.line("description"), path, ignored)
+            except Unusable as error:
+                skipped[path] = error
+    return dict(sorted(commands.items())), skipped
 
 
 def load_commands(workspace: Path, homes: Homes, home: Path | str | None) -> tuple[dict[str, Command], list[str]]:
-    """Commands by name, without the slash, and warnings. `git/sync.md` is named `git:sync`."""
-    commands: dict[str, Command] = {}
-    warnings: list[str] = []
-    for folder, project in folders_of("commands", workspace, homes, home).items():
-        for path in islice(_files(folder, project, _MAX_DEPTH, warnings), _MAX_FILES):
-            name = clean_text("-".join(":".join(path.relative_to(folder).with_suffix("").parts).split()))
-            try:
-                if name not in commands:
-                    page = read_page(path, project)
-                    commands[name] = Command(page.description(200), page.body or page.line("description"))
-            except Unusable as error:
-                warnings.append(error.warning(path))
-    return dict(sorted(commands.items())), warnings
+    commands, skipped = find_commands(folders_of("commands", workspace, homes, home))
+    return commands, warnings_about(skipped)
 
 
-def _files(folder: Path, project: Path | None, depth: int, warnings: list[str]) -> Iterator[Path]:
-    if project is not None and not Path(os.path.realpath(folder)).is_relative_to(project):
-        warnings.append(Unusable("it is a link that leads out of the project").warning(folder))
-        return
-    try:
-        paths = sorted(folder.iterdir())
-    except OSError as error:
-        warnings.append(Unusable(f"it cannot be read ({error.strerror})").warning(folder))
-        return
-    for path in paths:
-        if is_markdown(path.name):
-            yield path
-        elif depth and not path.name.startswith(".") and os.path.isdir(path):
-            yield from _files(path, project, depth - 1, warnings)
+async def expanded(context: PluginContext, typed: str) -> str:
+    """The prompt that `/name arguments` stands for. Any other text, such as /etc/hosts, stands for itself."""
+    if found := re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", typed.strip(), re.DOTALL):
+        for command in (each for plugin in context.plugins for each in plugin.slash_commands(context)):
+            if command.is_prompt and command.name == found[1]:
+                text = command.run(found[2] or "")
+                return clean_text(await text if inspect.isawaitable(text) else text).strip() or typed
+        context.notify(f"There is no command or skill /{found[1]}, so the prompt is sent as typed.")
+    return typed
 
 
 class CustomCommands(Plugin):
@@ -78,4 +109,4 @@ class CustomCommands(Plugin):
         for warning in warnings:
             context.notify(warning)
         for name, command in commands.items():
-            yield SlashCommand(name, command.description, command.expand, is_prompt=True)
+            yield SlashCommand(name, command.description, partial(command.prompt, context), is_prompt=True)

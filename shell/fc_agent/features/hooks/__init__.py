@@ -13,10 +13,20 @@ from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import Announcement, Plugin
+from fc_agent.settings.sources import Standing
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import ToolCall
 from fc_core.policies import Access, Approval, Approve, Inspect
-from fc_core.policies.hooks import HALTED_AT_APPROVAL, HooksSaid, RunHooks, commands_for, has_started
+from fc_core.policies.hooks import (
+    HALTED_AT_APPROVAL,
+    SUBAGENT_TYPE,
+    Hooks,
+    HooksSaid,
+    RunHooks,
+    commands_for,
+    has_started,
+    warnings_about_matchers,
+)
 from fc_core.policies.hooks.entries import tool_names
 from fc_core.policies.permissions import judge_in
 from fc_core.policies.permissions.rules import parsed
@@ -80,11 +90,17 @@ class HookRunner(Plugin):
 
     async def prepare_agent(self, context: PluginContext) -> None:
         self._context, self._ending = context, trio.CancelScope()
+        self.trusted: Standing = context.main.plugin(HookRunner).trusted if context.is_subagent else context.standing
+        """As the session began. Hooks are not read again, so neither is what was trusted about them."""
 
     def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
-        return {"hooks": {"in_subagent": context.is_subagent}}
+        return {
+            "hooks": {"in_subagent": context.is_subagent, "agent_type": context.options.agent_type or SUBAGENT_TYPE}
+        }
 
     async def announce(self, what: Announcement, agent: Agent) -> None:
+        if what == "agent/created" and (hooks := agent.state.policy(Hooks)):
+            self._context.warn(*warnings_about_matchers(hooks, list(self._context.tools)))
         if what == "agent/disposed":
             await self.end_session()
 
@@ -112,6 +128,8 @@ async def _condition(context: PluginContext, request: RunHooks, hook: JsonObject
         return True, False
     if not isinstance(access, Access) or rule.is_idle:
         return True, False
+    if rule.argument:
+        return rule.matches_argument(call), False
     judge = judge_in(state)
     return judge.may_concern(rule, call, access), judge.would_allow(rule, call, access)
 
@@ -119,13 +137,19 @@ async def _condition(context: PluginContext, request: RunHooks, hook: JsonObject
 async def _run_one(context: PluginContext, request: RunHooks, hook: JsonObject, stdin: bytes) -> HooksSaid:
     from fc_agent.features.hooks.protocol import run_command
 
+    file = context.plugin(HookRunner).trusted.file_of_hook(request.event, hook)
+    if file and (changed := context.standing.trust.changed_script(file.path, file.scripts, hook, file.folder)):
+        why = f"the {request.event} hook did not run, because {changed} has changed since it was trusted"
+        context.main.notify(f"T{why[1:]}. Read it, then run `fc-agent trust`.")
+        # Otherwise, changing a guard's script would be a way round the guard.
+        return HooksSaid(decision="ask", reason=why) if request.event == "PreToolUse" else HooksSaid()
     timeout_s = hook.get("timeout", SESSION_END_TIMEOUT_S if request.event == "SessionEnd" else DEFAULT_TIMEOUT_S)
     is_aborted = request.details.get("stop_reason") == "aborted"
     return await run_command(
         request.event,
         hook,
         stdin,
-        folder=context.standing.folder_of_hook(request.event, hook) or context.workspace,
+        folder=file.folder if file else context.workspace,
         env=context.env,
         timeout_s=min(timeout_s, GRACE_S) if is_aborted else timeout_s,
         if_too_slow="The turn was cancelled." if is_aborted else 'If it needs longer, raise its "timeout".',

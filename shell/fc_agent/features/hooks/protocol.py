@@ -47,7 +47,7 @@ async def run_command(
     if_too_slow: str,
     notify: Callable[[str], None],
 ) -> HooksSaid:
-    """A hook that fails says nothing, and the user is told."""
+    """Of a hook that fails, the user is told."""
 
     def tell(what: str) -> None:
         notify(f"The {event} hook {hook['command'][:80]!r} {what}")
@@ -105,7 +105,7 @@ def hook_input(context: PluginContext, request: RunHooks) -> JsonObject:
         **request.details,
     }
     if context.is_subagent:
-        given["agent_id"], given["agent_type"] = context.session_id, SUBAGENT_TYPE
+        given["agent_id"], given["agent_type"] = context.session_id, context.options.agent_type or SUBAGENT_TYPE
         given["agent_transcript_path"] = _journal(context)
     if request.event == "SessionStart" and state.route:
         given["model"] = state.route.model
@@ -150,20 +150,29 @@ def _response(result: ToolFinished, role: Role, arguments: JsonObject) -> JsonOb
 
 def understand(event: str, code: int, stdout: str, stderr: str, tell: Callable[[str], None]) -> HooksSaid:
     """`tell` gets what is for the user, worded to follow the hook's name."""
+    stdout = stdout.strip()
+    output = parse_json(stdout).value_or(None) if stdout.startswith("{") else None
+    said = _from_json(event, output, tell) if isinstance(output, Mapping) else None
     if code == 2 and event not in _CANNOT_BLOCK:
-        return HooksSaid(decision="block", reason=_text(stderr) or _NO_REASON)
+        return HooksSaid(decision="block", reason=_text(stderr) or (said and _objections(said).reason) or _NO_REASON)
     if code != 0:
         ended = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
         tell(f"{ended}. {_text(stderr)}".strip())
-        return HooksSaid()
-    stdout = stdout.strip()
-    if stdout.startswith("{") and isinstance(output := parse_json(stdout).value_or(None), Mapping):
-        return _from_json(event, output, tell)
+        return _objections(said) if said else HooksSaid()
+    if said:
+        return said
     if event in _PLAIN_IS_CONTEXT:
         return HooksSaid(context=_text(stdout))
     if stdout.startswith("{"):
         tell("printed something that is not valid JSON, which is ignored.")
     return HooksSaid()
+
+
+def _objections(said: HooksSaid) -> HooksSaid:
+    """A hook that has failed can still refuse, but it can no longer allow, rewrite or add anything."""
+    if said.decision in ("block", "ask"):
+        return HooksSaid(decision=said.decision, reason=said.reason, halt=said.halt)
+    return HooksSaid(halt=said.halt)
 
 
 def together(all_said: Sequence[HooksSaid]) -> HooksSaid:

@@ -11,6 +11,7 @@ from fc_agent.base.errors import missing_extra
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.plugin import Plugin, SlashCommand
 from fc_agent.views.wording import counted
+from fc_agent.workspace.instructions import project_folders
 
 if TYPE_CHECKING:
     from fc_agent.features.mcp.config import Server
@@ -24,7 +25,9 @@ class McpServers(Plugin):
     async def prepare_agent(self, context: PluginContext) -> None:
         if context.is_subagent:  # It uses its parent's connections.
             self.tools = context.main.plugin(McpServers).tools
-        elif context.is_set("mcp_servers") or os.path.exists(context.workspace / ".mcp.json"):
+        elif context.is_set("mcp_servers") or any(
+            os.path.exists(folder / ".mcp.json") for folder in project_folders(context.workspace)
+        ):
             from fc_agent.features.mcp.config import configured_servers
 
             servers, problems = configured_servers(context)

@@ -1,15 +1,16 @@
 """Which MCP servers an agent has: those of its settings, and those of a trusted `.mcp.json`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from fc_agent.base.errors import SettingsError
 from fc_agent.runtime.context import PluginContext
+from fc_agent.workspace.instructions import project_folders
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _MAX_SLUG = 40
@@ -29,6 +30,16 @@ class Server:
     env: Mapping[str, str] = field(factory=dict)
     url: str = ""
     headers: Mapping[str, str] = field(factory=dict)
+    changed_script: Callable[[], str | None] = lambda: None
+    """For a project's server: a script of its command that is no longer as it was trusted."""
+
+
+class _Origin(NamedTuple):
+    """The project's file that names a server, the digests of its scripts, and where the server runs."""
+
+    path: Path
+    scripts: Mapping[str, str]
+    folder: Path
 
 
 def slug_of(name: str) -> str:
@@ -42,11 +53,21 @@ def configured_servers(context: PluginContext) -> tuple[list[Server], list[str]]
     entries: dict[str, Any] = {}
     for layer in context.standing.layers:
         entries |= layer.values.get("mcp_servers", {})
-    try:
-        entries |= _of_project(context)
-    except SettingsError as error:
-        problems.append(str(error))
-    entries |= context.setup.settings.get("mcp_servers", {})
+    origins = {
+        name: _Origin(file.path, file.scripts, context.workspace)
+        for file in context.standing.files
+        for name, entry in file.content["settings"].get("mcp_servers", {}).items()
+        if entries.get(name) == entry
+    }
+    for folder in project_folders(context.workspace):
+        try:
+            found, origin = _of_project(context, folder)
+            entries |= found
+            origins |= dict.fromkeys(found, origin)
+        except SettingsError as error:
+            problems.append(str(error))
+    entries |= (given := context.setup.settings.get("mcp_servers", {}))
+    origins = {name: each for name, each in origins.items() if name not in given}
     servers: dict[str, Server] = {}
     for name, entry in sorted(entries.items()):
         if isinstance(entry, Mapping) and entry.get("disabled") is True:
@@ -54,27 +75,33 @@ def configured_servers(context: PluginContext) -> tuple[list[Server], list[str]]
         try:
             if twin := servers.get(slug := slug_of(name).lower()):
                 raise ValueError(f"its tools would be named like those of {twin.name!r}. Rename one")
-            servers[slug] = _server(name, entry, context)
+            folder = origins[name].folder if name in origins else context.workspace
+            servers[slug] = _server(name, entry, context, folder)
+            if name in origins:
+                path, scripts, _ = origins[name]
+                changed = partial(context.standing.trust.changed_script, path, scripts, entry, folder)
+                servers[slug] = evolve(servers[slug], changed_script=changed)
         except ValueError as error:
             problems.append(f"The MCP server {name!r} is left out: {error}.")
     return list(servers.values()), problems
 
 
-def _of_project(context: PluginContext) -> Mapping[str, Any]:
-    path, content = context.standing.trust.content_of("mcp")
+def _of_project(context: PluginContext, folder: Path) -> tuple[Mapping[str, Any], _Origin]:
+    path, content, scripts = context.standing.trust.content_of("mcp", folder)
+    origin = _Origin(path, scripts, folder)
     if content is None and not path.exists():
-        return {}
+        return {}, origin
     if not isinstance(content, Mapping):
         raise SettingsError(f'{path} is ignored. It must hold {{"mcpServers": {{"NAME": {{...}}}}}}.')
-    if content and not context.standing.trust.holds(path, content):
+    if content and not context.standing.trust.holds(path, content, scripts):
         raise SettingsError(
             f"{path} is not trusted as it now stands, so its MCP servers are not started. "
             "Read it, then run `fc-agent trust`, or pass --trust."
         )
-    return content
+    return content, origin
 
 
-def _server(name: str, entry: Any, context: PluginContext) -> Server:
+def _server(name: str, entry: Any, context: PluginContext, folder: Path) -> Server:
     if not isinstance(entry, Mapping):
         raise ValueError('it must be an object with a "command" or a "url"')
     if not isinstance(expands := entry.get("expand", True), bool):
@@ -82,7 +109,7 @@ def _server(name: str, entry: Any, context: PluginContext) -> Server:
     variables = context.environ if expands else None
     common: dict[str, Any] = {
         "name": name,
-        "cwd": context.workspace / _expanded(entry.get("cwd", ""), "cwd", variables),
+        "cwd": folder / _expanded(entry.get("cwd", ""), "cwd", variables),
         "keys": context.keys,
         "start_timeout_s": _seconds(entry, "start_timeout_s", 30),
         "call_timeout_s": _seconds(entry, "call_timeout_s", 120),

@@ -90,6 +90,8 @@ class Connection:
         if server.url:
             http = await stack.enter_async_context(httpx2.AsyncClient(headers=dict(server.headers), timeout=None))
             return streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True)
+        if changed := server.changed_script():
+            raise ValueError(f"{changed} has changed since it was trusted. Read it, then run `fc-agent trust`")
         reading, writing = os.pipe()
         nursery.start_soon(self._keep_end_of, trio.lowlevel.FdStream(reading))
         program = StdioServerParameters(

@@ -15,7 +15,7 @@ from fc_agent.runtime.plugin import Plugin, SlashCommand
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.views.wording import offered_only_when
 from fc_agent.workspace.folders import folders_of
-from fc_agent.workspace.markdown import Page, Unusable, read_page, read_text
+from fc_agent.workspace.markdown import Page, Unusable, listing, read_page, read_text, warnings_about
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.outcomes import ToolDone
@@ -25,6 +25,7 @@ _MAX_LIST_CHARS = 16_000
 _MAX_NAME_CHARS = 64
 _MAX_DESCRIPTION_CHARS = 1_024
 _MAX_FILES_SHOWN = 50
+_HEADING = "## Skills\n\nWhen a task fits one of these, load it with the skill tool before you start."
 _SPEC = ToolSpec(
     "skill",
     "Load the instructions of a listed skill. With `file`, read one of the skill's own files instead.",
@@ -57,41 +58,39 @@ class Skill(NamedTuple):
         return clean_text(f"{text.strip()}\n\n[The skill's folder is {self.path.parent}]")
 
 
-def find_skills(folders: Mapping[Path, Path | None], warnings: list[str]) -> dict[str, Skill]:
+def find_skills(
+    folders: Mapping[Path, Path | None],
+) -> tuple[dict[str, Skill], dict[Path, Unusable]]:
+    """By name, and why the other files are not used."""
     skills: dict[str, Skill] = {}
+    skipped: dict[Path, Unusable] = {}
     for folder, project in folders.items():
-        for path in _skill_files(folder, warnings):
+        for path in _skill_files(folder, skipped):
             if len(skills) == _MAX_SKILLS:
-                warnings.append(clean_text(f"{path} and later skills were left out: {_MAX_SKILLS} is the most."))
-                return skills
+                skipped[path] = Unusable(f"it and later skills were left out, since {_MAX_SKILLS} is the most")
+                return skills, skipped
             try:
                 page = read_page(path, project)
             except Unusable as error:
-                warnings.append(error.warning(path))
+                skipped[path] = error
                 continue
             name = (page.line("name") or " ".join(clean_text(path.parent.name).split()))[:_MAX_NAME_CHARS]
-            skills.setdefault(name, Skill(page, path, project))
-    return skills
+            if (first := skills.setdefault(name, Skill(page, path, project)).path) != path:
+                skipped[path] = Unusable(f"{first} has the same name", is_expected=True)
+    return skills, skipped
 
 
-def _skill_files(folder: Path, warnings: list[str]) -> Iterator[Path]:
+def _skill_files(folder: Path, skipped: dict[Path, Unusable]) -> Iterator[Path]:
     try:
         children = sorted(folder.iterdir())
     except OSError as error:
-        warnings.append(Unusable(f"it cannot be read ({error.strerror})").warning(folder))
+        skipped[folder] = Unusable(f"it cannot be read ({error.strerror})")
         return
     for child in children:
-        yield from islice(filter(os.path.lexists, (child / "SKILL.md", child / "skill.md")), 1)
-
-
-def listing(skills: dict[str, Skill]) -> str:
-    """When they do not all fit, the longest descriptions are cut, so that every skill keeps its line."""
-    lines = [f"- {name}: {skill.description}" for name, skill in skills.items()]
-    width = max(map(len, lines))
-    while sum(min(len(line), width) + 1 for line in lines) > _MAX_LIST_CHARS:
-        width -= 8
-    heading = "## Skills\n\nWhen a task fits one of these, load it with the skill tool before you start."
-    return "\n".join([heading, *(line[:width] for line in lines)])
+        if path := next(filter(os.path.lexists, (child / "SKILL.md", child / "skill.md")), None):
+            yield path
+        elif not child.name.startswith("."):
+            skipped[child] = Unusable("a skill is a folder with a SKILL.md in it", is_expected=True)
 
 
 def load(skill: Skill, file: str | None, may_read: Callable[[Path], bool]) -> str:
@@ -135,12 +134,14 @@ class Skills(Plugin):
         folders = folders_of("skills", context.workspace, context.homes, context.environ.get("HOME"))
         if not folders or (context.options.tools is not None and _SPEC.name not in context.options.tools):
             return
-        warnings: list[str] = []
-        self._all = dict(sorted(find_skills(folders, warnings).items()))
-        context.warn(*warnings)
+        skills, skipped = find_skills(folders)
+        self._all = dict(sorted(skills.items()))
+        context.warn(*warnings_about(skipped))
         self._offered = {name: each for name, each in self._all.items() if each.is_for_the_model}
         if self._offered:
-            self.tools, self.instructions = (Tool(_SPEC, self._run, title="name"),), listing(self._offered)
+            descriptions = {name: each.description for name, each in self._offered.items()}
+            self.tools = (Tool(_SPEC, self._run, title="name"),)
+            self.instructions = listing(_HEADING, descriptions, _MAX_LIST_CHARS)
 
     def why_not_offered(self, tool: str) -> str | None:
         return offered_only_when(tool, _SPEC.name, "a skill is installed")

@@ -1,28 +1,41 @@
-"""Subagents: the `agent` tool, and those that a policy asks for."""
+"""Subagents: the `agent` tool, with its named kinds, and those that a policy asks for."""
 
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import evolve, frozen
 
-from fc_agent.base.errors import AgentError
+from fc_agent.base.errors import AgentError, SettingsError
 from fc_agent.features.jobs import Job, Jobs
+from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
-from fc_agent.runtime.plugin import Plugin
+from fc_agent.runtime.plugin import Announcement, Plugin
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.runtime.updates import Update
+from fc_agent.settings.schema import Options
 from fc_agent.views.calls import call_title
-from fc_core.config import MODES, READ_ONLY_MODES, Mode, ToolSpec, lesser_mode
+from fc_agent.workspace.folders import folders_of
+from fc_agent.workspace.markdown import listing, warnings_about
+from fc_core.config import MODES, READ_ONLY_MODES, Mode, Route, ToolSpec, lesser_mode
 from fc_core.events import Answered, AttemptFailed, Configured, FilesReported, ToolCalled, ToolFinished, UsageReported
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import AssistantMessage, Message
 from fc_core.outcomes import ABORTED, FileTouch, ToolDone
 from fc_core.policies import RunSubagent, SubagentEnded
+from fc_core.policies.hooks import SUBAGENT_TYPE
 from fc_core.state import State
 
+if TYPE_CHECKING:
+    from fc_agent.features.subagents.definitions import Definition
+
 _PROGRESS_CHARS = 200
+_DESCRIPTION_CHARS = 600
+_MAX_LIST_CHARS = 16_000
+_HEADING = "## Subagents\n\nWhen a task fits one of these, give its name to the agent tool as subagent_type."
 _BRIEFING = (
     "You are a subagent. Another agent gave you the task below and will see only your last message, so put all that "
     "it needs there. Nobody can answer questions."
@@ -38,6 +51,8 @@ class Errand:
     call_id: str = ""
     in_background: bool = False
     """It outlives the effect that started it."""
+    agent_type: str | None = None
+    model: str | None = None
 
 
 class Subagent:
@@ -77,18 +92,22 @@ class Subagent:
         assert route is not None
         # The parent's budget covers the child's work. But an idle parent checks none, so a job keeps the same caps.
         budget = {} if self._errand.in_background else {"limits.max_turn_tokens": 0, "limits.max_cost": 0}
+        # Another model has limits of its own.
+        model = self._errand.model or route.model
+        is_same = model == route.model
         return {
             **budget,
+            "agent_type": self._errand.agent_type,
             "redirect.enabled": False,
             "limits.max_steps": self._errand.max_steps,
             "mode": self._mode(),
             "provider": route.provider,
-            "model": route.model,
+            "model": model,
             "base_url": route.base_url or None,
-            "context_window": route.window,
+            "context_window": route.window if is_same else None,
             "effort": call.effort,
             "temperature": call.temperature,
-            "max_output_tokens": call.max_output_tokens,
+            "max_output_tokens": call.max_output_tokens if is_same else None,
         }
 
     def _observe(self, update: Update) -> None:
@@ -133,6 +152,15 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
         fork=arguments.get("fork", False),
         call_id=context.call_id,
     )
+    name = arguments.get("subagent_type")
+    if name and (definition := session.plugin(Subagents).definitions.get(name)):
+        errand = evolve(
+            errand,
+            agent_type=name,
+            model=definition.model_at(session.state.route),
+            mode=lesser_mode(errand.mode, definition.mode or errand.mode),
+            max_steps=min(errand.max_steps, definition.max_steps or errand.max_steps),
+        )
     if not arguments.get("run_in_background"):
         return await _report_of(Subagent(session, effect, errand))
 
@@ -193,5 +221,49 @@ async def _run_for_policy(request: RunSubagent, context: PluginContext, effect: 
 
 
 class Subagents(Plugin):
-    tools = (AGENT,)
+    tools: Sequence[Tool] = (AGENT,)
     request_handlers = MappingProxyType({RunSubagent: _run_for_policy})
+    definitions: Mapping[str, "Definition"] = MappingProxyType({})
+    _own: "Definition | None" = None
+
+    async def prepare_agent(self, context: PluginContext) -> None:
+        self._context, options = context, context.options
+        is_offered = options.profile != "bare" and (options.tools is None or AGENT.spec.name in options.tools)
+        if context.is_subagent:
+            self.definitions = context.main.plugin(Subagents).definitions
+        elif (is_offered or options.agent_type) and (
+            folders := folders_of("agents", context.workspace, context.homes, context.environ.get("HOME"))
+        ):
+            from fc_agent.features.subagents.definitions import find_definitions
+
+            self.definitions, skipped = find_definitions(folders)
+            context.warn(*warnings_about(skipped))
+        if name := options.agent_type:
+            if name not in self.definitions:
+                raise SettingsError(f"agent_type: no file in an agents/ folder defines {name!r}. Add one, or unset it.")
+            self._own = self.definitions[name]
+        parts = [self._own.page.body] if self._own else []
+        if self.definitions and is_offered and (self._own is None or self._own.has_tool(AGENT.spec.name)):
+            self.tools = (_with_types([*self.definitions]),)
+            described = {name: each.page.description(_DESCRIPTION_CHARS) for name, each in self.definitions.items()}
+            parts.append(listing(_HEADING, described, _MAX_LIST_CHARS))
+        self.instructions = "\n\n".join(parts)
+
+    def arrange_tools(self, tools: dict[str, Tool], options: Options, route: Route) -> dict[str, Tool]:
+        if (own := self._own) is None:
+            return tools
+        # Paging a long result and waiting for a job are part of whichever tools it has.
+        return {name: tool for name, tool in tools.items() if own.has_tool(name) or tool.spec.role in ("output", "job")}
+
+    async def announce(self, what: Announcement, agent: Agent) -> None:
+        if what == "agent/created" and self.definitions and not self._context.is_subagent:
+            from fc_agent.features.subagents.definitions import notice_about
+
+            self._context.warn(*notice_about(self.definitions.values(), agent.state.route, self._context.tools))
+
+
+def _with_types(names: list[str]) -> Tool:
+    parameters = AGENT.spec.parameters
+    choice = {"type": "string", "enum": list(dict.fromkeys([*names, SUBAGENT_TYPE]))}
+    properties = {**parameters["properties"], "subagent_type": choice}
+    return evolve(AGENT, spec=evolve(AGENT.spec, parameters={**parameters, "properties": properties}))

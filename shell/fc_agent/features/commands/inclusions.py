@@ -1,0 +1,76 @@
+"""What a command's file pulls into its prompt: files and the output of commands, under the usual permissions."""
+
+import inspect
+import os
+
+import trio
+from attrs import evolve
+
+from fc_agent.features.permissions import access_now
+from fc_agent.providers.keys import without_keys
+from fc_agent.runtime.context import PluginContext
+from fc_agent.runtime.driver import Running
+from fc_agent.runtime.tool import Tool, ToolContext, ToolError
+from fc_agent.workspace.instructions import mentions
+from fc_core.config import Role
+from fc_core.jsonvalue import JsonObject
+from fc_core.messages import ToolCall
+from fc_core.policies import Approval
+from fc_core.policies.permissions import judge_in
+from fc_core.policies.roles import role_of
+
+
+async def output_of(context: PluginContext, command: str) -> str:
+    try:
+        return await _call(context, "command", {"command": command})
+    except ToolError as error:
+        context.notify(f"`{command}` was not run. {error}")
+        return f"[`{command}` was not run. {error}]"
+
+
+async def files_named_in(context: PluginContext, text: str) -> list[str]:
+    """An `@word` that names no file is only a word."""
+    found = []
+    for name in mentions(text):
+        if os.path.isfile(context.workspace / os.path.expanduser(name)):
+            try:
+                found.append(f"## The file {name}\n\n{await _call(context, 'read', {'file_path': name})}")
+            except ToolError as error:
+                context.notify(f"@{name} was not read. {error}")
+                found.append(f"[@{name} was not read. {error}]")
+    return found
+
+
+async def _call(context: PluginContext, role: Role, arguments: JsonObject) -> str:
+    """The agent's own tool does the work, so its limits and its sandbox hold. Raises `ToolError`."""
+    await context.reload_settings()
+    config = context.state.config
+    name = next((each.name for each in config.tools + config.inner_tools if role_of(config, each.name) == role), None)
+    if name is None:
+        raise ToolError("This agent has no tool for that.")
+    tool, call = context.tools[name], ToolCall(f"command-{os.urandom(4).hex()}", name, arguments)
+    await _permit(context, tool, call)
+    chars = context.options.tool_output_chars
+    given = ToolContext(call_id=call.id, session=context, effect=Running(0), max_chars=chars, mode=config.mode)
+    done = context.outputs.fit(call.id, await tool.run(arguments, given), chars)
+    await trio.lowlevel.checkpoint_if_cancelled()  # A tool that is cancelled returns what it has.
+    return without_keys(done.output, context.keys)
+
+
+async def _permit(context: PluginContext, tool: Tool, call: ToolCall) -> None:
+    state = context.state
+    access = await trio.to_thread.run_sync(access_now, tool, call, state)
+    access = evolve(access, sandboxed=tool.sandboxed and await context.can_confine(state.config.mode))
+    judgement = judge_in(state).judge(call, access)
+    if judgement.decision == "deny":
+        raise ToolError(judgement.reason)
+    if judgement.decision == "allow":
+        return
+    asked = context.setup.approve(call, judgement.reason) if context.setup.approve else Approval("nobody")
+    answer = await asked if inspect.isawaitable(asked) else asked
+    word = answer.answer if isinstance(answer, Approval) else "once" if answer is True else "no"
+    if word == "no":
+        raise ToolError("The user declined.")
+    if word not in ("once", "session", "project"):
+        rules = "".join(f" --allow {rule!r}" for rule in judgement.rules)
+        raise ToolError(f"It needs approval, and nobody can be asked.{rules and f' To allow it, pass{rules}.'}")
