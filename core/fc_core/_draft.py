@@ -33,6 +33,7 @@ class Draft:
     """The ask that this input answers."""
     decider: str = ""
     """The policy that gave the last final verdict."""
+    raised: list[tuple[str, Exception]] = field(factory=list)
 
     @property
     def next_id(self) -> int:
@@ -80,6 +81,7 @@ class Draft:
                     if not isinstance(verdict, v.Pass):
                         return verdict
             except Exception as error:
+                self.raised.append((policy.name, error))
                 return v.End("error", error=policy_failure(policy.name, error))
             if asked or at.state is not self.state:
                 at, asked = checkpoint(self.state, self.now, call_id), None

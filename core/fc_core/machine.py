@@ -39,7 +39,7 @@ for now. When the reply comes the same handler runs again, and the consultation 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from fc_core import _batching, inbox
 from fc_core import checkpoints as at
@@ -90,6 +90,8 @@ class Transition:
     """2. Only then take this as the state."""
     effects: tuple[Effect, ...]
     """3. Start these, and feed back each one's outcome when it ends."""
+    raised: tuple[tuple[str, Exception], ...] = field(default=(), eq=False, repr=False)
+    """What policies raised while deciding, by name. The events tell of it; this is for a log with tracebacks."""
 
     @property
     def record(self) -> Record:
@@ -151,7 +153,7 @@ def decide(draft: Draft, given: i.Input) -> Transition:
             _end(draft, v.End("error", error=draft.state.fault.error))
         else:
             _HANDLERS[phase](draft)
-    return Transition(given, tuple(draft.events), draft.state, tuple(draft.effects))
+    return Transition(given, tuple(draft.events), draft.state, tuple(draft.effects), tuple(draft.raised))
 
 
 # Accepting an input

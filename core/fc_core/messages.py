@@ -57,6 +57,8 @@ class UserMessage(Tagged):
     images: tuple[Image, ...] = ()
     source: str = "user"
     """`user` for what a person wrote. Otherwise `snapshot`, `tool`, `summary`, `reminder:POLICY` or a host's own."""
+    output_schema: JsonObject | None = field(default=None, hash=False)
+    """A JSON Schema. The turn that this message starts completes only with a value that fits it."""
 
     @property
     def is_empty(self) -> bool:

@@ -14,7 +14,7 @@ from typing import TypeAlias
 import trio
 from attrs import define, evolve, field
 
-from fc_agent.base.errors import SessionError, StorageError
+from fc_agent.base.errors import AgentError, SessionError, StorageError
 from fc_agent.providers.base import Attempt, stream_of
 from fc_agent.runtime.updates import Frame, Observers, Status
 from fc_agent.storage.base import Journal
@@ -170,6 +170,8 @@ class Driver:
     async def _take(self, given: Input, effects: trio.Nursery) -> Transition:
         self._cancels_waiting -= isinstance(given, Cancel)
         transition = step(self.state, given)
+        for policy, error in transition.raised:
+            log_error(f"The policy {policy!r}", error)
         if not transition.events:
             return transition
         is_durable = await self._persist(transition)
@@ -206,6 +208,8 @@ class Driver:
             await self._catch_up()
             await self._journal.append(transition.record, sync=transition.needs_sync)
         except Exception as error:
+            if not isinstance(error, OSError | AgentError):
+                log_error("The store", error)
             if not isinstance(transition.input, Outcome | Progress | Cancel):
                 raise StorageError(_storage_message(error)) from error
             # What has happened cannot be refused. Keep its record for when the disk has room, and end the turn.
@@ -253,6 +257,7 @@ class Driver:
                 with running.scope:
                     reply = await self._handle(work, running)
             except Exception as error:
+                log_error("A provider, plugin or approver", error)
                 reply = Failed("internal", describe_exception(error))
             except BaseException as error:
                 if escaping(error) is None:
@@ -277,6 +282,13 @@ class Driver:
             if not self._was_idle:
                 self._was_idle = True
                 self._observers.publish(Status("idle"))
+
+
+def log_error(who: str, error: BaseException) -> None:
+    """The model and the turn's result get one line of it. Whoever wrote the code needs the traceback."""
+    import logging
+
+    logging.getLogger("fc_agent").error("%s raised an exception.", who, exc_info=error)
 
 
 def _now() -> float:

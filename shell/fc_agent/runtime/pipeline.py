@@ -8,7 +8,7 @@ import trio
 from attrs import evolve
 
 from fc_agent.providers.keys import without_keys
-from fc_agent.runtime.driver import Running, describe_exception
+from fc_agent.runtime.driver import Running, describe_exception, log_error
 from fc_agent.runtime.plugin import overriding
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
@@ -65,6 +65,7 @@ async def _execute(session: LiveSession, tool: Tool, call: ToolCall, context: To
     except ToolError as error:
         return ToolDone(str(error), is_error=True)
     except (Exception, SystemExit) as error:
+        log_error(f"The tool {call.name!r}", error)
         return ToolDone(f"The tool failed: {describe_exception(error)}", is_error=True)
 
 

@@ -27,7 +27,7 @@ import attrs
 import cattrs
 import orjson
 
-from fc_core.jsonvalue import JsonObject, clean_json
+from fc_core.jsonvalue import JsonObject, clean_json, with_refs
 from fc_core.policies.arguments import validator_for
 
 NO_DEFAULT: Any = inspect.Parameter.empty
@@ -73,16 +73,6 @@ def json_text(value: Any) -> str:
         return orjson.dumps(plain, default=_plain, option=orjson.OPT_NON_STR_KEYS).decode()
     except TypeError:
         return str(plain)
-
-
-def with_refs(schema: Any, change: Callable[[str], JsonObject]) -> Any:
-    """A copy in which each `$ref` is replaced by what `change` makes of its target."""
-    if isinstance(schema, list | tuple):
-        return [with_refs(each, change) for each in schema]
-    if not isinstance(schema, Mapping):
-        return schema
-    copy = {key: with_refs(each, change) for key, each in schema.items()}
-    return {**change(copy.pop("$ref")), **copy} if isinstance(copy.get("$ref"), str) else copy
 
 
 def _plain(value: Any) -> Any:
