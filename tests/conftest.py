@@ -3,6 +3,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support import postgres
 from support.command import Command
 
 # A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that.
@@ -19,6 +20,20 @@ settings.load_profile("quick")
 @pytest.fixture
 def anyio_backend():
     return "trio"
+
+
+@pytest.fixture(scope="session")
+def postgresql_server():
+    if not postgres.programs():
+        pytest.skip(postgres.WHY_SKIPPED)
+    with postgres.server() as url:
+        yield url
+
+
+@pytest.fixture
+def postgresql(postgresql_server):
+    """The URL of an empty database."""
+    return postgres.new_database(postgresql_server)
 
 
 @pytest.fixture

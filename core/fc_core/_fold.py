@@ -77,7 +77,7 @@ def _seeded(state: State, event: e.Seeded) -> Changes:
 
 @_reducer
 def _recovered(state: State, event: e.Recovered) -> Changes:
-    return {"pending": (), "header_due": "resume", "disposed": False}
+    return {"pending": state.pending if state.is_waiting else (), "header_due": "resume", "disposed": False}
 
 
 @_reducer
@@ -247,7 +247,8 @@ def _attempt_failed(state: State, event: e.AttemptFailed) -> Changes:
 
 @_reducer
 def _sleep_scheduled(state: State, event: e.RetryScheduled | e.WakeScheduled) -> Changes:
-    return _awaiting(state, Pending(event.effect))
+    seconds = event.delay_s if isinstance(event, e.RetryScheduled) else 0.0
+    return _awaiting(state, Pending(event.effect, seconds=seconds))
 
 
 # Tool calls
@@ -275,9 +276,11 @@ def _tool_cleared(state: State, event: e.ToolCleared) -> Changes:
 @_reducer
 def _tool_started(state: State, event: e.ToolStarted) -> Changes:
     slot, running = state.turn.slot(event.id), _slot(state, event)
+    read_only = state.config.is_read_only(slot.call)
+    pending = Pending(event.effect, call_id=event.id, read_only=read_only, mode=state.config.mode)
     # A barrier stays one, even if its tool is replaced by a read-only one while it runs.
-    pool = state.turn.pool if slot.parent or state.config.is_read_only(slot.call) else 1
-    return {**_awaiting(state, Pending(event.effect, call_id=event.id)), **_turn(state, **running, pool=pool)}
+    pool = state.turn.pool if slot.parent or read_only else 1
+    return {**_awaiting(state, pending), **_turn(state, **running, pool=pool)}
 
 
 def _files_changed(state: State, event: e.ToolFinished | e.FilesReported) -> tuple[str, ...]:
@@ -334,6 +337,12 @@ def _tool_committed(state: State, event: e.ToolCommitted) -> Changes:
 @_reducer
 def _asked(state: State, event: e.Asked) -> Changes:
     return _awaiting(state, Pending(event.effect, ask=event))
+
+
+@_reducer
+def _postponed(state: State, event: e.Postponed) -> Changes:
+    pending = (evolve(each, is_postponed=True) if each.id == event.effect else each for each in state.pending)
+    return {"pending": tuple(pending)}
 
 
 @_reducer

@@ -1,4 +1,7 @@
-"""What the machine wants done. Each `id` is owed exactly one `Outcome`, also after an `Abort`."""
+"""What the machine wants done. Each `id` is owed exactly one `Outcome`, also after an `Abort`.
+
+The reply `Deferred` puts that outcome off.
+"""
 
 from typing import TypeAlias
 

@@ -342,8 +342,16 @@ class Asked(Tagged):
 
 
 @frozen
+class Postponed(Tagged):
+    """The ask stays open with no host at work on it, so the end of a host does not end it."""
+
+    type = "policy/postponed"
+    effect: int
+
+
+@frozen
 class Settled(Tagged):
-    """An ask or a sleep has its outcome."""
+    """An ask or a sleep has its outcome, or a postponed ask is dropped with its turn."""
 
     type = "effect/settled"
     effect: int
@@ -374,5 +382,5 @@ TurnEvent: TypeAlias = TurnStarted | StepStarted | StopProposed | Continued | Ca
 HistoryEvent: TypeAlias = HeaderSet | Invalidated | SystemUpdated | Reminded | Adjusted
 RequestEvent: TypeAlias = RequestSent | Answered | AttemptFailed | RetryScheduled
 ToolEvent: TypeAlias = ToolCalled | ToolRevised | ToolCleared | ToolStarted | ToolFinished | ToolAmended | ToolCommitted
-AskEvent: TypeAlias = Asked | Settled | UsageReported | FilesReported
+AskEvent: TypeAlias = Asked | Postponed | Settled | UsageReported | FilesReported
 Event: TypeAlias = SessionEvent | InboxEvent | TurnEvent | HistoryEvent | RequestEvent | ToolEvent | AskEvent | Note

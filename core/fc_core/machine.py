@@ -34,6 +34,9 @@ late outcome or a restart needs no special case.
 The handlers hold no opinions. Whether to retry, allow, prune or stop is put to the policies, at a checkpoint
 (`Draft.consult`). A policy that needs the world's help asks for it, the ask becomes an effect, and the handler gives up
 for now. When the reply comes the same handler runs again, and the consultation goes on from that policy.
+
+An ask can take days, as when a person must approve a call. The host then replies `Deferred`, and the ask is postponed.
+Once nothing else runs the turn *is waiting*. All of it is in the journal, so neither closing nor a crash ends it.
 """
 
 from collections.abc import Callable, Sequence
@@ -52,7 +55,7 @@ from fc_core._header import settle_header
 from fc_core.config import Change, ModelRequest
 from fc_core.effects import Abort, CallProvider, Effect, EmitReminder, RunToolBatch, Sleep
 from fc_core.messages import AssistantMessage, ToolCall
-from fc_core.outcomes import Aborted, Answer, Failed
+from fc_core.outcomes import Aborted, Answer, Deferred, Failed
 from fc_core.policy import Policy, Roster
 from fc_core.records import Record, label
 from fc_core.state import Fault, Pending, Phase, State
@@ -100,8 +103,10 @@ class Transition:
     @property
     def needs_sync(self) -> bool:
         """The world is about to be changed or billed, or the user to be told that their work is safe."""
-        return any(map(_reaches_out, self.effects)) or any(
-            isinstance(event, e.TurnEnded | e.MaintenanceEnded | e.Inserted) for event in self.events
+        return (
+            any(map(_reaches_out, self.effects))
+            or any(isinstance(event, e.TurnEnded | e.MaintenanceEnded | e.Inserted) for event in self.events)
+            or (bool(self.events) and self.state.is_waiting)
         )
 
 
@@ -171,7 +176,7 @@ def _accept(draft: Draft, given: i.Input) -> None:
                     e.Edited(given.id, message) if message and not message.is_empty else e.Discarded((given.id,))
                 )
         case i.Cancel():
-            if not state.is_idle:
+            if not state.is_idle and not (state.is_waiting and given.cause == "disposed"):
                 _cancel(draft, given)
         case i.Progress(id=None):
             if given.files and state.in_turn:
@@ -231,9 +236,18 @@ def _report(draft: Draft, pending: Pending, report: i.Outcome | i.Progress) -> N
             _batching.nest(draft, pending.call_id, report.call)
     elif pending.call_id:
         draft.emit(_batching.result_of(turn.slot(pending.call_id).call, report.reply))
+    elif isinstance(report.reply, Deferred) and _can_wait(draft.state, pending.ask):
+        if not pending.is_postponed:
+            draft.emit(e.Postponed(pending.id))
     else:
         draft.emit(e.Settled(pending.id))
         draft.resumed = (pending.ask, report.reply) if pending.ask else None
+
+
+def _can_wait(state: State, ask: e.Asked | None) -> bool:
+    """A nested call cannot: the call that made it is running, and would not survive the wait."""
+    is_screening = ask is not None and ask.checkpoint == at.BeforeTool.name and state.phase is Phase.ACTING
+    return ask is not None and is_screening and not state.turn.slot(ask.call_id).parent
 
 
 def _attempt(state: State, outcome: i.Outcome) -> e.Answered | e.AttemptFailed:
@@ -250,9 +264,9 @@ def _attempt(state: State, outcome: i.Outcome) -> e.Answered | e.AttemptFailed:
 
 
 def _recover(draft: Draft, recover: i.Recover) -> None:
-    """Close whatever the last host left open. Nothing is run again."""
+    """Close whatever the last host left open. Nothing is run again. A waiting turn has lost nothing, and waits on."""
     crashed = draft.state
-    if crashed.in_turn and crashed.phase is not Phase.CLOSING:
+    if crashed.in_turn and crashed.phase is not Phase.CLOSING and not crashed.is_waiting:
         draft.emit(e.Aborting(e.Ending("interrupted")))
     if any(pending.is_request for pending in crashed.pending):
         draft.emit(e.AttemptFailed(Failed("internal", "The session was interrupted during this request.")))
@@ -440,6 +454,9 @@ def _end(draft: Draft, verdict: v.End) -> None:
 
 def _abort(draft: Draft, ending: e.Ending) -> None:
     draft.emit(e.Aborting(ending))
+    for pending in draft.state.pending:
+        if pending.is_postponed:  # No host is at work on it, so none would report.
+            draft.emit(e.Settled(pending.id))
     draft.abort_effects()
 
 

@@ -130,6 +130,16 @@ class Done(Reply):
 
 
 @frozen
+class Deferred(Reply):
+    """The real reply to this ask comes later, perhaps from another process, as a second `Outcome` with the same id.
+
+    Only an ask at `before_tool`, about one of the model's own calls, can wait so. Any other gets this as its reply.
+    """
+
+    type = "deferred"
+
+
+@frozen
 class Aborted(Reply):
     """The host stopped the effect after an `Abort`."""
 

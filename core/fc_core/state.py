@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from attrs import frozen
 
 from fc_core import events as e
-from fc_core.config import CallOptions, Config, Header, Route
+from fc_core.config import CallOptions, Config, Header, Mode, ModelRequest, Route
+from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
 from fc_core.inbox import Inbox
 from fc_core.inputs import Cause
 from fc_core.messages import ToolCall, UserMessage
@@ -89,6 +90,12 @@ class Pending:
     """Set for a running tool."""
     ask: e.Asked | None = None
     reported: Usage = NO_USAGE
+    is_postponed: bool = False
+    seconds: float = 0.0
+    """Of a sleep."""
+    read_only: bool = False
+    mode: Mode = "build"
+    """Of a tool, like `read_only`: as it was when the call was permitted."""
 
 
 @frozen(slots=False)
@@ -177,6 +184,26 @@ class State:
     def is_idle(self) -> bool:
         """Nothing will happen until the next send."""
         return self.phase is Phase.IDLE and not self.pending
+
+    @property
+    def is_waiting(self) -> bool:
+        """The turn is open, but nothing runs: it goes on when a postponed ask is answered."""
+        return self.phase is Phase.ACTING and bool(self.pending) and all(each.is_postponed for each in self.pending)
+
+    @property
+    def open_effects(self) -> tuple[CallProvider | Dispatch | Sleep | Perform, ...]:
+        """Those that are owed an outcome, oldest first, each as `step` gave it."""
+        return tuple(map(self._effect_of, self.pending))
+
+    def _effect_of(self, pending: Pending) -> CallProvider | Dispatch | Sleep | Perform:
+        if pending.ask:
+            return Perform(pending.id, pending.ask.request)
+        if pending.call_id:
+            return Dispatch(pending.id, self.turn.slot(pending.call_id).call, pending.read_only, pending.mode)
+        if pending.is_request:
+            assert self.header is not None
+            return CallProvider(pending.id, ModelRequest(self.header, self.transcript.messages, self.config.session_id))
+        return Sleep(pending.id, pending.seconds)
 
     @property
     def in_turn(self) -> bool:

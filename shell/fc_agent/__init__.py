@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fc_agent.base.errors import AgentError, NoSuchSession, SessionError, SettingsError, StorageError
-    from fc_agent.harness.harness import Harness, open_harness, run
+    from fc_agent.harness.harness import Harness, answer, open_harness, run
     from fc_agent.harness.lifecycle import SetupFunction
     from fc_agent.hosts.backtesting import Backtest, backtest
     from fc_agent.providers.base import Attempt, Provider
     from fc_agent.runtime.agent import Agent
+    from fc_agent.runtime.approvals import DEFER
     from fc_agent.runtime.context import PluginContext
     from fc_agent.runtime.driver import Running
     from fc_agent.runtime.function_tools import tool
@@ -21,9 +22,11 @@ if TYPE_CHECKING:
     from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store
     from fc_agent.storage.files import FileStore
     from fc_agent.storage.rewind import Rewound, RewoundFile
+    from fc_agent.storage.sql import SqlStore
     from fc_agent.workspace.processes import Exit
 
 __all__ = [
+    "DEFER",
     "Agent",
     "AgentError",
     "Announcement",
@@ -50,6 +53,7 @@ __all__ = [
     "Setup",
     "SetupFunction",
     "SlashCommand",
+    "SqlStore",
     "Status",
     "StorageError",
     "Store",
@@ -60,6 +64,7 @@ __all__ = [
     "TurnResult",
     "Update",
     "UpdateStream",
+    "answer",
     "backtest",
     "open_harness",
     "run",
@@ -71,9 +76,11 @@ _MODULES = (
     "base.errors",
     "storage.base",
     "storage.files",
+    "storage.sql",
     "runtime.tool",
     "providers.base",
     "runtime.updates",
+    "runtime.approvals",
     "runtime.plugin",
     "runtime.context",
     "harness.harness",

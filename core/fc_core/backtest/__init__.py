@@ -96,7 +96,9 @@ class _Comparison:
         """Takes in an event that happens whoever decides."""
         if isinstance(event, e.Configured):
             event = e.Configured(self.shadow.config.news_in(varied(before.config.changed(event.change), self.vary)))
-        elif isinstance(event, e.Aborting | e.Closing | e.Recovered | e.MaintenanceEnded):
+        elif isinstance(event, e.Aborting | e.Closing | e.MaintenanceEnded) or (
+            isinstance(event, e.Recovered) and not before.is_waiting
+        ):
             self.close_all()
         elif isinstance(event, e.TurnEnded):
             self.is_stopped = False

@@ -45,8 +45,13 @@ _BRANCHES: dict[type, dict[str, _Test]] = {
     i.Cancel: {
         **{f"cancel while {phase.value}": _during(phase) for phase in Phase},
         "cancel by disposal": _has("cause", "disposed"),
+        "cancel while an approval is deferred": lambda cancel, before: before.is_waiting,
     },
-    i.Recover: {f"crash while {phase.value}": _during(phase) for phase in Phase},
+    i.Recover: {
+        **{f"crash while {phase.value}": _during(phase) for phase in Phase},
+        "crash while an approval is deferred": lambda recover, before: before.is_waiting,
+    },
+    e.Postponed: {"ask deferred": _always},
     i.Send: {"wake while aborting": lambda send, before: send.wake and before.phase is Phase.ABORTING},
     i.Outcome: {"stray outcome": lambda outcome, before: all(each.id != outcome.id for each in before.pending)},
     e.Edited: {"queued message edited": _always},
@@ -76,7 +81,8 @@ _BRANCHES: dict[type, dict[str, _Test]] = {
     e.ToolCleared: {"revision makes a barrier": _always},
     e.ToolAmended: {"result amended": _always, "re-read is unchanged": _result("[Unchanged")},
     e.ToolStarted: {
-        "call starts beside another": lambda event, before: sum(bool(each.call_id) for each in before.pending) > 1
+        "deferred call starts": lambda event, before: before.is_waiting,
+        "call starts beside another": lambda event, before: sum(bool(each.call_id) for each in before.pending) > 1,
     },
     e.ToolFinished: {
         "call denied": _has("denial", "denied"),

@@ -143,7 +143,7 @@ class Checker:
             case e.Asked():
                 return not event.request.read_only
             case _:
-                return isinstance(event, e.RequestSent | e.Inserted | e.TurnEnded)
+                return isinstance(event, e.RequestSent | e.Inserted | e.TurnEnded) or self._effects.is_waiting
 
 
 def _stored(record: Record) -> Record:

@@ -14,6 +14,7 @@ from fc_core import inputs as i
 from fc_core.config import Config, Header, ModelRequest, ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
+from fc_core.outcomes import Deferred
 from fc_core.policies import Approval, Approve
 from fc_core.records import Record
 from fc_core.wire import DIALECTS, Codec, blocks
@@ -121,8 +122,14 @@ class Effects:
 
     open: dict[int, _Start] = field(factory=dict)
     aborted: set[int] = field(factory=set)
+    postponed: set[int] = field(factory=set)
+    is_ending: bool = False
     told: dict[int, tuple[int, ...]] = field(factory=dict)
     turn_usage: tuple[int, ...] = _NOTHING
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.open) and self.open.keys() <= self.postponed
 
     def begin(self, record: Record) -> None:
         given, gained = record.input, _NOTHING
@@ -153,14 +160,24 @@ class Effects:
                 for id, start in list(self.open.items()):
                     if isinstance(start, e.ToolStarted) and start.id == event.id:
                         self._close(id, given)
+            case e.Postponed():
+                require(isinstance(self.open.get(event.effect), e.Asked), "one outcome", "only an open ask can wait")
+                self.postponed.add(event.effect)
+            case e.Aborting():
+                crashed = isinstance(given, i.Recover)
+                closed = isinstance(given, i.Cancel) and given.cause == "disposed"
+                require(not (self.is_waiting and (crashed or closed)), "durability", "the wait ends with its host")
+                self.is_ending = True
+            case e.Settled() if self.is_ending and event.effect in self.postponed:
+                require(self.open.pop(event.effect, None), "one outcome", f"effect {event.effect} is dropped twice")
             case e.Settled():
                 self._close(event.effect, given)
-            case e.Recovered():
+            case e.Recovered() if self.is_ending or not self.is_waiting:
                 lost = [start for start in self.open.values() if isinstance(start, e.RequestSent)]
                 require(not lost, "one outcome", "the attempt that a crash cut short has no outcome")
                 self.open.clear()
             case e.TurnStarted():
-                self.turn_usage = _NOTHING
+                self.turn_usage, self.is_ending = _NOTHING, False
             case e.TurnEnded() | e.MaintenanceEnded():
                 require(not self.open, "nesting", f"{event.type} while effects {list(self.open)} run")
                 if isinstance(event, e.TurnEnded):
@@ -179,8 +196,9 @@ class Effects:
         started = [(each.effect, _LABELS[type(each)]) for each in record.events if isinstance(each, _Start)]
         require(sorted(performed) == started, "no side effect twice", "the effects are not the journalled starts")
         if isinstance(given, i.Outcome):
-            require(given.id not in self.open, "one outcome", f"the outcome of effect {given.id} is lost")
-        if isinstance(given, i.Cancel):
+            waits = isinstance(given.reply, Deferred) and given.id in self.postponed
+            require(waits or given.id not in self.open, "one outcome", f"the outcome of effect {given.id} is lost")
+        if isinstance(given, i.Cancel) and not (given.cause == "disposed" and self.is_waiting):
             spared = [id for id in self.open if id < record.seq and id not in self.aborted]
             require(not spared, "cancellation", f"effects {spared} are not aborted")
 

@@ -9,7 +9,7 @@ from returns.result import Failure
 
 from fc_core.config import Change, ModelRequest, Route, ToolSpec
 from fc_core.effects import Abort, CallProvider, Dispatch, Effect, EmitReminder, Perform, RunToolBatch, Sleep
-from fc_core.events import Event, TurnEnded
+from fc_core.events import Event, Settled, TurnEnded
 from fc_core.inbox import Target
 from fc_core.inputs import Cancel, Cause, Configure, Input, Outcome, Recover, Send
 from fc_core.jsonvalue import JsonObject
@@ -75,6 +75,13 @@ class ScriptedHost:
             self.aborted.discard(given.id)
         for effect in transition.effects:
             self._note(effect)
+        # A deferred ask is still owed its outcome, after a crash too, until its turn ends.
+        for event in transition.events:
+            if isinstance(event, Settled):
+                self.running.pop(event.effect, None)
+        for pending in self.state.pending:
+            if pending.is_postponed and pending.ask:
+                self.running[pending.id] = Perform(pending.id, pending.ask.request)
         return transition
 
     def configure(self, **config: Any) -> Transition:

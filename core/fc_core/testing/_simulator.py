@@ -16,14 +16,14 @@ from fc_core.config import MODES, Change
 from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
 from fc_core.machine import Transition, step
 from fc_core.messages import Text, ToolCall
-from fc_core.outcomes import Aborted, Done, Failed, FileTouch
+from fc_core.outcomes import Aborted, Deferred, Done, Failed, FileTouch
 from fc_core.payloads import Reply, Request
-from fc_core.policies import default_policies
+from fc_core.policies import Approve, default_policies
 from fc_core.policy import Policy
 from fc_core.records import Record
 from fc_core.state import Phase, State
 from fc_core.testing import _branches, _world
-from fc_core.testing._chaos import Chaos, Screened, Witness
+from fc_core.testing._chaos import Chaos, Poke, Screened, Witness
 from fc_core.testing._checker import Checker
 from fc_core.testing._dice import Dice
 from fc_core.testing._invariants import Violation, require
@@ -185,6 +185,8 @@ class Schedule(WatchedHost):
         for event in transition.events:
             self._inspect(event)
         self.check_exceptions(transition.events)
+        owed = {effect.id: effect for effect in self.state.open_effects}
+        require(owed == self.running, "fold", "the state's open effects are not those that the host was given")
         self._branches.update(_branches.taken(before, transition))
         self._branches["inputs"] += 1
         if transition.needs_sync:
@@ -209,8 +211,9 @@ class Schedule(WatchedHost):
         for _ in range(self._setup.moves * (8 if dice.chance(0.02) else 1)):
             if self.state.disposed and not self.running:
                 self.move_crash()
-            # The other phases are brief, so they are disturbed more.
-            busy = working if self.state.phase in (Phase.REQUESTING, Phase.ACTING) else waiting
+            # The other phases are brief or rare, so they are disturbed more.
+            is_working = self.state.phase in (Phase.REQUESTING, Phase.ACTING) and not self.state.is_waiting
+            busy = working if is_working else waiting
             dice.weighted(busy if self.running else idle)(self)
 
     def _calm(self) -> None:
@@ -269,10 +272,13 @@ class Schedule(WatchedHost):
                 return dice.weighted(_world.MODEL)(request.header, dice)
             case Sleep():
                 return Done()
-            case _ if dice.fault(0.04):
+            # A user's own request is rare in a schedule, and its failure is the reply that its policy forgets.
+            case _ if dice.fault(0.2 if type(getattr(work, "request", None)) in self._setup.replies else 0.04):
                 return Failed("internal", "The host could not do it.")
             case Dispatch():
                 return self._setup.run_tool(work.call, dice)
+            case Perform(request=Approve() | Poke()) if dice.fault(0.3):
+                return Deferred()
             case Perform(request=request):
                 return _world.reply_to(request, self._setup.replies, dice)
 

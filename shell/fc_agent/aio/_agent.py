@@ -9,12 +9,14 @@ from typing import Any, Literal, Self, TypeVar, cast
 from fc_agent.aio._parts import tool_on_loop
 from fc_agent.aio._portal import Portal
 from fc_agent.runtime import agent
+from fc_agent.runtime.approvals import Defer
 from fc_agent.runtime.results import TurnResult
 from fc_agent.runtime.tool import Tool
 from fc_agent.runtime.updates import Frame, Observers, Update, UpdateStream
 from fc_core.inbox import Target
 from fc_core.inputs import Cancel, Cause
-from fc_core.messages import UserMessage
+from fc_core.messages import ToolCall, UserMessage
+from fc_core.policies import Approval
 from fc_core.policies.context.compaction import Compacted
 from fc_core.serde import storable
 from fc_core.state import State
@@ -43,8 +45,12 @@ class Agent:
         return self._inner.state
 
     @property
-    def status(self) -> Literal["running", "idle", "closed"]:
+    def status(self) -> Literal["running", "waiting", "idle", "closed"]:
         return self._inner.status
+
+    @property
+    def pending(self) -> tuple[ToolCall, ...]:
+        return self._inner.pending
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -53,6 +59,9 @@ class Agent:
     async def run(self, prompt: str | UserMessage) -> TurnResult:
         """Cancelling the task ends the turn. `CancelledError` is raised once that is journalled."""
         return await self._portal.in_trio(partial(self._inner.run, prompt))
+
+    async def answer(self, call_id: str, approval: bool | Approval | Defer) -> TurnResult:
+        return await self._portal.in_trio(partial(self._inner.answer, call_id, approval))
 
     async def send(self, message: str | UserMessage, *, target: Target, wake: bool) -> str:
         return await self._portal.in_trio(partial(self._inner.send, message, target=target, wake=wake))

@@ -21,7 +21,7 @@ from fc_agent.runtime import agent
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.setup import Approver, Asker
 from fc_agent.runtime.tool import Tool
-from fc_agent.storage.base import Store
+from fc_agent.storage.base import SessionInfo, Store
 from fc_agent.storage.rewind import Rewound
 from fc_core.messages import Message
 from fc_core.policy import Policy
@@ -54,9 +54,21 @@ class Harness:
         history: Sequence[Message] = (),
         parent: str | None = None,
         depth: int = 0,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Agent:
-        create = partial(self._inner.create, cwd, session_id=session_id, history=history, parent=parent, depth=depth)
+        create = partial(
+            self._inner.create,
+            cwd,
+            session_id=session_id,
+            history=history,
+            parent=parent,
+            depth=depth,
+            metadata=metadata,
+        )
         return await self._start(create, settings, setup)
+
+    async def sessions(self, /, **metadata: Any) -> list[SessionInfo]:
+        return await self._portal.in_trio(partial(self._inner.sessions, **metadata))
 
     async def resume(
         self,

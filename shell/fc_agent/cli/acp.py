@@ -15,6 +15,8 @@ def acp(**given: Any) -> int:
     """Serve an editor: the Agent Client Protocol on stdin and stdout."""
     if find_spec("acp") is None:
         raise missing_extra("acp", "fc-agent acp")
+    from fc_agent.cli.stores import chosen_store
     from fc_agent.hosts.acp.server import serve_stdio
 
-    return serve_stdio(take_settings(given))
+    settings = take_settings(given)
+    return serve_stdio(settings, chosen_store(settings))

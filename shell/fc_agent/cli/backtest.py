@@ -15,7 +15,7 @@ from fc_agent.views.wording import counted
 
 if TYPE_CHECKING:
     from fc_agent.hosts.backtesting import Backtest
-    from fc_agent.storage.files import FileStore
+    from fc_agent.storage.sql import OwnStore
 
 _WIDTH = 200
 _SUMS = {
@@ -49,10 +49,10 @@ def backtest(
 
     from fc_agent.cli.replay_session import parse_overrides
     from fc_agent.cli.session_choice import load_enabled_plugins
+    from fc_agent.cli.stores import chosen_store
     from fc_agent.hosts.backtesting import CAVEAT, run_backtest
-    from fc_agent.storage.files import FileStore
 
-    known, overrides, store = load_enabled_plugins(), parse_overrides(assignments), FileStore()
+    known, overrides, store = load_enabled_plugins(), parse_overrides(assignments), chosen_store()
     for name, given in rules.items():
         if given:
             overrides[f"permissions.{name}"] = [*overrides.get(f"permissions.{name}", ()), *given]
@@ -73,7 +73,7 @@ def backtest(
     return 2 if chosen and not report.sessions else 0
 
 
-def _named_by(target: str, store: "FileStore") -> list[str]:
+def _named_by(target: str, store: "OwnStore") -> list[str]:
     from fc_agent.hosts.variation import journal_at
 
     if journal_at(target):

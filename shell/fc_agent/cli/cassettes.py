@@ -14,6 +14,7 @@ from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.cli.run import run_turn
 from fc_agent.cli.session_choice import SessionChoice, load_enabled_plugins
+from fc_agent.cli.stores import chosen_store
 from fc_agent.harness.outside import Outside
 from fc_agent.providers.keys import is_secret_name
 from fc_agent.runtime.agent import Agent
@@ -21,7 +22,7 @@ from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import Approver, Asker, Surroundings
 from fc_agent.settings.schema import ALIASES
 from fc_agent.storage.base import SessionInfo
-from fc_agent.storage.files import FileStore
+from fc_agent.storage.sql import OwnStore
 from fc_agent.testing.cassettes.export import export
 from fc_agent.testing.cassettes.format import Contents, End, Opening, Prompt, Track, format_of, load, save
 from fc_agent.testing.cassettes.player import Player
@@ -68,7 +69,7 @@ def record_turn(
         )
     earlier, is_new = None, False
     if choice.latest or choice.resume is not None:
-        earlier = _to_go_on_with(folder, choice, FileStore(around.homes.sessions))
+        earlier = _to_go_on_with(folder, choice, chosen_store(settings, choice.cwd, around.homes, around.environ))
         choice = evolve(choice, latest=False, resume=earlier.session)
     else:
         is_new = _claim(folder)
@@ -101,7 +102,7 @@ def record_turn(
     return code
 
 
-def _to_go_on_with(folder: Path, choice: SessionChoice, store: FileStore) -> Contents:
+def _to_go_on_with(folder: Path, choice: SessionChoice, store: OwnStore) -> Contents:
     if format_of(folder) is None:
         raise SettingsError(
             f"{folder} holds no recording to add a turn to. Record the first turn without --continue or --resume, "
@@ -152,7 +153,7 @@ def _saved(contents: Contents, folder: Path, comfort: str = "") -> bool:
 def export_cassette(given: str, path: str) -> int:
     if path == "-":
         raise SettingsError("A cassette is a folder. Name a new one with -o DIR.")
-    store, folder = FileStore(), Path(path)
+    store, folder = chosen_store(), Path(path)
     contents, left_out = trio.run(export, store, store.complete_id(given), load_enabled_plugins(), os.environ)
     _claim(folder, "-o")
     for change in left_out:

@@ -10,10 +10,10 @@ import trio
 
 from fc_agent.base.errors import SessionError, SettingsError
 from fc_agent.cli.session_choice import load_enabled_plugins
+from fc_agent.cli.stores import chosen_store
 from fc_agent.harness.features import built_in_tools
 from fc_agent.hosts.variation import change_for, journal_at, records_in
 from fc_agent.settings.layers import Layer, merge
-from fc_agent.storage.files import FileStore
 from fc_agent.views.calls import call_summary
 from fc_agent.views.printing import one_line, print_text
 from fc_agent.views.wording import counted
@@ -69,7 +69,7 @@ def _records_of(target: str) -> Sequence[Record]:
         return records_in(journal)
     if os.path.isdir(target) or os.sep in target:
         raise SessionError(f"{target} holds no journal or recording. To see the sessions: fc-agent sessions list")
-    store = FileStore()
+    store = chosen_store()
     return trio.run(store.read, store.complete_id(target))[1]
 
 

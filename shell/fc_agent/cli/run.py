@@ -119,7 +119,9 @@ class _Turn:
             common.approve, common.ask = self._witness.approver(approve), self._witness.asker(ask)
         result = None
         with trio.open_signal_receiver(*stop_signals()) as signals:
-            async with harness_in(around, common, choice.store(around.homes), tape=self._tape) as harness:
+            async with harness_in(
+                around, common, choice.store(settings, around.homes, around.environ), tape=self._tape
+            ) as harness:
                 starting = trio.CancelScope()
                 lifecycle_of(harness).start_task(self._abort_on, signals, starting)
                 try:

@@ -1,21 +1,22 @@
 """Which session a command works in."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from attrs import frozen
 
 from fc_agent.base.errors import SessionError, SettingsError
 from fc_agent.base.homes import Homes
+from fc_agent.cli.stores import chosen_store
 from fc_agent.harness.assembly import policies_of, settle_plugins, setup_at
 from fc_agent.harness.harness import Harness, declared_agents, lifecycle_of, start_declared
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.runtime.agent import Agent
 from fc_agent.storage.base import DamagedJournal, SessionInfo
-from fc_agent.storage.files import FileStore
+from fc_agent.storage.sql import OwnStore
 from fc_agent.views.printing import print_error
 from fc_core.jsonvalue import clean_text
 from fc_core.policies import default_policies
@@ -43,12 +44,14 @@ class SessionChoice:
         if len(used := [name for name, is_used in ways.items() if is_used]) > 1:
             raise SettingsError(f"{used[0]} and {used[1]} cannot be used together. Choose one.")
 
-    def store(self, homes: Homes) -> FileStore | None:
-        return None if self.no_session else FileStore(homes.sessions)
+    def store(
+        self, settings: Mapping[str, Any], homes: Homes, environ: Mapping[str, str] = os.environ
+    ) -> OwnStore | None:
+        return None if self.no_session else chosen_store(settings, self.cwd, homes, environ)
 
     async def start(self, harness: Harness, settings: dict[str, Any]) -> Agent:
         around = lifecycle_of(harness).around
-        store = FileStore(around.homes.sessions)
+        store = cast(OwnStore, lifecycle_of(harness).store)  # With --no-session, nothing below uses it.
         if self.agent is not None:
             declared = {each.id: each for each in declared_agents(around, setup_at(Path(), settings), self.cwd or ".")}
             if self.agent not in declared:
@@ -67,7 +70,7 @@ class SessionChoice:
         return await harness.create(self.cwd or ".", settings=settings)
 
 
-async def read_for_fork(store: FileStore, given: str) -> tuple[SessionInfo, Sequence[Record]]:
+async def read_for_fork(store: OwnStore, given: str) -> tuple[SessionInfo, Sequence[Record]]:
     """Tells the user if damage leaves the fork short."""
     try:
         return await store.read(store.complete_id(given))
@@ -76,7 +79,7 @@ async def read_for_fork(store: FileStore, given: str) -> tuple[SessionInfo, Sequ
         return damage.info, damage.intact
 
 
-def latest_session(store: FileStore, cwd: str | None) -> str:
+def latest_session(store: OwnStore, cwd: str | None) -> str:
     workspace = clean_text(str(workspace_at(cwd or ".")))
     for info in store.sessions():
         if info.cwd == workspace and info.depth == 0:

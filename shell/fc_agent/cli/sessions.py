@@ -9,8 +9,8 @@ from fc_agent.cli.options import json_option
 from fc_agent.views.printing import STDOUT, json_line, print_text, text_line, write, write_to
 
 if TYPE_CHECKING:
-    from fc_agent.storage.files import FileStore
     from fc_agent.storage.rewind import Rewound
+    from fc_agent.storage.sql import OwnStore
 
 _session_id = click.argument("given", metavar="ID")
 
@@ -25,7 +25,7 @@ def sessions() -> None:
 @click.option("-n", "--limit", type=click.IntRange(min=1), metavar="N", help="Only the newest N.")
 @json_option
 def list_sessions(with_subagents: bool, limit: int | None, as_json: bool) -> int:
-    """List this machine's sessions, newest first."""
+    """List the stored sessions, newest first."""
     from fc_agent.cli.session_views import summary_view, table
     from fc_agent.storage.summaries import summaries
 
@@ -94,7 +94,7 @@ def rewind(given: str, turn: int | None, only: str | None, dry_run: bool, as_jso
     from fc_agent.storage.forks import records_until, write_fork
     from fc_agent.storage.rewind import Rewound, held, restore_files, turn_to_keep
 
-    async def go_back(store: "FileStore") -> Rewound:
+    async def go_back(store: "OwnStore") -> Rewound:
         async with held(store, store.complete_id(given)) as source:
             kept, fork_id = turn_to_keep(source, turn), None
             if only != "files" and not dry_run:
@@ -125,7 +125,11 @@ def archive(given: str) -> None:
     """Compress a session's journal. It still opens like any other."""
     import trio
 
-    store = _store()
+    from fc_agent.base.errors import SessionError
+    from fc_agent.storage.files import FileStore
+
+    if not isinstance(store := _store(), FileStore):
+        raise SessionError("Only a session in a folder can be archived, and the setting `store` names a database.")
     trio.run(store.archive, session_id := store.complete_id(given))
     print_text(f"Archived {session_id}")
 
@@ -143,10 +147,10 @@ def delete(given: str) -> None:
         print_text(f"The sessions of its subagents are kept: {' '.join(subagents)}")
 
 
-def _store() -> "FileStore":
-    from fc_agent.storage.files import FileStore
+def _store() -> "OwnStore":
+    from fc_agent.cli.stores import chosen_store
 
-    return FileStore()
+    return chosen_store()
 
 
 def _rendered(given: str, form: str) -> bytes:

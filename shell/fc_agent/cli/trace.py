@@ -9,7 +9,7 @@ from fc_agent.base.errors import SettingsError, missing_extra
 from fc_agent.views.printing import STDERR, STDOUT, Screen, json_line, print_error, text_line, write, write_to
 
 if TYPE_CHECKING:
-    from fc_agent.storage.files import FileStore
+    from fc_agent.storage.sql import OwnStore
     from fc_agent.views.tracing.span_builder import Pricing
     from fc_agent.views.tracing.spans import Span
 
@@ -29,7 +29,7 @@ def trace(
 
     from fc_agent.base.homes import Homes
     from fc_agent.cli.session_choice import latest_session, load_enabled_plugins
-    from fc_agent.storage.files import FileStore
+    from fc_agent.cli.stores import chosen_store
     from fc_agent.views.tracing import terminal
     from fc_agent.views.tracing.stored import load, pricing
 
@@ -39,7 +39,7 @@ def trace(
     if otlp_content and otlp is None:
         raise SettingsError("--otlp-content needs --otlp.")
     load_enabled_plugins()
-    store, prices = FileStore(), pricing(Homes.find(os.environ).cache)
+    store, prices = chosen_store(), pricing(Homes.find(os.environ).cache)
     session_id = latest_session(store, None) if given is None else store.complete_id(given)
     if follow:
         return _follow(store, session_id, prices, as_json)
@@ -61,7 +61,7 @@ def _warn(warning: str) -> None:
     print_error(f"warning: {warning}")
 
 
-def _follow(store: "FileStore", session_id: str, prices: "Pricing", as_json: bool) -> int:
+def _follow(store: "OwnStore", session_id: str, prices: "Pricing", as_json: bool) -> int:
     import trio
 
     from fc_agent.views.tracing import terminal

@@ -15,10 +15,19 @@ from fc_agent.base.errors import NoSuchSession, SessionError, SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.features.hooks import HookRunner
 from fc_agent.harness.assembly import policies_of
-from fc_agent.harness.lifecycle import Lifecycle, Opened, SetupFunction, new_info, workspace_at, workspace_of
+from fc_agent.harness.lifecycle import (
+    Lifecycle,
+    Opened,
+    SetupFunction,
+    as_metadata,
+    new_info,
+    workspace_at,
+    workspace_of,
+)
 from fc_agent.harness.outside import Outside, Tape
 from fc_agent.providers.base import Provider
 from fc_agent.runtime.agent import Agent, session_of
+from fc_agent.runtime.approvals import DEFER, Defer
 from fc_agent.runtime.driver import escaping
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.results import TurnResult
@@ -26,10 +35,12 @@ from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings, check_p
 from fc_agent.runtime.tool import Tool
 from fc_agent.settings.layers import Layer, merge, overlaid
 from fc_agent.settings.schema import DeclaredAgent
-from fc_agent.storage.base import MemoryJournal, SessionInfo, Store
+from fc_agent.storage.base import MemoryJournal, SessionInfo, Store, has_metadata, sessions_in
 from fc_agent.storage.forks import copy_session, records_until, salvage
+from fc_agent.storage.sql import SqlStore
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import Message, UserMessage
+from fc_core.policies import Approval
 from fc_core.policy import Policy
 from fc_core.records import Record
 from fc_core.serde import storable
@@ -67,8 +78,9 @@ class Harness:
         history: Sequence[Message] = (),
         parent: str | None = None,
         depth: int = 0,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Agent:
-        """Start a new session, from `history` if given."""
+        """Start a new session, from `history` if given. `sessions` finds it by its `metadata`."""
         history = tuple(history)
         if strangers := [each for each in history if not isinstance(each, Message)]:
             raise TypeError(f"A history holds the messages of fc_core.messages, not {type(strangers[0]).__name__}.")
@@ -77,8 +89,18 @@ class Harness:
             raise SessionError(f"No provider would take this history: {flaw}.")
         workspace = workspace_at(cwd)
         return await self._lifecycle.create(
-            new_info(session_id, workspace, parent, depth), workspace, copied, settings, setup
+            new_info(session_id, workspace, parent, depth, metadata), workspace, copied, settings, setup
         )
+
+    async def sessions(self, /, **metadata: Any) -> list[SessionInfo]:
+        """Those that were created with all this metadata, the most recently written first. Subagents' are left out."""
+        wanted = as_metadata(metadata)
+        if self._store is None:
+            live = (session_of(each).info for each in reversed(self._lifecycle.agents.values()))
+            found = [info for info in live if has_metadata(info, wanted)]
+        else:
+            found = await sessions_in(self._store, wanted)
+        return [info for info in found if not info.parent_effect]
 
     async def resume(
         self,
@@ -88,7 +110,7 @@ class Harness:
         settings: Mapping[str, Any] | None = None,
         setup: SetupFunction | None = None,
     ) -> Agent:
-        """Open a stored session, closing any turn that a crash left open. `cwd` defaults to the session's own."""
+        """Open a stored session, closing any turn that a crash cut short. `cwd` defaults to the session's own."""
 
         async def open_session(undo: AsyncExitStack) -> Opened:
             if self._store is None:
@@ -113,7 +135,7 @@ class Harness:
         source, records = await self._read(source_id)
         records = records_until(records, turn)
         workspace = workspace_of(records, cwd or source.cwd)
-        info = new_info(session_id, workspace, source.id, 0)
+        info = new_info(session_id, workspace, source.id, 0, source.metadata)
 
         async def open_session(undo: AsyncExitStack) -> Opened:
             journal = await self._lifecycle.new_journal(info, undo)
@@ -206,6 +228,8 @@ def open_harness(
     """
     if cassette is not None and not hasattr(cassette, "_outside_for"):
         raise TypeError(f"{cassette!r} is not a cassette. Pass fc_agent.testing.Cassette(FOLDER).")
+    if store is None and (url := (settings or {}).get("store")):
+        store = SqlStore(url)
     environ = dict(os.environ if environ is None else environ)
     common = Setup(
         session_id="",
@@ -302,6 +326,32 @@ def run(
 
     # Ctrl-C must reach the caller's task, never the driver in the middle of a transition.
     return trio.run(one_turn, restrict_keyboard_interrupt_to_checkpoints=True)
+
+
+def answer(
+    session_id: str,
+    call_id: str,
+    approval: bool | Approval | Defer,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    tools: Sequence[Tool] = (),
+    policies: Sequence[Policy[Any]] = (),
+    plugins: Sequence[Plugin] = (),
+    providers: Mapping[str, Provider] | None = None,
+    store: Store | None = None,
+    approve: Approver | None = DEFER,
+    ask: Asker | None = None,
+    environ: Mapping[str, str] | None = None,
+    cassette: Tape | None = None,
+) -> TurnResult:
+    """Go on with a turn that `run` left `waiting`, from code that is not async. Pass the parts that `run` had."""
+    opening = partial(open_harness, settings, tools=tools, policies=policies, plugins=plugins, providers=providers)
+
+    async def rest_of_turn() -> TurnResult:
+        async with opening(store=store, approve=approve, ask=ask, environ=environ, cassette=cassette) as harness:
+            return await (await harness.resume(session_id)).answer(call_id, approval)
+
+    return trio.run(rest_of_turn, restrict_keyboard_interrupt_to_checkpoints=True)
 
 
 def declared_agents(around: Surroundings, common: Setup, cwd: str = ".") -> tuple[DeclaredAgent, ...]:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import orjson
 import trio
 from attrs import evolve, frozen
 
@@ -130,7 +131,8 @@ class Lifecycle:
             child.tools, child.policies, child.plugins = list(given.tools), list(given.policies), list(given.plugins)
             child.providers, child.approve, child.ask = dict(given.providers), given.approve, None
 
-        info = evolve(new_info(None, parent.setup.cwd, parent.info.id, parent.info.depth + 1), parent_effect=effect)
+        info = new_info(None, parent.setup.cwd, parent.info.id, parent.info.depth + 1, parent.info.metadata)
+        info = evolve(info, parent_effect=effect)
         return session_of(await self.create(info, parent.setup.cwd, history, None, inherit))
 
     async def assemble(self, session: LiveSession, setup: Setup) -> Assembly:
@@ -205,6 +207,8 @@ class Lifecycle:
         )
         features = outside.features(merged.options.profile)
         session = LiveSession(self, info, opened.journal, setup, features, standing, merged, parent)
+        session.outputs.keep_in(self.store, opened.journal, info.id)
+        session.closing.push_async_callback(session.outputs.save)
         self._outsides[session] = outside
         session.closing.callback(self._outsides.pop, session)
         undo.push_async_callback(session.closing.aclose)
@@ -273,9 +277,27 @@ class Lifecycle:
         return Driver(state, session.journal, partial(self._outsides[session].handle, session), session.observers)
 
 
-def new_info(session_id: str | None, cwd: Path, parent: str | None, depth: int) -> SessionInfo:
+def new_info(
+    session_id: str | None, cwd: Path, parent: str | None, depth: int, metadata: Mapping[str, Any] | None = None
+) -> SessionInfo:
     checked = new_session_id() if session_id is None else check_session_id(session_id)
-    return SessionInfo(id=checked, created=round(time.time(), 3), cwd=clean_text(str(cwd)), parent=parent, depth=depth)
+    return SessionInfo(
+        id=checked,
+        created=round(time.time(), 3),
+        cwd=clean_text(str(cwd)),
+        parent=parent,
+        depth=depth,
+        metadata=as_metadata({} if metadata is None else metadata),
+    )
+
+
+def as_metadata(given: Mapping[str, Any]) -> JsonObject:
+    """A copy, as any store will give it back."""
+    try:
+        copied: JsonObject = orjson.loads(orjson.dumps({**given}))
+    except TypeError as error:
+        raise TypeError(f"metadata must map text to what JSON can hold: {error}") from None
+    return copied
 
 
 def first_input(opened: Opened, session: LiveSession) -> Configure | Recover:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from urllib.parse import unquote
 
 from fc_agent.base.errors import SettingsError
 from fc_agent.settings.presets import PRESETS, Preset
 from fc_agent.settings.schema import Options
 
 HIDDEN = "[key hidden by fc-agent]"
+_URL_PASSWORD = re.compile(r"://[^:/@]*:(.+)@|[?&]password=([^&]+)")
 _SECRET_NAME = re.compile(r"(?:^|_)(?:API)?KEY(?:_|$)|TOKEN(?:_|$)|SECRET|PASSWORD|PASSWD|CREDENTIAL", re.IGNORECASE)
 
 
@@ -29,10 +31,16 @@ def key_for(preset: Preset, environ: Mapping[str, str]) -> str:
 
 
 def secret_values(options: Options, environ: Mapping[str, str]) -> tuple[str, ...]:
-    """Every provider's key that is set, in use or not."""
+    """Every provider's key that is set, in use or not, and the store's password."""
     presets = (*PRESETS.values(), *presets_of(options).values())
     values = {environ.get(name, "").strip() for preset in presets for name in preset.key_variables}
-    return tuple(sorted(values - {""}))
+    return tuple(sorted((values | _passwords_in(options.store) | _passwords_in(environ.get("FC_AGENT_STORE"))) - {""}))
+
+
+def _passwords_in(url: str | None) -> set[str]:
+    """With the URL itself, so that a variable that holds it reaches no command, however short the password."""
+    found = {each for pair in _URL_PASSWORD.findall(url or "") for each in pair if each}
+    return found | {*map(unquote, found), url} if url and found else set()
 
 
 def without_keys(text: str, keys: Iterable[str]) -> str:

@@ -24,6 +24,8 @@ class _Spent:
     route: Route
     usage: Usage
     long_cache: bool
+    is_stored: bool = False
+    """By the process that spent it, before the turn began to wait."""
 
 
 class Accounting:
@@ -44,6 +46,10 @@ class Accounting:
         self._waiting: deque[_Spent] = deque()
         self._totals = Totals(NO_USAGE, 0.0)
         self._turn_costs: dict[int | None, float | None] = {}
+        if state().is_waiting and self._route:
+            self._in_turn = state().turn.number
+            self._waiting.append(_Spent(self._in_turn, self._route, state().turn.usage, self._long_cache, True))
+            self._book_priced()
 
     def observe(self, update: Update) -> None:
         match update:
@@ -107,6 +113,8 @@ class Accounting:
             # An answer whose server reported no usage was not free.
             cost = price.of(usage, long_cache=spent.long_cache) if price and usage else None
             self._turn_costs[spent.turn] = _sum(self._turn_costs.get(spent.turn, 0.0), cost)
+            if spent.is_stored:
+                continue
             self._totals = Totals(self._totals.usage + usage, _sum(self._totals.cost_usd, cost))
             if self._folder is not None and usage:
                 append_usage(self._folder, date.today(), route.provider, route.model, usage, cost)

@@ -1,7 +1,7 @@
 """The handle on one live session."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -10,24 +10,28 @@ from attrs import evolve
 
 from fc_agent.base.errors import AgentError, SessionError
 from fc_agent.runtime.accounting import Accounting
+from fc_agent.runtime.approvals import Defer, as_approval, deferred_calls, deferred_in, remember_approval
 from fc_agent.runtime.handlers import RunTask
 from fc_agent.runtime.results import PromptWatch, TurnResult
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import check_parts
 from fc_agent.runtime.tool import Tool
-from fc_agent.runtime.updates import Live, Update, UpdateStream
+from fc_agent.runtime.updates import Live, Status, Update, UpdateStream
 from fc_agent.settings.layers import overlaid
 from fc_core.events import Inserted, MaintenanceEnded
 from fc_core.inbox import Target
-from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain, Send
+from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain, Outcome, Send
 from fc_core.machine import Transition
-from fc_core.messages import UserMessage
-from fc_core.payloads import Request
+from fc_core.messages import ToolCall, UserMessage
+from fc_core.outcomes import Deferred
+from fc_core.payloads import Reply, Request
+from fc_core.policies import Approval
 from fc_core.policies.context.compaction import Compact, Compacted
 from fc_core.serde import storable
 from fc_core.state import State
 
 T = TypeVar("T")
+_WAITING = Status("waiting")
 
 
 class Agent:
@@ -64,8 +68,15 @@ class Agent:
         return self._driver.state
 
     @property
-    def status(self) -> Literal["running", "idle", "closed"]:
-        return "closed" if self._closed.is_set() else "idle" if self._driver.is_idle else "running"
+    def status(self) -> Literal["running", "waiting", "idle", "closed"]:
+        if self._closed.is_set():
+            return "closed"
+        return "running" if not self._driver.is_idle else "waiting" if self.state.is_waiting else "idle"
+
+    @property
+    def pending(self) -> tuple[ToolCall, ...]:
+        """The calls whose approval was deferred, by this process or an earlier one."""
+        return deferred_calls(self.state)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -75,18 +86,78 @@ class Agent:
     async def run(self, prompt: str | UserMessage) -> TurnResult:
         """Send a followup and wait for its turn. Cancelling this ends the turn, and the session stays usable."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        watch = PromptWatch()
-        unsubscribe = self._session.context.watch(watch.observe)
-        try:
+        if self.state.is_waiting and self._driver.is_idle:
+            raise self._is_waiting(self.state)
+        with self._watching() as watch:
             watch.follow(item_id := await self.followup(prompt))
+            if self.status == "waiting":
+                watch.observe(_WAITING)
             try:
                 await watch.done.wait()
             except BaseException:
                 await self._withdraw(item_id, watch)
                 raise
+        if watch.waiting and not watch.is_claimed:  # The turn in front of it may wait for days.
+            await self.remove(item_id)
+            raise self._is_waiting(watch.waiting)
+        return await self._result_of(watch)
+
+    async def answer(self, call_id: str, approval: bool | Approval | Defer) -> TurnResult:
+        """Decide a call in `pending`, go on with its turn, and return as `run` does. A call is answered once."""
+        if not isinstance(approval, bool | Approval | Defer):
+            raise TypeError(f"An answer is True, False, DEFER or a fc_core.policies.Approval, not {approval!r:.60}.")
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._refuse_if_closed()
+        asks = {each.call_id: (effect, each) for effect, each in deferred_in(self.state).items()}
+        if call_id not in asks:
+            raise self._is_not_pending(call_id)
+        effect, asked = asks[call_id]
+        reply: Reply = Deferred()
+        if not isinstance(approval, Defer):
+            reply = await remember_approval(self._session.context, as_approval(approval), asked.rules)
+            await self._session.reload_settings()  # A rule that was saved during the wait holds for this call too.
+        with self._watching(is_claimed=True) as watch:
+            # Of two answers to one call, the machine takes the first and ignores the other.
+            if not (await self._submit(Outcome(effect, reply))).events and not isinstance(reply, Deferred):
+                raise self._is_not_pending(call_id)
+            if self.status == "waiting":
+                watch.observe(_WAITING)
+            try:
+                await watch.done.wait()
+            except BaseException:
+                await self._withdraw("", watch)
+                raise
+        return await self._result_of(watch)
+
+    @contextmanager
+    def _watching(self, *, is_claimed: bool = False) -> Iterator["_TurnWatch"]:
+        watch = _TurnWatch(lambda: self.state)
+        if is_claimed:
+            watch.follow("")
+            watch.is_claimed = True
+        unsubscribe = self._session.context.watch(watch.observe)
+        try:
+            yield watch
         finally:
             unsubscribe()
+
+    def _is_waiting(self, state: State) -> SessionError:
+        calls = ", ".join(f"{call.name} ({call.id})" for call in deferred_calls(state))
+        return SessionError(
+            f"The session {self.session_id} waits for the approval of {calls}, so the prompt was not sent. "
+            "Give that with agent.answer(call_id, approval), or end the turn with agent.cancel()."
+        )
+
+    def _is_not_pending(self, call_id: str) -> SessionError:
+        waiting = ", ".join(call.id for call in self.pending) or "none"
+        return SessionError(
+            f"The call {call_id!r} does not wait for an answer. It may have had one. Calls that wait: {waiting}."
+        )
+
+    async def _result_of(self, watch: "_TurnWatch") -> TurnResult:
         self._driver.raise_escaped()
+        if state := watch.waiting:
+            return TurnResult.waiting(self.session_id, state, await self._accounting.cost_of(state.turn.number))
         if watch.ended is None:
             return TurnResult(session_id=self.session_id, stop_reason="aborted", detail="Its turn never started.")
         failure = self._driver.storage_failure
@@ -247,6 +318,21 @@ class Agent:
                 raise
         self._driver.raise_escaped()
         raise SessionError("The agent was closed.")
+
+
+class _TurnWatch(PromptWatch):
+    """Is also done when a turn begins to wait."""
+
+    def __init__(self, state: Callable[[], State]) -> None:
+        super().__init__()
+        self._state = state
+        self.waiting: State | None = None
+
+    def observe(self, update: Update) -> None:
+        super().observe(update)
+        if update == _WAITING and self._id is not None and not self.done.is_set() and self._state().is_waiting:
+            self.waiting = self._state()
+            self.done.set()
 
 
 def session_of(agent: Agent) -> LiveSession:

@@ -84,14 +84,15 @@ class Driver:
         self._running: dict[int, Running] = {}
         self._unwritten: deque[Record] = deque()
         self._quiet = trio.Event()
-        self._was_idle = True
+        self._told = Status("waiting" if state.is_waiting else "idle")
         self._escaped: BaseException | None = None
         self._is_halted = False
         observers.on_escape = self._escape
 
     @property
     def is_idle(self) -> bool:
-        return (self.state.is_idle or self._is_halted) and not self._backlog
+        """Nothing will happen until the next input. A turn that waits for an answer counts."""
+        return (self.state.is_idle or self.state.is_waiting or self._is_halted) and not self._backlog
 
     def post(self, given: Input) -> None:
         """Queue an input. Once a cancel is queued, no further effect starts until the machine has seen it."""
@@ -176,9 +177,8 @@ class Driver:
             return transition
         is_durable = await self._persist(transition)
         self.state = transition.state
-        if self._was_idle and not self.state.is_idle:
-            self._was_idle = False
-            self._observers.publish(Status("running"))
+        if not (self.state.is_idle or self.state.is_waiting):
+            self._tell(Status("running"))
         for event in transition.events:
             self._observers.publish(event)
         for effect in transition.effects:
@@ -200,7 +200,7 @@ class Driver:
 
     def _answer_instead(self, given: Input | None, error: Exception) -> None:
         """A plugin's reply can be one that the machine cannot digest. Its effect is still owed an outcome."""
-        if isinstance(given, Outcome) and not isinstance(given.reply, Failed):
+        if isinstance(given, Outcome) and not isinstance(given.reply, Failed) and not self.state.is_waiting:
             self.post(Outcome(given.id, Failed("internal", f"Unusable reply: {type(error).__name__}: {error}")))
 
     async def _persist(self, transition: Transition) -> bool:
@@ -210,7 +210,9 @@ class Driver:
         except Exception as error:
             if not isinstance(error, OSError | AgentError):
                 log_error("The store", error)
-            if not isinstance(transition.input, Outcome | Progress | Cancel):
+            # A deferred answer can be given again, so refusing it keeps the turn.
+            is_answer = self.state.is_waiting and isinstance(transition.input, Outcome)
+            if is_answer or not isinstance(transition.input, Outcome | Progress | Cancel):
                 raise StorageError(_storage_message(error)) from error
             # What has happened cannot be refused. Keep its record for when the disk has room, and end the turn.
             encode_record(transition.record)  # Raises if the fault lies in the record and not in the store.
@@ -279,9 +281,12 @@ class Driver:
     def _note_idleness(self) -> None:
         if self.is_idle:
             self._quiet.set()
-            if not self._was_idle:
-                self._was_idle = True
-                self._observers.publish(Status("idle"))
+            self._tell(Status("waiting" if self.state.is_waiting else "idle"))
+
+    def _tell(self, status: Status) -> None:
+        if status != self._told:
+            self._told = status
+            self._observers.publish(status)
 
 
 def log_error(who: str, error: BaseException) -> None:
@@ -309,5 +314,7 @@ def describe_exception(error: BaseException) -> str:
 
 
 def _storage_message(error: Exception) -> str:
+    if isinstance(error, AgentError):  # It says what to do.
+        return f"The session's journal could not be written. {error}"
     why = error.strerror if isinstance(error, OSError) and error.strerror else describe_exception(error)
     return f"The session's journal could not be written: {why}. Free some space or mend the store, then try again."

@@ -32,7 +32,9 @@ async def handle(session: LiveSession, work: Work, running: Running) -> Reply:
             await session.reload_settings()  # So that the answer's calls are judged by what was saved meanwhile.
             return outcome
         case Dispatch():
-            return await run_call(session, work, running)
+            done = await run_call(session, work, running)
+            await session.outputs.save()
+            return done
         case Sleep():
             await trio.sleep(0 if _is_instant(session) else work.seconds)
             return Done()

@@ -1,18 +1,23 @@
 """How a turn ended, and waiting for the turn that a prompt starts."""
 
+from typing import Literal
+
 import trio
 from attrs import frozen
 
+from fc_agent.runtime.approvals import deferred_calls, deferred_in
 from fc_agent.runtime.updates import Status, Update
 from fc_core.events import Claimed, Discarded, Inserted, Parked, StopReason, TurnEnded
+from fc_core.messages import ToolCall
 from fc_core.outcomes import Denial, Failed
+from fc_core.state import State
 from fc_core.usage import NO_USAGE, Usage
 
 
 @frozen(kw_only=True)
 class TurnResult:
     session_id: str
-    stop_reason: StopReason
+    stop_reason: StopReason | Literal["waiting"]
     text: str = ""
     """The last thing that the model said."""
     steps: int = 0
@@ -24,6 +29,25 @@ class TurnResult:
     error: Failed | None = None
     detail: str = ""
     """Why the turn ended, for people, if not by completing or by an error."""
+    pending: tuple[ToolCall, ...] = ()
+    """With `waiting`: the calls that need `Agent.answer`. `detail` says why."""
+
+    @classmethod
+    def waiting(cls, session_id: str, state: State, cost_usd: float | None) -> "TurnResult":
+        """Of a turn that has not ended, so its figures are those so far."""
+        turn, asked = state.turn, deferred_in(state).values()
+        return cls(
+            session_id=session_id,
+            stop_reason="waiting",
+            text=turn.text,
+            steps=turn.steps_sent,
+            usage=turn.usage,
+            cost_usd=cost_usd,
+            files_changed=turn.files_changed,
+            denials=turn.denials,
+            detail=" ".join(each.reason for each in asked),
+            pending=deferred_calls(state),
+        )
 
     @classmethod
     def of(cls, session_id: str, ended: TurnEnded, cost_usd: float | None = None) -> "TurnResult":

@@ -118,6 +118,8 @@ class LiveSession:
     def remember(self, event: Event, state: State) -> None:
         if type(event) is ToolFinished:
             self._results[event.id] = event.output
+            if event.full_digest:
+                self.outputs.cut.add(event.id)
         for plugin in self._folding:
             plugin.fold_event(event, state)
 

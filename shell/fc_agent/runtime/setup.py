@@ -9,6 +9,7 @@ from attrs import define, field, frozen
 from fc_agent.base.homes import Homes
 from fc_agent.providers.base import Provider
 from fc_agent.providers.connections import Connections
+from fc_agent.runtime.approvals import Defer
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool
 from fc_agent.settings.layers import Settings
@@ -17,8 +18,8 @@ from fc_core.messages import ToolCall
 from fc_core.policies import Approval
 from fc_core.policy import Policy
 
-Approver: TypeAlias = Callable[[ToolCall, str], Awaitable[bool | Approval] | bool | Approval]
-"""Gets a call and why it needs approval. May be async."""
+Approver: TypeAlias = Callable[[ToolCall, str], Awaitable[bool | Approval | Defer] | bool | Approval | Defer]
+"""Gets a call and why it needs approval. May be async. `DEFER` leaves the answer to `Agent.answer`."""
 Asker: TypeAlias = Callable[[str, tuple[str, ...]], Awaitable[str | None] | str | None]
 """Gets a question for the user and the answers on offer. May be async. None means that nobody answered."""
 

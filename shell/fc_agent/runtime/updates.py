@@ -28,7 +28,7 @@ class Frame:
 
 @frozen
 class Status:
-    value: Literal["running", "idle", "closed"]
+    value: Literal["running", "waiting", "idle", "closed"]
 
 
 @frozen

@@ -16,7 +16,7 @@ from fc_core.policies.permissions.rules import parsed
 from fc_core.policy import Policy
 from fc_core.serde import from_json, to_json
 
-_TEXT_VARIABLES = ("provider", "model", "base_url", "mode", "effort", "cache_ttl")
+_TEXT_VARIABLES = ("provider", "model", "base_url", "mode", "effort", "cache_ttl", "store")
 _NUMBER_VARIABLES = (
     *("context_window", "max_output_tokens", "max_parallel_tool_calls", "header_timeout_s", "stall_timeout_s"),
     *("tool_result_budget_chars", "compact_at_tokens", "max_steps", "max_turn_tokens", "max_cost"),

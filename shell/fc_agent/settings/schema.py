@@ -103,6 +103,8 @@ class Options:
     """The named subagent whose prompt and tools this agent has."""
     trust_claude_settings: bool = False
     """Take the allow rules and hooks of the user's own Claude Code settings. A project cannot set it."""
+    store: str | None = field(default=None, repr=False)
+    """The URL of a database for sessions. It may hold a password."""
     trust: bool = False
     """Counts only among a run's own settings, never in a file."""
 

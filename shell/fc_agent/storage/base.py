@@ -1,15 +1,19 @@
 """What the shell needs from a store. Implement both protocols to keep sessions somewhere else."""
 
+import inspect
 import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from attrs import frozen
+import trio
+from attrs import field, frozen
 
-from fc_agent.base.errors import SessionError
+from fc_agent.base.errors import NoSuchSession, SessionError
+from fc_core.jsonvalue import JsonObject, canonical
 from fc_core.records import Record
 
 
@@ -24,10 +28,15 @@ class SessionInfo:
     """0 unless it is a subagent's."""
     parent_effect: int = 0
     """For a subagent, the `seq` of the parent's event that started it."""
+    metadata: JsonObject = field(factory=dict, hash=False)
+    """The host's own, such as who owns the session. Forks and subagents inherit it."""
 
 
 class Journal(Protocol):
-    """A session that is open for writing. Nobody else can open it until `close`."""
+    """A session that is open for writing. Nobody else can open it until `close`.
+
+    One with no `directory` may have `async save_output(call_id, data: bytes)`, to keep long tool output.
+    """
 
     @property
     def directory(self) -> Path | None:
@@ -43,7 +52,11 @@ class Journal(Protocol):
 
 
 class Store(Protocol):
-    """Raises `NoSuchSession` for a missing session, and `SessionError` for one already there, in use or unreadable."""
+    """Raises `NoSuchSession` for a missing session, and `SessionError` for one already there, in use or unreadable.
+
+    It may have `sessions()`, async or not, which gives each `SessionInfo`, the most recently written first. If its
+    journals have `save_output`, it has `async load_output(session_id, call_id) -> bytes | None`.
+    """
 
     async def create(self, info: SessionInfo) -> Journal: ...
 
@@ -72,6 +85,36 @@ def check_session_id(session_id: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,127}", session_id, re.ASCII):
         raise SessionError(f"{session_id!r} is not a session id. Use up to 128 letters, digits, '_', '.' and '-'.")
     return session_id
+
+
+def one_fitting(given: str, known: Iterable[str]) -> str:
+    """The one id that starts or ends with `given`. If none does, `given`."""
+    ids = [name for name in known if name.startswith(given) or name.endswith(given)]
+    if len(ids) > 1:
+        raise SessionError(f"{given} fits {len(ids)} sessions, such as {ids[0]} and {ids[1]}. Give more of the id.")
+    return ids[0] if ids else given
+
+
+def no_such_session(session_id: str) -> NoSuchSession:
+    return NoSuchSession(f"There is no session {session_id}. To see those there are: fc-agent sessions list")
+
+
+def has_metadata(info: SessionInfo, wanted: JsonObject) -> bool:
+    own = info.metadata
+    return all(key in own and canonical(own[key]) == canonical(value) for key, value in wanted.items())
+
+
+async def sessions_in(store: Store, wanted: JsonObject) -> list[SessionInfo]:
+    """With this metadata. A store whose `sessions` takes any keyword is told it, so that it can use an index."""
+    if (listing := getattr(store, "sessions", None)) is None:
+        raise SessionError(f"{type(store).__name__} does not list its sessions. Give it a method `sessions()`.")
+    can_filter = any(each.kind is each.VAR_KEYWORD for each in inspect.signature(listing).parameters.values())
+    listing = partial(listing, **wanted) if can_filter else listing
+    if inspect.iscoroutinefunction(listing):
+        found = await listing()
+    else:
+        found = await trio.to_thread.run_sync(lambda: list(listing()), limiter=trio.CapacityLimiter(1))
+    return [info for info in found if has_metadata(info, wanted)]
 
 
 class MemoryJournal:

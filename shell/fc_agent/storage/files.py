@@ -12,9 +12,9 @@ from typing import BinaryIO
 import trio
 
 from fc_agent.base.atomic import make_private_directory, sync_directory, write_privately
-from fc_agent.base.errors import NoSuchSession, SessionError, StorageError
+from fc_agent.base.errors import SessionError, StorageError
 from fc_agent.base.homes import Homes
-from fc_agent.storage.base import Journal, SessionInfo, check_session_id
+from fc_agent.storage.base import Journal, SessionInfo, check_session_id, no_such_session, one_fitting
 from fc_agent.storage.journal_format import Contents, header_line, parse_header, parse_journal, record_line
 from fc_core.records import Record
 
@@ -159,18 +159,22 @@ class FileStore:
         """The one id that starts or ends with `given`, if `given` is not an id itself."""
         if (self.root / check_session_id(given)).is_dir():
             return given
-        names = (path.parent.name for path in self.journal_paths())
-        ids = [name for name in names if name.startswith(given) or name.endswith(given)]
-        if len(ids) > 1:
-            raise SessionError(f"{given} fits {len(ids)} sessions, such as {ids[0]} and {ids[1]}. Give more of the id.")
-        return ids[0] if ids else given
+        return one_fitting(given, (path.parent.name for path in self.journal_paths()))
+
+    def revision(self) -> object:
+        """Differs once any session has been written to."""
+        sizes = {}
+        for path in self.root.glob(f"*/{JOURNAL}"):
+            with suppress(OSError):
+                sizes[path] = path.stat().st_size
+        return sizes
 
     def journal_path(self, session_id: str) -> Path:
         directory = self.root / check_session_id(session_id)
         with _explained(directory):
             if path := _journal_in(directory):
                 return path
-        raise NoSuchSession(f"There is no session {session_id}. To see those there are: fc-agent sessions list")
+        raise no_such_session(session_id)
 
     def _load(self, session_id: str, *, lazily: bool = False) -> tuple[bytes, Contents]:
         path = self.journal_path(session_id)

@@ -10,8 +10,10 @@ import trio
 from fc_agent.base.errors import SessionError, StorageError
 from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store, new_session_id
 from fc_agent.storage.files import FileStore
+from fc_agent.storage.journal_format import events_of
+from fc_agent.storage.outputs import ids_in
 from fc_core.config import Change
-from fc_core.events import TurnEnded, TurnStarted
+from fc_core.events import ToolFinished, TurnEnded, TurnStarted
 from fc_core.inputs import Recover
 from fc_core.machine import apply, initial_state, step
 from fc_core.policies import default_policies
@@ -39,7 +41,7 @@ def records_until(records: Sequence[Record], turn: int | None) -> Sequence[Recor
 
 
 async def copy_session(store: Store | None, source_id: str, records: Sequence[Record], journal: Journal) -> None:
-    """The records, and the folders of stored files that they refer to."""
+    """The records, and the stored files that they refer to."""
     try:
         for record in records:
             await journal.append(record, sync=False)
@@ -47,14 +49,25 @@ async def copy_session(store: Store | None, source_id: str, records: Sequence[Re
             for folder in (store.root / source_id).iterdir():
                 if folder.is_dir():
                     shutil.copytree(folder, journal.directory / folder.name)
+        elif (load := getattr(store, "load_output", None)) and (save := getattr(journal, "save_output", None)):
+            for call_id in _outputs_named_in(records):
+                if (data := await load(source_id, call_id)) is not None:
+                    await save(call_id, data)
         await journal.sync()
     except OSError as error:
         raise StorageError(f"The fork could not be written: {error}. Free some space, then try again.") from None
 
 
+def _outputs_named_in(records: Sequence[Record]) -> set[str]:
+    """A cut result is stored under the id in its marker: mostly its call's, but a job's output has its own."""
+    results = [event for event in events_of(records) if isinstance(event, ToolFinished)]
+    return {each.id for each in results if each.full_digest} | {id for each in results for id in ids_in(each.output)}
+
+
 async def write_fork(store: Store, source: SessionInfo, records: Sequence[Record]) -> str:
     """Store a fork without starting an agent on it, and return its id. `records` end between turns."""
-    info = SessionInfo(id=new_session_id(), created=round(time.time(), 3), cwd=source.cwd, parent=source.id)
+    created = round(time.time(), 3)
+    info = SessionInfo(id=new_session_id(), created=created, cwd=source.cwd, parent=source.id, metadata=source.metadata)
     if records:
         # A later resume keeps what is queued, so the queue is emptied now.
         events = (event for record in records for event in record.events)

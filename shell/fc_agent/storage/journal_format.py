@@ -60,7 +60,10 @@ def record_line(record: Record) -> bytes:
     return _sealed(encode_record(record))
 
 
-def parse_journal(data: bytes, session_id: str, where: str, *, lazily: bool = False) -> Contents:
+def parse_journal(
+    data: bytes, session_id: str, where: str, *, lazily: bool = False, can_be_torn: bool = True
+) -> Contents:
+    """A database tears nothing, so there a bad last line is damage too."""
     lines = data.split(b"\n")
     info = parse_header(lines[0], session_id, where)
     whole: list[Record] = []
@@ -73,7 +76,7 @@ def parse_journal(data: bytes, session_id: str, where: str, *, lazily: bool = Fa
 
     def damaged(problem: str) -> DamagedJournal:
         return DamagedJournal(
-            f"{where} is damaged at line {number}: {problem}. The file is left as it is. "
+            f"{where} is damaged at line {number}: {problem}. It is left as it is. "
             f"To go on from the turns before the damage, run: fc-agent sessions fork {session_id}",
             info,
             records,
@@ -81,7 +84,7 @@ def parse_journal(data: bytes, session_id: str, where: str, *, lazily: bool = Fa
 
     for number, line in enumerate(lines, 1):
         sound = checked(line)
-        if isinstance(sound, Failure) and _is_torn_tail(lines, number):
+        if isinstance(sound, Failure) and _is_torn_tail(lines, number) and (can_be_torn or not line):
             break
         if number == 1:
             unwrap_or_raise(sound.bind(_as_header), damaged)

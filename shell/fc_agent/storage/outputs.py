@@ -1,17 +1,22 @@
 """Full tool output, kept on disk under the id of its call, and the excerpt of it that the model sees."""
 
 import codecs
+import logging
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 
+import trio
 from attrs import evolve
 
 from fc_agent.base.atomic import make_private_directory
+from fc_agent.storage.base import Journal, Store
 from fc_core.jsonvalue import clean_text, digest
 from fc_core.outcomes import ToolDone
 
@@ -29,6 +34,31 @@ class OutputStore:
         """Asked for the text of an id that has no file."""
         self.can_page: Callable[[], bool] = lambda: True
         """Whether the model has the output tool. A marker never sends it to a tool that it lacks."""
+        self.cut: set[str] = set()
+        """The calls of which `fallback` knows only an excerpt."""
+        self._save: Callable[[str, bytes], Awaitable[None]] | None = None
+        self._load: Callable[[str], Awaitable[bytes | None]] | None = None
+        self._unsaved: list[str] = []
+
+    def keep_in(self, store: Store | None, journal: Journal, session_id: str) -> None:
+        """A store that has no folders may keep outputs itself. The temporary files are then only a cache."""
+        if load := getattr(store, "load_output", None):
+            self._save, self._load = getattr(journal, "save_output", None), partial(load, session_id)
+
+    async def save(self) -> None:
+        """Hand the store what has been cut since the last call. It goes before the record that refers to it."""
+        while self._save and self._unsaved:
+            if path := self._stored(call_id := self._unsaved.pop()):
+                try:
+                    with trio.CancelScope(shield=True):
+                        await self._save(call_id, path.read_bytes())
+                except Exception:  # The call has happened, and its excerpt is worth more than this error.
+                    logging.getLogger("fc_agent").exception("The full output of %s could not be stored.", call_id)
+
+    async def fetch(self, call_id: str) -> Path | bytes | None:
+        """`find`, also in the store."""
+        kept = await self._load(call_id) if self._load and not self._stored(call_id) else None
+        return self.find(call_id) if kept is None else kept
 
     def fit(self, call_id: str, done: ToolDone, max_chars: int) -> ToolDone:
         """`done` if it fits, else its head and tail, with the whole text stored."""
@@ -47,14 +77,14 @@ class OutputStore:
 
     def sink(self, call_id: str, max_chars: int) -> "OutputSink":
         """`fit` for output that arrives in pieces. Always call its `finish`."""
-        copy = _StoredCopy(lambda: self._prepare(call_id), self._max_bytes)
+        copy = _StoredCopy(lambda: self._prepare(call_id), self._max_bytes, partial(self._unsaved.append, call_id))
         return OutputSink(call_id, max_chars, copy, can_page=self.can_page())
 
     def find(self, call_id: str) -> Path | bytes | None:
         """A call's output in UTF-8: the file that holds it, or else what `fallback` knows."""
         if path := self._stored(call_id):
             return path
-        text = self.fallback(call_id)
+        text = None if call_id in self.cut else self.fallback(call_id)
         return None if text is None else clean_text(text).encode()
 
     def close(self) -> None:
@@ -72,6 +102,11 @@ class OutputStore:
         return self._directory / _file_name(call_id)
 
 
+def ids_in(excerpt: str) -> list[str]:
+    """Those that its markers name."""
+    return re.findall(r'with the output tool: id="([^"\n]+)"', excerpt)
+
+
 def _file_name(call_id: str) -> str:
     """A model chose the id, so no part of it becomes a path."""
     return digest(clean_text(call_id).encode()) + ".txt"
@@ -80,8 +115,8 @@ def _file_name(call_id: str) -> str:
 class _StoredCopy:
     """A capped file whose failure costs nothing but itself."""
 
-    def __init__(self, prepare: Callable[[], Path], max_bytes: int) -> None:
-        self._prepare = prepare
+    def __init__(self, prepare: Callable[[], Path], max_bytes: int, on_whole: Callable[[], None]) -> None:
+        self._prepare, self._on_whole = prepare, on_whole
         self._max_bytes = max_bytes
         self._written = 0
         self._file: tuple[Path, int] | None = None
@@ -115,6 +150,8 @@ class _StoredCopy:
             os.close(descriptor)
             if self.failure:
                 path.unlink()
+            else:
+                self._on_whole()
 
 
 class OutputSink:

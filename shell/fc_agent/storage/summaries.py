@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -10,8 +11,9 @@ from returns.pipeline import is_successful
 
 from fc_agent.base.errors import SessionError
 from fc_agent.storage.base import SessionInfo
-from fc_agent.storage.files import ARCHIVE, FileStore, open_journal
+from fc_agent.storage.files import ARCHIVE, open_journal
 from fc_agent.storage.journal_format import NewerFormat, checked, parse_header
+from fc_agent.storage.sql import OwnStore, SqlStore, database_of
 from fc_core.events import Event, Inserted, StopReason, TurnEnded, TurnStarted
 from fc_core.jsonvalue import clean_text
 from fc_core.records import decode_record
@@ -31,13 +33,26 @@ class Summary:
     problem: Literal["damaged", "too new", "unreadable"] | None = None
 
 
-def summaries(store: FileStore) -> Iterator[Summary]:
+def summaries(store: OwnStore) -> Iterator[Summary]:
     """The most recently written first."""
+    if isinstance(store, SqlStore):
+        return (_summary_in(store, *row) for row in database_of(store).headers())
     return map(_summary_at, store.journal_paths())
 
 
-def summary_of(store: FileStore, session_id: str) -> Summary:
+def summary_of(store: OwnStore, session_id: str) -> Summary:
+    if isinstance(store, SqlStore):
+        return _summary_in(store, *database_of(store).headers(session_id=session_id)[0])
     return _summary_at(store.journal_path(session_id))
+
+
+def _summary_in(store: SqlStore, session_id: str, header: bytes, updated: float) -> Summary:
+    summary, lines = Summary(SessionInfo(id=session_id), updated), partial(database_of(store).lines, session_id, page=4)
+    try:
+        _fill(summary, header, (line[:-1] for line in lines()), (line[:-1] for line in lines(backwards=True)))
+    except NewerFormat:
+        summary.problem = "too new"
+    return summary
 
 
 def _summary_at(path: Path) -> Summary:
@@ -45,7 +60,12 @@ def _summary_at(path: Path) -> Summary:
     try:
         summary.updated = path.stat().st_mtime
         with open_journal(path) as file:
-            _fill(summary, file)
+            _fill(
+                summary,
+                file.readline(),
+                (line[:-1] for line in file if line.endswith(b"\n")),
+                _lines_from_the_end(file),
+            )
     except NewerFormat:
         summary.problem = "too new"
     except SessionError:
@@ -55,16 +75,15 @@ def _summary_at(path: Path) -> Summary:
     return summary
 
 
-def _fill(summary: Summary, file: BinaryIO) -> None:
-    header = file.readline()
+def _fill(summary: Summary, header: bytes, from_the_start: Iterable[bytes], from_the_end: Iterable[bytes]) -> None:
     summary.info = parse_header(header, summary.info.id, "")
     if header.endswith(b"\n") and not is_successful(checked(header[:-1])):
         summary.problem = "damaged"
-    for event in _events(summary, (line[:-1] for line in file if line.endswith(b"\n")), b'"inbox/inserted"'):
+    for event in _events(summary, from_the_start, b'"inbox/inserted"'):
         if isinstance(event, Inserted) and event.item.message.source == "user":
             summary.first_prompt = event.item.message.text
             break
-    for event in _events(summary, _lines_from_the_end(file), b'"turn/start"', b'"turn/end"'):
+    for event in _events(summary, from_the_end, b'"turn/start"', b'"turn/end"'):
         if isinstance(event, TurnStarted | TurnEnded):
             summary.turns = event.turn
             summary.stop_reason = event.stop_reason if isinstance(event, TurnEnded) else None

@@ -7,14 +7,16 @@ if TYPE_CHECKING:
     from fc_agent.testing.cassettes.cassette import Cassette, CassetteMismatch
     from fc_agent.testing.scripted_model import ScriptedModel
     from fc_agent.testing.snapshots import stable_transcript
+    from fc_agent.testing.store_conformance import check_store
 
-__all__ = ["Cassette", "CassetteMismatch", "ScriptedModel", "stable_transcript"]
+__all__ = ["Cassette", "CassetteMismatch", "ScriptedModel", "check_store", "stable_transcript"]
 
 # Imported on first use, since pytest loads this package for its plugin in every test suite.
 _MODULES = {
     "Cassette": "cassettes.cassette",
     "CassetteMismatch": "cassettes.cassette",
     "ScriptedModel": "scripted_model",
+    "check_store": "store_conformance",
     "stable_transcript": "snapshots",
 }
 

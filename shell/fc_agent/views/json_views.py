@@ -5,11 +5,11 @@ from typing import Any
 from attrs import asdict
 
 from fc_agent.runtime.results import TurnResult
-from fc_core.events import Answered, AttemptFailed, Event, StopReason, ToolFinished, TurnEnded
+from fc_core.events import Answered, AttemptFailed, Event, ToolFinished, TurnEnded
 from fc_core.outcomes import Failed
 from fc_core.serde import to_json
 
-_EXIT_CODES: dict[StopReason, int] = {
+_EXIT_CODES: dict[str, int] = {
     "completed": 0,
     "error": 1,
     "refused": 1,
@@ -19,6 +19,7 @@ _EXIT_CODES: dict[StopReason, int] = {
     "max_tokens": 3,
     "stuck": 4,
     "blocked": 5,
+    "waiting": 5,
     "unverified": 6,
     "aborted": 130,
 }
@@ -31,7 +32,8 @@ def exit_code(result: TurnResult) -> int:
 
 
 def result_view(result: TurnResult) -> dict[str, Any]:
-    return {"type": "result", **asdict(result), "error": _error_view(result.error)}
+    view = {"type": "result", **asdict(result), "error": _error_view(result.error)}
+    return view if result.pending else {key: value for key, value in view.items() if key != "pending"}
 
 
 def event_view(seq: int, event: Event) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import trio
 
-from fc_agent import Agent, AgentError, FileStore, Harness, Update
+from fc_agent import Agent, AgentError, Harness, Update
 from fc_agent.base.homes import Homes
 from fc_agent.cli.terminal import blocks, slash
 from fc_agent.cli.terminal.narrator import Narrator
@@ -20,6 +20,7 @@ from fc_agent.cli.terminal.screen import Action, Screen
 from fc_agent.features.memory import Memories
 from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.plugin import SlashCommand
+from fc_agent.storage.sql import OwnStore
 from fc_agent.workspace.processes import StartError, command_environment, run_process
 from fc_core.inbox import Item
 from fc_core.messages import Image, UserMessage
@@ -35,7 +36,7 @@ class Controller:
         self,
         harness: Harness,
         homes: Homes,
-        store: FileStore | None,
+        store: OwnStore | None,
         screen: Screen,
         questions: Questions,
         settings: dict[str, Any],

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from fc_agent import AgentError, FileStore
+from fc_agent import AgentError
 from fc_agent.cli.terminal import blocks
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.plugin import SlashCommand
 from fc_agent.settings.presets import named_provider
+from fc_agent.storage.sql import OwnStore
 from fc_agent.storage.summaries import Summary, summaries
 from fc_agent.views.printing import one_line
 from fc_agent.views.wording import ABOUT_MODES, cost_phrase, counted
@@ -160,7 +161,7 @@ async def _resume(controller: "Controller", given: str) -> None:
     await controller.switch_to(agent, f"Resumed {agent.session_id}")
 
 
-def _sessions_here(store: FileStore, controller: "Controller") -> list[Summary]:
+def _sessions_here(store: OwnStore, controller: "Controller") -> list[Summary]:
     here, current = str(controller.agent.cwd), controller.agent.session_id
     others = (each for each in summaries(store) if each.info.cwd == here and each.info.id != current)
     return list(islice((each for each in others if each.turns and not each.info.depth), _SESSIONS_OFFERED))

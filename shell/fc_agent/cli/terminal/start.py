@@ -63,7 +63,7 @@ class _Visit:
     async def run(
         self, prompt: str, images: tuple[Image, ...], settings: dict[str, Any], choice: SessionChoice, homes: Homes
     ) -> int:
-        store, has_person = choice.store(homes), self._screen.has_person
+        store, has_person = choice.store(settings, homes), self._screen.has_person
         async with open_harness(
             store=store,
             approve=self._approve if has_person else None,

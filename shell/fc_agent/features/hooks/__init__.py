@@ -16,6 +16,7 @@ from fc_agent.runtime.plugin import Announcement, Plugin
 from fc_agent.settings.sources import Standing
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import ToolCall
+from fc_core.payloads import Reply
 from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.hooks import (
     HALTED_AT_APPROVAL,
@@ -80,7 +81,7 @@ async def _before_approval(context: PluginContext, call: ToolCall, reason: str) 
     return None
 
 
-async def _approve(request: Approve, context: PluginContext, effect: Running) -> Approval:
+async def _approve(request: Approve, context: PluginContext, effect: Running) -> Reply:
     call = context.state.turn.slot(request.call_id).call
     return await _before_approval(context, call, request.reason) or await approve_call(request, context, effect)
 

@@ -10,14 +10,14 @@ from types import MappingProxyType
 import trio
 from attrs import evolve
 
-from fc_agent.base.errors import SettingsError
+from fc_agent.runtime.approvals import DEFER, as_approval, remember_approval
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool, ToolError
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import ToolCall
-from fc_core.outcomes import Failed
+from fc_core.outcomes import Deferred, Failed
 from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.permissions import judge_in
 from fc_core.serde import storable
@@ -86,31 +86,15 @@ async def _with_command(context: PluginContext, tool: Tool, declared: Access) ->
     return evolve(found, sandboxed=sandboxed)
 
 
-async def approve_call(request: Approve, context: PluginContext, effect: Running) -> Approval:
+async def approve_call(request: Approve, context: PluginContext, effect: Running) -> Approval | Deferred:
     if context.setup.approve is None:
         return Approval("nobody")
     asked = context.setup.approve(context.state.turn.slot(request.call_id).call, request.reason)
     answer = await asked if inspect.isawaitable(asked) else asked
-    approval = storable(answer) if isinstance(answer, Approval) else Approval("once" if answer is True else "no")
-    return await remember_approval(context, approval, request.rules)
-
-
-async def remember_approval(context: PluginContext, approval: Approval, rules: tuple[str, ...]) -> Approval:
-    from fc_agent.settings.sources import remember
-
-    if approval.answer not in ("session", "project"):
-        return approval
-    if not rules:
-        context.notify("Allowed once: no allow rule can cover this call.")
-        return Approval("once")
-    if approval.answer == "project":
-        try:
-            await trio.to_thread.run_sync(remember, context.homes, context.workspace, rules)
-        except (OSError, SettingsError) as error:
-            context.notify(f"The answer could not be saved for the project: {error}")
-            approval = Approval("session")
-    context.notify(f"Allowed for this {approval.answer}: {', '.join(rules)}")
-    return approval
+    if answer is DEFER:
+        # A subagent lives inside a running call of its parent, which no journal can bring back.
+        return Approval("nobody") if context.is_subagent else Deferred()
+    return await remember_approval(context, as_approval(answer), request.rules)
 
 
 def readable(context: PluginContext, named: Callable[[], Sequence[str]] = tuple) -> Callable[[Path], bool]:

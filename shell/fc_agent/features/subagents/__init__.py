@@ -217,6 +217,7 @@ async def _run_for_policy(request: RunSubagent, context: PluginContext, effect: 
     errand = Errand(prompt=request.prompt, mode=request.mode, max_steps=request.max_steps)
     result = await Subagent(context, effect, errand).run()
     effect.denials += result.denials
+    assert result.stop_reason != "waiting"  # What a subagent cannot get approved at once is denied.
     return SubagentEnded(result.text, result.stop_reason, result.session_id)
 
 

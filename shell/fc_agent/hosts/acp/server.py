@@ -14,7 +14,7 @@ from acp import schema as s
 from acp.exceptions import RequestError
 from acp.meta import PROTOCOL_VERSION
 
-from fc_agent import FileStore, Harness, Store, open_harness
+from fc_agent import Harness, Store, open_harness
 from fc_agent.harness.harness import hurry_session_end
 from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, NOT_FOUND, Method, Peer
 from fc_agent.hosts.acp.session import Session
@@ -26,11 +26,11 @@ _GRACE_S = 5
 """How long requests that are under way get to be answered, after the end of input."""
 
 
-def serve_stdio(settings: dict[str, Any]) -> int:
+def serve_stdio(settings: dict[str, Any], store: Store) -> int:
     source, sink = _take_stdio()
     with Printer() as printer:
         peer = Peer(partial(printer.put, sink))
-        return trio.run(_serve, peer, source, settings, restrict_keyboard_interrupt_to_checkpoints=True)
+        return trio.run(_serve, peer, source, settings, store, restrict_keyboard_interrupt_to_checkpoints=True)
 
 
 def _take_stdio() -> tuple[int, int]:
@@ -42,8 +42,8 @@ def _take_stdio() -> tuple[int, int]:
     return source, sink
 
 
-async def _serve(peer: Peer, source: int, settings: dict[str, Any]) -> int:
-    store, listening, code = FileStore(), trio.CancelScope(), 0
+async def _serve(peer: Peer, source: int, settings: dict[str, Any], store: Store) -> int:
+    listening, code = trio.CancelScope(), 0
 
     async def stop_on(signals: AsyncIterator[int], harness: Harness) -> None:
         nonlocal code

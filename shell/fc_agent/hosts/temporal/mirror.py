@@ -12,13 +12,13 @@ from attrs import define, field
 from fc_agent.base.errors import NoSuchSession, SessionError, SettingsError
 from fc_agent.features.hooks import HookRunner
 from fc_agent.features.jobs import Jobs
-from fc_agent.features.permissions import remember_approval
 from fc_agent.harness.harness import Harness, lifecycle_of
 from fc_agent.harness.lifecycle import Opened, first_input, workspace_of
 from fc_agent.hosts.temporal.journal import Tail, append_at, read_page, records_in, shared_lock
 from fc_agent.hosts.temporal.messages import Job, Session, dump, load
 from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.agent import Agent
+from fc_agent.runtime.approvals import remember_approval
 from fc_agent.runtime.driver import Driver, Running, Work, describe_exception, outcome_for
 from fc_agent.runtime.handlers import handle
 from fc_agent.runtime.session import LiveSession

@@ -11,7 +11,7 @@ from fc_agent.base.errors import SessionError
 from fc_agent.base.homes import Homes
 from fc_agent.runtime.driver import Work
 from fc_agent.storage.base import SessionInfo
-from fc_agent.storage.files import FileStore
+from fc_agent.storage.sql import OwnStore
 from fc_agent.storage.undo import UndoLog
 from fc_agent.testing.cassettes.changes import change_to, is_playable
 from fc_agent.testing.cassettes.format import (
@@ -43,7 +43,7 @@ from fc_core.state import State
 
 
 async def export(
-    store: FileStore, session_id: str, policies: Sequence[Policy[Any]], environ: Mapping[str, str]
+    store: OwnStore, session_id: str, policies: Sequence[Policy[Any]], environ: Mapping[str, str]
 ) -> tuple[Contents, list[FileChange]]:
     """Also gives the changes whose content could not be found."""
     info, records = await store.read(session_id)
@@ -61,7 +61,7 @@ async def export(
 
 
 class _Exporter:
-    def __init__(self, store: FileStore, policies: Sequence[Policy[Any]], redaction: Redaction, homes: Homes) -> None:
+    def __init__(self, store: OwnStore, policies: Sequence[Policy[Any]], redaction: Redaction, homes: Homes) -> None:
         self._store, self._policies, self.redaction, self._homes = store, policies, redaction, homes
         self._children = sorted(
             (each for each in store.sessions() if each.parent_effect), key=lambda each: each.created

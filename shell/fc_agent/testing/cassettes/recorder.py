@@ -201,4 +201,4 @@ def project_layers(standing: Standing) -> Sequence[Layer]:
 def values_of(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> JsonObject:
     """By dotted key. What trust let in is among them already."""
     settings = merge(layers, policies)
-    return {key: settings.value_of(key) for key in settings.origins if key not in ("agents", "trust")}
+    return {key: settings.value_of(key) for key in settings.origins if key not in ("agents", "store", "trust")}

@@ -1,7 +1,6 @@
 """A stored session's trace, with its subagents in place: whole, or as it grows. It takes no lock and writes nothing."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -9,7 +8,7 @@ import trio
 from fc_agent.base.errors import SessionError
 from fc_agent.providers.prices import price_of
 from fc_agent.storage.base import DamagedJournal, SessionInfo
-from fc_agent.storage.files import JOURNAL, FileStore
+from fc_agent.storage.sql import OwnStore
 from fc_agent.views.tracing.span_builder import Pricing, build
 from fc_agent.views.tracing.spans import Span
 from fc_core.config import Route
@@ -30,7 +29,7 @@ def pricing(cache: Path) -> Pricing:
     return look_up
 
 
-async def load(store: FileStore, session_id: str, prices: Pricing) -> tuple[Span, list[str]]:
+async def load(store: OwnStore, session_id: str, prices: Pricing) -> tuple[Span, list[str]]:
     """The trace, and warnings about what it lacks."""
     warnings: list[str] = []
     known = {info.id: info for info in store.sessions()}
@@ -38,7 +37,7 @@ async def load(store: FileStore, session_id: str, prices: Pricing) -> tuple[Span
 
 
 async def _load(
-    store: FileStore, session_id: str, prices: Pricing, known: dict[str, SessionInfo], warnings: list[str]
+    store: OwnStore, session_id: str, prices: Pricing, known: dict[str, SessionInfo], warnings: list[str]
 ) -> Span:
     try:
         info, records = await store.read(session_id)
@@ -77,13 +76,13 @@ _POLL_S = 0.2
 
 
 async def follow(
-    store: FileStore, session_id: str, prices: Pricing, show: Callable[[int, Span], bool], warn: Callable[[str], None]
+    store: OwnStore, session_id: str, prices: Pricing, show: Callable[[int, Span], bool], warn: Callable[[str], None]
 ) -> None:
     """Returns when `show` says that nobody reads any more."""
     shown: set[tuple[str, int]] = set()
     warned: set[str] = set()
     while True:
-        before = _sizes(store.root)
+        before = store.revision()
         session, warnings = await load(store, session_id, prices)
         for warning in sorted(set(warnings) - warned):
             warn(warning)
@@ -93,7 +92,7 @@ async def follow(
                 return
             shown.add(key)
         await trio.sleep(_POLL_S)
-        while _sizes(store.root) == before:
+        while store.revision() == before:
             await trio.sleep(_POLL_S)
 
 
@@ -102,12 +101,3 @@ def _ended(span: Span, depth: int) -> Iterator[tuple[int, Span]]:
         yield from _ended(child, depth + 1)
     if depth >= 0 and not span.is_open and (span.children or span.kind != "session"):
         yield depth, span
-
-
-def _sizes(root: Path) -> dict[Path, int]:
-    """Of every journal, since a subagent's can appear at any time."""
-    sizes = {}
-    for path in root.glob(f"*/{JOURNAL}"):
-        with suppress(OSError):
-            sizes[path] = path.stat().st_size
-    return sizes

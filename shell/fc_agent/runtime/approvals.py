@@ -1,0 +1,59 @@
+"""What a person's answer about a call means, whether it comes at once or days later."""
+
+from typing import TYPE_CHECKING, Final, Self
+
+import trio
+
+from fc_agent.base.errors import SettingsError
+from fc_core.messages import ToolCall
+from fc_core.policies import Approval, Approve
+from fc_core.serde import storable
+from fc_core.state import State
+
+if TYPE_CHECKING:
+    from fc_agent.runtime.context import PluginContext
+
+
+class Defer:
+    """The type of `DEFER`, which is both an answer and the approver that always gives it."""
+
+    def __call__(self, call: ToolCall, reason: str) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return "fc_agent.DEFER"
+
+
+DEFER: Final = Defer()
+
+
+def deferred_in(state: State) -> dict[int, Approve]:
+    """By the id of the effect that an answer ends."""
+    asks = (each.ask for each in state.pending if each.is_postponed and each.ask)
+    return {ask.effect: ask.request for ask in asks if isinstance(ask.request, Approve)}
+
+
+def deferred_calls(state: State) -> tuple[ToolCall, ...]:
+    return tuple(state.turn.slot(each.call_id).call for each in deferred_in(state).values())
+
+
+def as_approval(answer: object) -> Approval:
+    return storable(answer) if isinstance(answer, Approval) else Approval("once" if answer is True else "no")
+
+
+async def remember_approval(context: "PluginContext", approval: Approval, rules: tuple[str, ...]) -> Approval:
+    from fc_agent.settings.sources import remember
+
+    if approval.answer not in ("session", "project"):
+        return approval
+    if not rules:
+        context.notify("Allowed once: no allow rule can cover this call.")
+        return Approval("once")
+    if approval.answer == "project":
+        try:
+            await trio.to_thread.run_sync(remember, context.homes, context.workspace, rules)
+        except (OSError, SettingsError) as error:
+            context.notify(f"The answer could not be saved for the project: {error}")
+            approval = Approval("session")
+    context.notify(f"Allowed for this {approval.answer}: {', '.join(rules)}")
+    return approval
