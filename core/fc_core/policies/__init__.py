@@ -4,12 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from fc_core.policies.arguments import Coercion, Validation
+from fc_core.policies.calendar import Calendar
 from fc_core.policies.context.cache_watch import CacheWatch
 from fc_core.policies.context.compaction import Compacted, Compaction
 from fc_core.policies.context.compaction.partner import CompactionPartner
 from fc_core.policies.context.pruning import Pruning
 from fc_core.policies.context.read_dedup import ReadDedup
 from fc_core.policies.context.restating import Restating
+from fc_core.policies.gates.answer import RealAnswer
+from fc_core.policies.gates.jobs import JobGate
+from fc_core.policies.gates.receipt import Receipts
+from fc_core.policies.gates.syntax import Syntax
 from fc_core.policies.gates.todos import Todos
 from fc_core.policies.gates.verifier import Verifier
 from fc_core.policies.gates.verify import Checked, RunCheck, Verify
@@ -72,9 +77,14 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
         Recovery(),
         ModeNotice(),
         Memory(),
+        Calendar(),
+        RealAnswer(),
+        JobGate(),
         Todos(),
+        Syntax(),
         Verify(),
         Verifier(),
+        Receipts(),
         Restating(),
     )
     built_in = {policy.name for policy in early + late}

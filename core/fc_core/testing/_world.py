@@ -11,6 +11,8 @@ from fc_core.outcomes import Answer, Done, ErrorKind, Failed, FileTouch, Finish,
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.context.compaction import Compact
+from fc_core.policies.gates.jobs import JobsAtRisk, ListJobs
+from fc_core.policies.gates.syntax import Breakage, CheckSyntax, Parsed
 from fc_core.policies.gates.verify import Checked, RunCheck
 from fc_core.policies.hooks import EVENTS, Hooks, HooksSaid, RunHooks
 from fc_core.policies.listeners import CallListener, Heard
@@ -191,6 +193,10 @@ REPLIES: Mapping[type[Request], Responder] = {
         else SubagentEnded(_REPORTS[0])
     ),
     RunCheck: lambda request, dice: dice.pick(_BAD_CHECKS) if dice.fault(0.5) else Checked("passed", "make"),
+    CheckSyntax: lambda request, dice: Parsed(
+        tuple(Breakage(path, 1, "invalid syntax", dice.chance(0.2)) for path in request.files if dice.fault(0.4))
+    ),
+    ListJobs: lambda request, dice: JobsAtRisk(("j1: make",) if dice.fault(0.7) else ()),
     RunHooks: lambda request, dice: dice.pick(_HOOKS_SAY) if dice.fault(0.3) else HooksSaid(),
     AskUser: lambda request, dice: UserSaid(dice.pick((None, "no", *request.options))),
     Recall: lambda request, dice: Recalled(names := tuple(each for each in "abc" if dice.chance(0.2)), names),

@@ -9,6 +9,7 @@ from fc_agent.features import (
     bash,
     code_mode,
     commands,
+    endings,
     files,
     hooks,
     instructions,
@@ -21,6 +22,7 @@ from fc_agent.features import (
     search,
     skills,
     subagents,
+    syntax,
     todos,
     verify,
     web,
@@ -38,6 +40,8 @@ FEATURES: list[Callable[[], Plugin]] = [
     todos.TodoList,
     subagents.Subagents,
     code_mode.CodeMode,
+    endings.Endings,
+    syntax.Parsers,
     verify.Gates,
     question.Question,
     memory.Memories,
@@ -52,7 +56,12 @@ FEATURES: list[Callable[[], Plugin]] = [
 """They close from the last to the first. Where two handle one request, the later does."""
 
 
-BARE_FEATURES: list[Callable[[], Plugin]] = [subagents.Subagents, code_mode.CodeMode, permissions.Permitting]
+BARE_FEATURES: list[Callable[[], Plugin]] = [
+    subagents.Subagents,
+    code_mode.CodeMode,
+    endings.Endings,
+    permissions.Permitting,
+]
 """Those that serve a host's own tools. A bare agent is offered none of theirs."""
 
 

@@ -14,7 +14,9 @@ from fc_core.events import Configured
 from fc_core.jsonvalue import clean_text
 from fc_core.records import Record
 
-CODING_POLICIES = frozenset({"hooks", "read_dedup", "mode_notice", "memory", "todo_gate", "verify", "verifier"})
+CODING_POLICIES = frozenset(
+    {"hooks", "read_dedup", "mode_notice", "memory", "todo_gate", "verify", "verifier", "syntax", "receipt", "calendar"}
+)
 """These decide nothing for a bare agent, unless the host brings its own of that name."""
 _CODING_OPTIONS = frozenset({"mcp_servers", "sandbox"})
 _CODING_HABITS = ("system_prompt", "tools", "tool_presentation", "mode", "plugins", "permissions")

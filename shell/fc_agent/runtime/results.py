@@ -3,13 +3,15 @@
 from typing import Literal
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fc_agent.runtime.approvals import deferred_calls, deferred_in
 from fc_agent.runtime.updates import Status, Update
 from fc_core.events import Claimed, Discarded, Inserted, Parked, StopReason, TurnEnded
 from fc_core.messages import ToolCall
 from fc_core.outcomes import Denial, Failed
+from fc_core.policies.gates.answer import Delivered
+from fc_core.policies.gates.receipt import Check, Receipt
 from fc_core.state import State
 from fc_core.usage import NO_USAGE, Usage
 
@@ -19,12 +21,14 @@ class TurnResult:
     session_id: str
     stop_reason: StopReason | Literal["waiting"]
     text: str = ""
-    """The last thing that the model said."""
+    """The answer: the last thing that the model said, after any earlier report that this only adds a remark to."""
     steps: int = 0
     usage: Usage = NO_USAGE
     cost_usd: float | None = None
     """None where a price is unknown."""
     files_changed: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    """The commands and gates that ran after the last change."""
     denials: tuple[Denial, ...] = ()
     error: Failed | None = None
     detail: str = ""
@@ -75,6 +79,14 @@ class PromptWatch:
         """Stays None if the message was discarded or parked before its turn."""
         self._id: str | None = None
         self._early: list[Update] = []
+        self._checks: tuple[Check, ...] = ()
+        self._answer: str | None = None
+
+    def result(self, session_id: str, cost_usd: float | None) -> TurnResult:
+        """Of the turn that has ended, with what its policies noted at the end."""
+        assert self.ended is not None
+        result = TurnResult.of(session_id, self.ended, cost_usd)
+        return evolve(result, text=self._answer or result.text, checks=self._checks)
 
     def follow(self, item_id: str) -> None:
         self._id = item_id
@@ -96,6 +108,10 @@ class PromptWatch:
             if isinstance(update, TurnEnded):
                 self.ended = update
                 self.done.set()
+            elif isinstance(update, Receipt):
+                self._checks = update.checks
+            elif isinstance(update, Delivered):
+                self._answer = update.text
         elif isinstance(update, Claimed):
             self.is_claimed = self._id in update.ids
         elif isinstance(update, Parked) or (isinstance(update, Discarded) and self._id in update.ids):

@@ -1,6 +1,6 @@
 """How a turn's work is shown in lines: each call as its tool says, and the turn's end."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -15,9 +15,11 @@ from fc_agent.views.wording import cost_phrase, counted
 from fc_core.config import Role
 from fc_core.events import Answered, ToolCalled, ToolFinished
 from fc_core.messages import ToolCall
+from fc_core.policies.gates.receipt import Check
 
 Tools: TypeAlias = Mapping[str, Tool]
 LINE_WIDTH = 110
+_MAX_CHECKS, _COMMAND_WIDTH = 3, 50
 
 
 def role_in(tools: Tools, name: str) -> Role:
@@ -61,8 +63,22 @@ def activity_line(tools: Tools, update: Update) -> str | None:
             return None
 
 
+def receipt_line(checks: Sequence[Check]) -> str:
+    """For a turn that changed files."""
+    if not checks:
+        return "Nothing ran after the last change."
+    shown = [f"`{one_line(each.command, _COMMAND_WIDTH)}` {_ending(each)}" for each in checks[-_MAX_CHECKS:]]
+    if earlier := checks[:-_MAX_CHECKS]:
+        shown.insert(0, f"{len(earlier)} earlier ({sum(each.exit_code != 0 for each in earlier)} failed)")
+    return f"After the last change: {', '.join(shown)}."
+
+
+def _ending(check: Check) -> str:
+    return "stopped" if check.exit_code is None else f"exit {check.exit_code}"
+
+
 def closing_lines(result: TurnResult) -> list[str]:
-    lines = []
+    lines = [receipt_line(result.checks)] if result.files_changed else []
     if result.error is not None:
         lines.append(f"fc-agent: {result.error.kind} error: {result.error.message}")
     elif result.stop_reason == "unverified":

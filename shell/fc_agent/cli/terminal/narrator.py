@@ -7,11 +7,12 @@ from fc_agent import Agent, Frame, Totals, Update
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.screen import Prose, Screen
 from fc_agent.runtime.agent import session_of
-from fc_agent.views.calls import call_summary, role_in
+from fc_agent.views.calls import call_summary, receipt_line, role_in
 from fc_agent.views.wording import cost_phrase, early_end
 from fc_core import events as e
 from fc_core.messages import AssistantMessage, ToolCall, UserMessage
 from fc_core.policies.context.compaction import Compacted
+from fc_core.policies.gates.receipt import Check, Receipt
 from fc_core.usage import NO_USAGE
 
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})(.*)")
@@ -68,6 +69,7 @@ class Narrator:
         self._unshown = {item.id: item.message for item in agent.state.inbox}
         self._claimed: tuple[str, ...] = ()
         self._after_call = False
+        self._checks: tuple[Check, ...] = ()
         self._view.todo = ""
 
     def recall(self) -> None:
@@ -128,6 +130,8 @@ class Narrator:
                 self._call_finished(update)
             case Compacted():
                 self.context_tokens = update.tokens_after
+            case Receipt():
+                self._checks = update.checks
             case e.TurnEnded():
                 self._turn_ended(update)
             case _:
@@ -188,6 +192,9 @@ class Narrator:
         self._end_prose()
         self._after_call = False
         self.last_turn, self._streamed, self._view.retry_at = ended, "", 0.0
+        checks, self._checks = self._checks, ()
+        if ended.files_changed:
+            self._screen.show(blocks.styled(receipt_line(checks), "dim"))
         if ended.error is not None:
             self._screen.show(blocks.failure(f"{ended.error.kind} error: {ended.error.message}"))
         elif ended.stop_reason == "aborted":

@@ -1,5 +1,6 @@
-"""Commands and subagents that go on after the call that started them, and end with their agent."""
+"""Commands and subagents that go on after the call that started them, and end with their agent unless kept."""
 
+import shlex
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
@@ -8,15 +9,17 @@ from attrs import evolve
 
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
-from fc_agent.runtime.driver import describe_exception
+from fc_agent.runtime.driver import Running, describe_exception
 from fc_agent.runtime.plugin import Announcement, Plugin
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.runtime.updates import Update
+from fc_agent.workspace.handover import Handover
 from fc_core.config import ToolSpec
-from fc_core.events import Discarded, Event, Inserted, ToolFinished, TurnEnded
+from fc_core.events import Continued, Discarded, Event, Inserted, ToolFinished, TurnEnded
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import UserMessage
 from fc_core.outcomes import ToolDone
+from fc_core.policies.gates.jobs import JobsAtRisk, ListJobs
 from fc_core.policies.roles import details_of, tool_for
 from fc_core.state import State
 
@@ -51,6 +54,7 @@ class Job:
         self.id, self.kind, self.title = job_id, kind, " ".join(what.split())[:100]
         self.scope, self.ended = trio.CancelScope(), trio.Event()
         self.result: ToolDone | None = None
+        self.handover = Handover()
         self._outputs, self._max_chars = context.session.outputs, max(context.max_chars - _ROOM_FOR_STATUS, 200)
         self._reads = 0
         self._unread = self._outputs.sink(f"{job_id}.0", self._max_chars)
@@ -89,6 +93,7 @@ class Jobs(Plugin):
                 _SPEC, self._run_tool, timeout_s=None, title=lambda given: str(given.get("id") or given.get("action"))
             ),
         )
+        self.request_handlers = {ListJobs: self._list_at_risk}
         self.all: dict[str, Job] = {}
         self.refusal = ""
         """Set by a host that has no background."""
@@ -98,6 +103,13 @@ class Jobs(Plugin):
 
     async def prepare_agent(self, context: PluginContext) -> None:
         self._session = context
+
+    def subagent_settings(self, context: PluginContext) -> JsonObject:
+        """A subagent closes when its one turn ends."""
+        return {"job_gate.headless": True}
+
+    def notice_for(self, event: Event, state: State) -> str | None:
+        return "Jobs are still running, so the model is asked about them." if event == Continued("job_gate") else None
 
     def fold_event(self, event: Event, state: State) -> None:
         """Follows what the model knows of its jobs, which is all that outlives the process."""
@@ -119,11 +131,35 @@ class Jobs(Plugin):
             for job_id in self.lost():
                 await agent.inject(UserMessage(f"Job {job_id} {_GONE}", source="job"))
         elif what == "agent/disposed":
-            for job in self.all.values():
-                job.scope.cancel()
-            for job in self.all.values():
-                await job.kill()
-                job.read()  # Closes its file.
+            await self._end_all()
+
+    async def _end_all(self) -> None:
+        running = self._running()
+        for job in running:
+            job.handover.is_wanted = self._is_kept(job.kind)
+            job.scope.cancel()
+        for job in self.all.values():
+            await job.kill()
+            job.read()  # Closes its file.
+        for job in running:
+            if pid := job.handover.pid:
+                self._session.main.notify(
+                    f"Job {job.id} ({job.title}) is left running as process {pid}. "
+                    f"Its output goes on in {shlex.quote(job.handover.log)}. To stop it: kill -- -{pid}"
+                )
+            elif self._session.setting("job_gate.headless"):
+                why = job.handover.failure and f" It could not be kept: {job.handover.failure}"
+                self._session.main.notify(f"Job {job.id} ({job.title}) was still running, and is killed.{why}")
+
+    def _running(self) -> list[Job]:
+        return [job for job in self.all.values() if job.result is None]
+
+    def _is_kept(self, kind: str) -> bool:
+        """A subagent lives in this process, and cannot outlive it."""
+        return kind != "agent" and bool(self._session.setting("job_gate.keep_commands"))
+
+    async def _list_at_risk(self, request: ListJobs, context: PluginContext, effect: Running) -> JobsAtRisk:
+        return JobsAtRisk(tuple(f"{job.id}: {job.title}" for job in self._running() if not self._is_kept(job.kind)))
 
     def start(self, kind: str, what: str, body: Body, context: ToolContext) -> ToolDone:
         if self.refusal:
@@ -132,13 +168,15 @@ class Jobs(Plugin):
             raise ToolError("Nothing ran: without the job tool, nothing can run in the background.")
         if self._session.is_closing:
             raise ToolError("Nothing ran: the agent is closing.")
-        if sum(job.result is None for job in self.all.values()) >= _MAX_RUNNING:
+        if len(self._running()) >= _MAX_RUNNING:
             raise ToolError(f"Nothing ran: {_MAX_RUNNING} jobs are running already. Wait for one, or kill one.")
         number = context.effect.id  # An effect's number is never used again, so an id is not, even after a resume.
         job_id = f"j{number}-{len(self.all)}" if f"j{number}" in self.all else f"j{number}"
         job = self.all[job_id] = Job(job_id, kind, what, context)
         self._session.start_task(self._run, job, body)
         started = f"Started job {job_id}. You will be told when it ends. Read or wait for it with the job tool."
+        if self._is_kept(kind):
+            started += " In this run it is left running after your answer."
         return ToolDone(started, details={"job": job_id, "running": True})
 
     async def _run_tool(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
@@ -167,7 +205,7 @@ class Jobs(Plugin):
     async def _run(self, job: Job, body: Body) -> None:
         result = ToolDone("Stopped", is_error=True)
         try:
-            with job.scope:
+            with job.scope, job.handover.offered():
                 result = await body(job)
         except Exception as error:
             result = ToolDone(str(error) if isinstance(error, ToolError) else describe_exception(error), is_error=True)

@@ -205,7 +205,7 @@ class Follower:
         for event, state in self._turn:
             then = state  # Each answer is priced by the route of its own time.
             books.observe(event)
-        return TurnResult.of(self._id, ended, await books.cost_of(ended.turn))
+        return self._watch.result(self._id, await books.cost_of(ended.turn))
 
     def _finish(self, result: TurnResult) -> int:
         if self._output != "text":
