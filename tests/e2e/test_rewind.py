@@ -80,13 +80,48 @@ def test_a_session_in_use_is_refused_and_a_crashed_subagent_is_undone(cli):
     assert rewind(cli, source)[1] == {"a": "restored"} and a.read_text() == "one"
 
 
-def test_links_commands_and_damaged_copies_restore_nothing(cli):
+def test_the_users_links_and_edits_and_damaged_copies_restore_nothing(cli):
     a, b, c, other = cli.write("a", "one a"), cli.write("b", "one"), cli.write("c", "one"), cli.write("other", "two")
     edits = [edit(name, "one", "two") for name in "abc"]
-    source = turn(cli, *edits, call("bash", command="echo more >> c; ln -sf other b"))
+    source = turn(cli, *edits)
+    subprocess.run("echo more >> c; ln -sf other b", shell=True, cwd=cli.workspace, check=True)
     next(path for path in cli.home.glob("sessions/*/undo/*") if path.read_bytes() == b"one a").write_text("rot")
     assert rewind(cli, source, code=1)[1] == {"a": "failed", "b": "kept", "c": "kept"}
     assert (a.read_text(), b.is_symlink(), c.read_text(), other.read_text()) == ("two a", True, "twomore\n", "two")
+
+
+@pytest.mark.parametrize("git", [False, True])
+def test_a_module_its_import_and_a_formatter_are_undone_shown_and_redone(cli, git):
+    main, other, gone = cli.write("main.py", "x=1\n"), cli.write("other.py", "y=2"), cli.write("gone", "old\n")
+    if git:
+        subprocess.run("git init -q && git add .", shell=True, cwd=cli.workspace, env=cli.env, check=True)
+    calls = [call("write", file_path="mod.py", content="z=3\n"), edit("main.py", "x=1", "import mod\nx=1")]
+    source = turn(cli, *calls, call("bash", command="sed -i.bak 's/=/ = /' *.py; rm gone *.bak"))
+    patch = cli("sessions", "diff", source, "--turn", 1).stdout
+    assert "-x=1\n+import mod\n+x = 1\n" in patch and "deleted file mode 100644\n--- a/gone\n" in patch
+
+    expected = {"main.py": "restored", "other.py": "restored", "gone": "restored", "mod.py": "removed"}
+    assert rewind(cli, source)[1] == expected
+    assert [path.read_text() for path in (main, other, gone)] == ["x=1\n", "y=2", "old\n"]
+    assert cli("sessions", "diff", source).stdout == patch
+    subprocess.run(["git", "apply", "--check"], input=patch, text=True, cwd=cli.workspace, env=cli.env, check=True)
+
+    assert rewind(cli, source, "--undo")[1] == expected | {"gone": "removed", "mod.py": "restored"}
+    assert (main.read_text(), (cli.workspace / "mod.py").read_text()) == ("import mod\nx = 1\n", "z = 3\n")
+    assert "No rewind" in cli("sessions", "rewind", source, "--undo").stderr
+    assert "no turn 2" in cli("sessions", "diff", source, "--turn", 2).stderr
+
+
+def test_a_kill_in_the_middle_of_a_command_is_named_first(cli):
+    a = cli.write("a", "one")
+    script = [call("bash", command="echo two > a"), call("bash", command="touch b; sleep 2")]
+    with Provider(script) as provider, cli.start(*cli.run_arguments(provider), *DANGER, "go") as process:
+        try:
+            wait_until((cli.workspace / "b").exists)
+        finally:
+            process.kill()
+    assert list(rewind(cli, cli.sessions[0])[1].items()) == [(".", "kept"), ("a", "restored")]
+    assert a.read_text() == "one"
 
 
 def writing(text):

@@ -1,10 +1,11 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
-from fc_agent.workspace import inventory
+from fc_agent.workspace import inventory, watcher
 from fc_agent.workspace.mutations import MutationTracker
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import FileTouch
@@ -30,13 +31,13 @@ async def changed(tracker, folder, command):
     return " ".join(touch.path for touch in await touches(tracker, folder, command))
 
 
-@pytest.fixture(params=["small", "large", "large and old"])
+@pytest.fixture(params=["small", "large", "unwatched"])
 def repo(request, tmp_path, monkeypatch):
-    if request.param == "large and old":  # No file is stamped just for being new, so git has to name it.
-        monkeypatch.setattr(inventory, "_GIT_TICK_NS", 0)
-    if request.param != "small":
-        monkeypatch.setattr(inventory, "_LARGE_FILES", 0)
-        monkeypatch.setattr(inventory, "_READ_AHEAD_FILES", 2)
+    if request.param == "large":  # Git gives back what clean files held.
+        monkeypatch.setattr(inventory, "_SMALL_FILES", 0)
+        monkeypatch.setattr(inventory, "_KERNEL_TICK_NS", -1)
+    if request.param == "unwatched":
+        monkeypatch.setattr(watcher, "_MAX_WATCHERS", 0)
     sh(tmp_path, "git init -q; mkdir src; echo 1 | tee a b src/c dirty; echo '*.log' > .gitignore")
     sh(tmp_path, "git add .; git commit -m 1; echo 2 > dirty; echo 1 > loose; echo 1 > old.log; sleep 0.03")
     return tmp_path
@@ -97,18 +98,41 @@ async def test_sees_what_git_status_passes_over(repo, setup, command, paths):
     assert await changed(MutationTracker(repo), repo, command) == paths
 
 
-@pytest.mark.parametrize("repo", ["large and old"], indirect=True)
-async def test_a_large_repository_is_listed_only_when_git_cannot_say(repo, monkeypatch):
-    tracker, listings, list_files = MutationTracker(repo), [], inventory.list_files
-    monkeypatch.setattr(inventory, "list_files", lambda folder: listings.append(folder) or list_files(folder))
+@pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
+@pytest.mark.parametrize("repo", ["large"], indirect=True)
+async def test_only_what_the_kernel_names_is_looked_at_until_its_queue_overflows(repo, monkeypatch):
+    tracker, listed, listdir = MutationTracker(repo), [], os.listdir
+    await changed(tracker, repo, "true")
+    monkeypatch.setattr(os, "listdir", lambda folder: listed.append(folder) or listdir(folder))
     assert await changed(tracker, repo, "echo 2 | tee a new") == "a new"
-    assert await changed(tracker, repo, "echo 2 > b; git add .; git commit -m 2") == "b" and not listings
-    assert await changed(tracker, repo, "rm -r .git src") == "src/c" and listings == [repo]
+    assert await changed(tracker, repo, "echo 2 > b; git add .; git commit -m 2") == "b" and not listed
+    mark = await tracker.before()
+    with open("/proc/sys/fs/inotify/max_queued_events") as limit:
+        for number in range(int(limit.read()) + 1):
+            os.utime(repo / "ab"[number % 2])
+    (repo / "src/c").write_text("after the overflow")
+    assert [touch.path for touch in await tracker.after(mark)] == ["src/c"] and listed
 
 
-@pytest.mark.parametrize("keeps_its_copy", [True, False])
-async def test_the_index_of_the_moment_decides_what_is_ignored(repo, monkeypatch, keeps_its_copy):
-    monkeypatch.setattr(inventory, "_READ_AHEAD_FILES", 100 if keeps_its_copy else 0)
+async def test_a_change_through_another_name_is_seen(repo, tmp_path_factory):
+    tracker, outside = MutationTracker(repo), tmp_path_factory.mktemp("outside") / "b"
+    os.link(repo / "b", outside)
+    assert await changed(tracker, repo, "ln a src/a; echo 2 >> src/a") == "a src/a"
+    assert await changed(tracker, repo, f"echo 2 >> {outside}") == "b"
+
+
+async def test_agents_share_watches_and_a_process_takes_only_its_share(tmp_path):
+    held = len(os.listdir("/dev/fd"))
+    trackers = [MutationTracker(tmp_path / str(number % 20)) for number in range(60)]
+    for number, tracker in enumerate(trackers):
+        tracker.workspace.mkdir(exist_ok=True)
+        mark = await tracker.before()
+        (tracker.workspace / "a").write_text(str(number))
+        assert [touch.path for touch in await tracker.after(mark)] == ["a"]
+    assert len({tracker.inventory for tracker in trackers}) == 20 and len(os.listdir("/dev/fd")) <= held + 8
+
+
+async def test_the_index_of_the_moment_decides_what_is_ignored(repo):
     tracker = MutationTracker(repo)
     assert await changed(tracker, repo, "git add -f old.log; git rm --cached a b; echo a >> .git/info/exclude") == ""
     assert await changed(tracker, repo, "echo 2 | tee a b old.log") == "b old.log"

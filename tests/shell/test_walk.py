@@ -1,7 +1,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -54,6 +53,12 @@ def test_the_walk_lists_what_git_lists(tmp_path):
         "[xy].*",
         "[z-a]",
         "?h",
+        "[[:lower:]].p[!a-x]",
+        "[[:nothing:]]",
+        "[]x].*",
+        "[x",
+        "*.*o*",
+        "**/a/**/b/**/*y",
         "é",
         "/",
         "x\\",
@@ -69,6 +74,28 @@ def test_the_walk_lists_what_git_lists(tmp_path):
         assert sorted(walk(tmp_path, tmp_path)) == sorted(expected)
 
     agrees()
+
+
+@needs_git
+def test_classes_the_users_own_rules_and_a_folder_that_ignores_itself(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    git(tmp_path, "init", "ws")
+    make(tmp_path, "ws/a1", "ws/ab", "ws/a.swp", "ws/venv/bin/python", "config/git/ignore")
+    for name, text in {
+        "ws/.gitignore": "a[[:digit:]]",
+        "ws/venv/.gitignore": "*",
+        "config/git/ignore": "*.swp",
+    }.items():
+        (tmp_path / name).write_text(text)
+    assert list(walk(tmp_path / "ws", tmp_path / "ws")) == [".gitignore", "ab"]
+    assert "venv/" not in project_snapshot(tmp_path / "ws", NOW)
+
+
+def test_no_pattern_backtracks(tmp_path):
+    deep = "a/" * 60 + "a" * 200
+    make(tmp_path, deep)
+    (tmp_path / ".gitignore").write_text("*a" * 40 + "b\n" + "**/a/" * 30 + "b\n" + "[" * 300)
+    assert list(walk(tmp_path, tmp_path)) == [".gitignore", deep]
 
 
 def test_rules_from_above_hold_but_a_named_folder_is_opened(tmp_path):
@@ -118,12 +145,3 @@ def test_snapshot_reads_head_in_every_layout(tmp_path):
     assert f"branch side, HEAD {commit}" in project_snapshot(tmp_path / "side", NOW)
     git(main, "checkout", "--detach")
     assert f"detached HEAD {commit}" in project_snapshot(main, NOW)
-
-
-def test_snapshot_needs_no_pathspec_without_ignore_rules(tmp_path):
-    code = (
-        "import datetime, pathlib, sys; from fc_agent.workspace.snapshot import project_snapshot;"
-        "print(project_snapshot(pathlib.Path.cwd(), datetime.datetime.now()), 'pathspec' in sys.modules)"
-    )
-    output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert "Files: none" in output and output.endswith("False\n")

@@ -85,17 +85,22 @@ def fork(given: str, turn: int | None) -> None:
 @click.option("--turn", type=int, metavar="N", help="The last turn to keep. Default: all but the last.")
 @click.option("--only", type=click.Choice(["conversation", "files"]), help="Default: both.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+@click.option("--undo", is_flag=True, help="Take back what the last rewind of this session did to files.")
 @json_option
-def rewind(given: str, turn: int | None, only: str | None, dry_run: bool, as_json: bool) -> int:
-    """Go back to an earlier turn: fork there, and restore the files that write and edit have changed since."""
+def rewind(given: str, turn: int | None, only: str | None, dry_run: bool, undo: bool, as_json: bool) -> int:
+    """Go back to an earlier turn: fork there, and restore the files that later turns have changed."""
+    if undo and (turn is not None or only):
+        raise click.UsageError("--undo takes back a whole rewind, so it goes with neither --turn nor --only.")
     import trio
     from attrs import asdict
 
     from fc_agent.storage.forks import records_until, write_fork
-    from fc_agent.storage.rewind import Rewound, held, restore_files, turn_to_keep
+    from fc_agent.storage.rewind import Rewound, held, restore_files, turn_to_keep, undo_rewind
 
     async def go_back(store: "OwnStore") -> Rewound:
         async with held(store, store.complete_id(given)) as source:
+            if undo:
+                return undo_rewind(source, dry_run=dry_run)
             kept, fork_id = turn_to_keep(source, turn), None
             if only != "files" and not dry_run:
                 fork_id = await write_fork(store, source.info, records_until(source.records, kept))
@@ -104,19 +109,45 @@ def rewind(given: str, turn: int | None, only: str | None, dry_run: bool, as_jso
 
     done = trio.run(go_back, _store())
     view = {**asdict(done), "dry_run": dry_run}
-    undelivered = _print(json_line(view, indent=True) if as_json else text_line(_rewound_text(done, dry_run)))
+    undelivered = _print(json_line(view, indent=True) if as_json else text_line(_rewound_text(done, dry_run, undo)))
     return 1 if any(each.outcome == "failed" for each in done.files) else undelivered
 
 
-def _rewound_text(done: "Rewound", dry_run: bool) -> str:
-    point = f"the end of turn {done.turn}" if done.turn else "the start"
+def _rewound_text(done: "Rewound", dry_run: bool, undo: bool) -> str:
+    point = "the files from before the rewind" if undo else f"the end of turn {done.turn}" if done.turn else "the start"
     lines = [f"Dry run: nothing was changed. Going back to {point} would give:" if dry_run else f"Back at {point}."]
     lines += [f"{each.outcome:<9}{each.path}{each.reason and f' ({each.reason})'}" for each in done.files]
     if not done.files:
         lines.append("No file changes.")
+    elif not (dry_run or undo) and any(each.outcome in ("restored", "removed") for each in done.files):
+        lines.append("To take this back, rewind the same session with --undo.")
     if done.session_id:
         lines.append(f"Go on with: fc-agent run --resume {done.session_id} PROMPT")
     return "\n".join(lines)
+
+
+@sessions.command()
+@_session_id
+@click.option("--turn", type=int, metavar="N", help="Only this turn. Default: the whole session.")
+def diff(given: str, turn: int | None) -> int:
+    """Print what a session changed in files, as a unified diff."""
+    import os
+
+    import trio
+
+    from fc_agent.storage.diffs import session_diff
+    from fc_agent.storage.files import FileStore
+    from fc_agent.storage.rewind import Source
+    from fc_agent.storage.undo import UndoLog
+
+    store = _store()
+    info, records = trio.run(store.read, store.complete_id(given))
+    folder = store.root / info.id if isinstance(store, FileStore) else None
+    patch = session_diff(Source(info, records, UndoLog(folder)), turn)
+    # A program gets the very bytes, so that it can apply them. A terminal gets nothing that it would obey.
+    return _print(
+        text_line(patch.decode(errors="replace").removesuffix("\n")) if patch and os.isatty(STDOUT) else patch
+    )
 
 
 @sessions.command()

@@ -161,7 +161,7 @@ class Harness:
     ) -> "Rewound":
         """Undo the turns after `turn`; by default, the last. The source stays whole, and may be an idle agent's.
 
-        With `conversation`, a fork is started, as `agents[result.session_id]`. With `files`, what `write` and `edit`
+        With `conversation`, a fork is started, as `agents[result.session_id]`. With `files`, what those turns
         changed is put back, but for files that anyone else has changed too.
         """
         from fc_agent.storage.rewind import Rewound, restore_files, turn_to_keep
@@ -178,12 +178,29 @@ class Harness:
             undo.pop_all()
         return Rewound(fork.session_id if fork else None, kept, restored)
 
+    async def undo_rewind(self, source_id: str, *, dry_run: bool = False) -> "Rewound":
+        """Take back what the last rewind of this session did to files. A fork that it made stays."""
+        from fc_agent.storage.rewind import undo_rewind
+
+        async with self._held(source_id) as source:
+            self._refuse_if_running(source_id)
+            return undo_rewind(source, dry_run=dry_run)
+
+    async def diff(self, session_id: str, *, turn: int | None = None) -> str:
+        """What the session, or one turn of it, has changed in files, as a unified diff."""
+        from fc_agent.storage.diffs import session_diff
+
+        async with self._held(session_id, may_be_running=True) as source:
+            return (await trio.to_thread.run_sync(session_diff, source, turn)).decode(errors="replace")
+
     @asynccontextmanager
-    async def _held(self, session_id: str) -> AsyncIterator["Source"]:
+    async def _held(self, session_id: str, *, may_be_running: bool = False) -> AsyncIterator["Source"]:
         from fc_agent.storage.rewind import Source, held
 
         if live := self.agents.get(session_id):
-            self._refuse_if_running(session_id)
+            if not may_be_running:
+                self._refuse_if_running(session_id)
+            await session_of(live).context.mutations.catch_up()
             yield Source(*await self._read(session_id), session_of(live).undo)
         elif self._store is None:
             raise SessionError(_NO_STORE)

@@ -35,8 +35,8 @@ from fc_core.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
     from fc_agent.runtime.agent import Agent
+    from fc_agent.runtime.checkpoints import Checkpoints
     from fc_agent.runtime.session import LiveSession
-    from fc_agent.workspace.mutations import MutationTracker
     from fc_agent.workspace.sandbox import Sandbox
 
 P = TypeVar("P", bound=Plugin)
@@ -188,10 +188,14 @@ class _ForFeatures:
         return self._session.env
 
     @cached_property
-    def mutations(self) -> "MutationTracker":
-        from fc_agent.workspace.mutations import MutationTracker
+    def mutations(self) -> "Checkpoints":
+        from fc_agent.runtime.checkpoints import Checkpoints
 
-        return MutationTracker(self.setup.cwd)
+        if parent := self._session.parent:
+            return parent.context.mutations
+        checkpoints = Checkpoints(self._session.context)
+        self._session.closing.push_async_callback(checkpoints.aclose)
+        return checkpoints
 
     async def can_confine(self, mode: Mode) -> bool:
         """Whether a command that is permitted in this mode runs in the sandbox."""

@@ -13,7 +13,8 @@ from fc_agent.runtime.session import LiveSession
 from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
 from fc_core.outcomes import Done, Failed
 from fc_core.payloads import Reply, Request
-from fc_core.policies import AskUser, CallModel, UserSaid
+from fc_core.policies import AskUser, CallModel, RunCheck, UserSaid
+from fc_core.policies.hooks import RunHooks
 from fc_core.policies.listeners import CallListener, Heard
 from fc_core.serde import storable
 
@@ -38,6 +39,9 @@ async def handle(session: LiveSession, work: Work, running: Running) -> Reply:
         case Sleep():
             await trio.sleep(0 if _is_instant(session) else work.seconds)
             return Done()
+        case Perform(request=RunHooks() | RunCheck()) if session.driver.state.config.profile != "bare":
+            async with session.context.mutations.watching():
+                return await _perform(session, work.request, running)
         case Perform():
             return await _perform(session, work.request, running)
 

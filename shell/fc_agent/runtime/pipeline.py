@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import trio
@@ -15,9 +16,11 @@ from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_core.effects import Dispatch
 from fc_core.jsonvalue import clean_json
 from fc_core.messages import ToolCall
-from fc_core.outcomes import ABORTED, Aborted, ToolDone
+from fc_core.outcomes import ABORTED, Aborted, FileTouch, ToolDone
 from fc_core.policies.context.pruning import budget_of
 
+_UNKNOWN_CHANGE = FileTouch(".", "unknown", "")
+"""It counts as a mutation, so that no gate passes because a scan failed."""
 _MIN_OUTPUT_CHARS = 400
 _PROGRAM_OUTPUT_CHARS = 200_000
 """A result that goes to a program takes no room in the window."""
@@ -26,26 +29,52 @@ _PROGRAM_OUTPUT_CHARS = 200_000
 async def run_call(session: LiveSession, dispatch: Dispatch, running: Running) -> ToolDone | Aborted:
     call = dispatch.call
     tool, context = session.tools[call.name], _context(session, dispatch, running)
-    mark = None
-    if not (dispatch.read_only or tool.reports_changes or tool.delegates):
-        mark = await session.context.mutations.before()
-        if trio.current_effective_deadline() == -math.inf:
-            return Aborted(started=False)
-    done = await _execute(session, tool, call, context)
+    if dispatch.read_only or session.driver.state.config.profile == "bare":
+        done = await _execute(session, tool, call, context)
+    elif tool.reports_changes or tool.delegates:
+        done = await _with_reported_changes(session, tool, call, context)
+    elif (found := await _with_found_changes(session, tool, call, context)) is None:
+        return Aborted(started=False)
+    else:
+        done = found
     if (output := without_keys(done.output, session.keys)) != done.output:
         done = evolve(done, output=output)
     if running.denials:
         done = evolve(done, denials=tuple(dict.fromkeys(done.denials + running.denials)))
-    if not dispatch.read_only:
-        mutations = session.context.mutations
-        # Shielded: what an aborted call changed is part of its result too.
-        with trio.CancelScope(shield=True):
-            if mark is not None:
-                files = [*done.files, *await mutations.after(mark)]
-            else:
-                files = [evolve(each, tracked=await mutations.is_tracked(each.path)) for each in done.files]
-            done = evolve(done, files=tuple(files))
     return session.outputs.fit(call.id, done, context.max_chars)
+
+
+async def _with_reported_changes(session: LiveSession, tool: Tool, call: ToolCall, context: ToolContext) -> ToolDone:
+    mutations = session.context.mutations
+    await mutations.catch_up()
+    done = await _execute(session, tool, call, context)
+    mutations.keep_written(done.files)
+    # Shielded: what an aborted call changed is part of its result too. If there is no telling, a change counts.
+    with trio.CancelScope(shield=True), suppress(OSError):
+        files = [evolve(each, tracked=await mutations.is_tracked(each.path)) for each in done.files]
+        done = evolve(done, files=tuple(files))
+    return done
+
+
+async def _with_found_changes(
+    session: LiveSession, tool: Tool, call: ToolCall, context: ToolContext
+) -> ToolDone | None:
+    """None if it was aborted before it began."""
+    mutations = session.context.mutations
+    try:
+        mark = await mutations.before()
+    except OSError as error:
+        why = f"the workspace could not be read ({error.strerror or error}), so its changes could not be undone"
+        return ToolDone(f"Nothing ran: {why}. Try again, or tell the user.", is_error=True)
+    is_aborted = trio.current_effective_deadline() == -math.inf
+    done = None if is_aborted else await _execute(session, tool, call, context)
+    with trio.CancelScope(shield=True):
+        try:
+            files, note = await mutations.after(mark), ""
+        except OSError as error:
+            files = (_UNKNOWN_CHANGE,)
+            note = f"\n[It ran, but which files it changed is not known: {error.strerror or error}.]"
+    return done and evolve(done, output=done.output + note, files=(*done.files, *files))
 
 
 async def _execute(session: LiveSession, tool: Tool, call: ToolCall, context: ToolContext) -> ToolDone:

@@ -1,34 +1,25 @@
 """Going back to an earlier turn: which turn that is, and putting back the files that later turns changed."""
 
-import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import trio
 from attrs import frozen
 
-from fc_agent.base.atomic import write_atomically
 from fc_agent.base.errors import SessionError, StorageError
 from fc_agent.storage.base import SessionInfo, Store
 from fc_agent.storage.files import FileStore
-from fc_agent.storage.undo import FileChange, UndoLog
-from fc_agent.workspace.paths import label
-from fc_core.events import Configured, TurnStarted
-from fc_core.jsonvalue import digest
+from fc_agent.storage.restoring import RewoundFile as RewoundFile
+from fc_agent.storage.restoring import restore
+from fc_agent.storage.undo import WATCHING, FileChange, UndoLog
+from fc_core.events import Configured, FilesReported, ToolFinished, TurnStarted
+from fc_core.jsonvalue import clean_text
 from fc_core.records import Record
 
-_CHANGED = "someone else or a command has changed it"
-
-
-@frozen
-class RewoundFile:
-    path: str
-    """Relative to the workspace if inside it, else absolute."""
-    outcome: Literal["restored", "removed", "kept", "failed"]
-    reason: str = ""
-    """Why it was kept, or what failed."""
+_UNNOTED = "the session changed it, but has no copy of it"
+_INCOMPLETE = "some changes by commands are not known: one was cut off or is still running, or a limit was reached"
 
 
 @frozen
@@ -75,17 +66,83 @@ def turn_to_keep(source: Source, turn: int | None) -> int:
 
 
 def restore_files(source: Source, turn: int, *, dry_run: bool) -> tuple[RewoundFile, ...]:
-    """Undo the changes after `turn`. Trouble with one file does not stop the others."""
-    found = []
-    for path, changes in _changes_after(source, turn).items():
-        name = label(Path(source.info.cwd), path)
-        try:
-            outcome = _restore(path, name, changes, source.undo, dry_run)
-        except OSError as error:
-            outcome = RewoundFile(name, "failed", error.strerror or str(error))
-        if outcome is not None:
-            found.append(outcome)
-    return tuple(reversed(found))
+    """Undo the changes after `turn`. Trouble with one file does not stop the others, and comes first in the result."""
+    log = _log_of(source)
+    changes = [each for each in _own(source, log) if each.turn > turn]
+    number = 1 + max((each.turn for each in log if each.session_id == _rewinder(source)), default=0)
+    found = restore(by_path(changes), source.undo, Path(source.info.cwd), (_rewinder(source), number), dry_run=dry_run)
+    unknown = [RewoundFile(".", "kept", _INCOMPLETE)] if is_incomplete(changes) else []
+    unknown += [RewoundFile(path, "kept", _UNNOTED) for path in unnoted(source, changes, lambda each: each > turn)]
+    return (*unknown, *found)
+
+
+def undo_rewind(source: Source, *, dry_run: bool) -> Rewound:
+    """Take back what the latest rewind of this session did to files. Called again, it takes back the one before."""
+    log, undoer = _log_of(source), f"undone {_rewinder(source)}"
+    rewinds = [each for each in log if each.session_id == _rewinder(source)]
+    undone = {each.turn for each in log if each.session_id == undoer and each.path == WATCHING}
+    if not (number := max({each.turn for each in rewinds} - undone, default=0)):
+        hint = f" If it came from a rewind, name its source, {source.info.parent}." if source.info.parent else ""
+        raise SessionError(f"No rewind of the session {source.info.id} is left to undo.{hint}")
+    changes = by_path(each for each in rewinds if each.turn == number)
+    found = restore(changes, source.undo, Path(source.info.cwd), (undoer, number), dry_run=dry_run)
+    if not dry_run and all(each.outcome != "failed" for each in found):
+        source.undo.note_watching(undoer, number, False)
+    return Rewound(None, max(_authors(source), default=0), found)
+
+
+def changes_of(source: Source, turn: int | None) -> list[FileChange]:
+    """Of one turn, or of all."""
+    if source.info.parent_effect:
+        raise SessionError(f"The session {source.info.id} is a subagent's. Its parent, {source.info.parent}, has them.")
+    if turn is not None and turn not in (turns := _authors(source)):
+        raise SessionError(f"This session has no turn {turn}. Its last is {max(turns, default=0)}.")
+    return [each for each in _own(source, _log_of(source)) if turn in (None, each.turn)]
+
+
+def by_path(changes: Iterable[FileChange]) -> dict[Path, list[FileChange]]:
+    found: dict[Path, list[FileChange]] = {}
+    for change in changes:
+        if change.path != WATCHING:
+            found.setdefault(Path(change.path), []).append(change)
+    return found
+
+
+def is_incomplete(changes: Iterable[FileChange]) -> bool:
+    return sum(1 if each.after else -1 for each in changes if each.path == WATCHING) > 0
+
+
+def unnoted(source: Source, changes: Iterable[FileChange], is_wanted: Callable[[int], bool]) -> list[str]:
+    """The files that the journal says were changed in the wanted turns, and that `changes` lack.
+
+    Such are the changes of commands in sessions of the first release, and all in a store that has no folders.
+    """
+    changed, turn = set(), 0
+    for event in (event for record in source.records for event in record.events):
+        if isinstance(event, TurnStarted):
+            turn = event.turn
+        elif isinstance(event, ToolFinished | FilesReported) and is_wanted(turn):
+            changed |= {touch.path for touch in event.files if touch.before != touch.after and touch.path != "."}
+    for path in {clean_text(each.path) for each in changes}:  # By its ending, since the workspace may have moved.
+        changed -= {path, *(path[at + 1 :] for at, character in enumerate(path) if character == "/")}
+    return sorted(changed)
+
+
+def _rewinder(source: Source) -> str:
+    """A rewind notes its own changes under this name, with its number for a turn."""
+    return f"rewind of {source.info.id}"
+
+
+def _log_of(source: Source) -> list[FileChange]:
+    try:
+        return source.undo.changes()
+    except OSError as error:
+        raise StorageError(f"Cannot read {error.filename}: {error.strerror}. No file was changed.") from None
+
+
+def _own(source: Source, log: list[FileChange]) -> list[FileChange]:
+    authors = _authors(source)
+    return [each for each in log if authors.get(each.turn) == each.session_id]
 
 
 def _authors(source: Source) -> dict[int, str]:
@@ -98,54 +155,3 @@ def _authors(source: Source) -> dict[int, str]:
             elif isinstance(event, TurnStarted):
                 authors[event.turn] = current
     return authors
-
-
-def _changes_after(source: Source, turn: int) -> dict[Path, list[FileChange]]:
-    """The file first changed comes last, so that a new folder is empty by the time its maker is removed."""
-    try:
-        changes = source.undo.changes()
-    except OSError as error:
-        raise StorageError(f"Cannot read {error.filename}: {error.strerror}. No file was restored.") from None
-    authors = _authors(source)
-    by_path: dict[Path, list[FileChange]] = {}
-    for change in changes:
-        if change.turn > turn and authors.get(change.turn) == change.session_id:
-            by_path.setdefault(Path(change.path), []).append(change)
-    return dict(reversed(by_path.items()))
-
-
-def _restore(path: Path, name: str, changes: list[FileChange], undo: UndoLog, dry_run: bool) -> RewoundFile | None:
-    first, current = changes[0], _digest_at(path)
-    if current == first.before:
-        return None
-    if current is None or not _explain(changes, current):
-        return RewoundFile(name, "kept", _CHANGED)
-    if not first.before:
-        if not dry_run:
-            path.unlink()
-            with suppress(OSError):  # One that holds anything else stays.
-                for folder in path.parents[: first.new_folders]:
-                    folder.rmdir()
-        return RewoundFile(name, "removed")
-    if (old := undo.content(first.before)) is None:
-        return RewoundFile(name, "failed", "its saved copy is missing or damaged")
-    if not dry_run:
-        write_atomically(path, old)
-    return RewoundFile(name, "restored")
-
-
-def _explain(changes: list[FileChange], current: str) -> bool:
-    """Whether these changes alone lead to `current`. Any of them may have failed, or been undone already."""
-    for change in reversed(changes):
-        if current == change.after:
-            current = change.before
-    return current == changes[0].before
-
-
-def _digest_at(path: Path) -> str | None:
-    """Empty if nothing is there. None for what is no longer a plain file at that very place."""
-    if os.path.realpath(path) != str(path):
-        return None
-    if not os.path.lexists(path):
-        return ""
-    return digest(path.read_bytes()) if path.is_file() else None

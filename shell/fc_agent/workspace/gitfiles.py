@@ -4,6 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from fc_agent.workspace.paths import OUT_OF_REACH
+
+_EXCLUDES_FILE = re.compile(r'(?im)^[ \t]*excludesfile[ \t]*=[ \t]*"?([^"#;\r\n]*)')
 _MAX_BYTES = 8_000_000
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -15,7 +18,11 @@ def read_small(path: Path) -> str:
             return ""
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES)
-    except (OSError, ValueError):
+    except ValueError:
+        return ""
+    except OSError as error:
+        if error.errno not in OUT_OF_REACH:
+            raise
         return ""
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         return data.decode("utf-16", "replace")
@@ -35,6 +42,14 @@ def common_dir(root: Path) -> Path:
     """Where all worktrees of a repository keep their branches and `info/exclude`."""
     own = git_dir_of(root)
     return own / read_small(own / "commondir").strip()
+
+
+def excludes_file(root: Path) -> Path:
+    """The user's own ignore rules, which hold in every repository."""
+    user = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
+    configs = (user / "config", Path(os.path.expanduser("~/.gitconfig")), common_dir(root) / "config")
+    named = [value for config in configs for value in _EXCLUDES_FILE.findall(read_small(config))]
+    return root / os.path.expanduser(named[-1].strip()) if named else user / "ignore"
 
 
 def describe_head(root: Path) -> str:

@@ -1,431 +1,407 @@
-"""The files of a workspace at one moment: a stamp for each, and what is known of its bytes. These calls block.
+"""What is in a workspace, with a way to get each file's bytes back after a command has changed them. It blocks.
 
-Git says which files there are. In a large repository its index also says what they held, so that they need not be
-stamped one by one. Where that may make git read a file, its filters are switched off: it runs nothing of the
-repository's, and it writes nothing.
+The first `refresh` stamps every file, and copies those that git could not give back. Later ones look only at the names
+that the kernel says have changed, or at every name where it cannot say. Either way a difference is found by comparing
+stamps, so a needless notice does no harm. Whoever holds a `Mark` is told of each difference.
+
+Ignored folders and `.git` are *closed*: all that is known of one is that it is there.
 """
 
-import hashlib
 import os
-import re
-import shutil
 import stat
-import subprocess
-import tempfile
+import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-import trio
-from attrs import Factory, define
+from attrs import define
 
-from fc_agent.workspace.processes import command_environment, program_path
+from fc_agent.workspace import repository
+from fc_agent.workspace.copies import Copy, Spool
+from fc_agent.workspace.gitfiles import git_dir_of, repository_root
+from fc_agent.workspace.ignores import Rules, ignores_itself, is_ignored, rules_above, rules_in
+from fc_agent.workspace.paths import OUT_OF_REACH
+from fc_agent.workspace.versions import CLOSED, FOLDER, MAX_COPY_BYTES, Stamp, read_entry, stamp_of, uncopied
+from fc_agent.workspace.watcher import Watcher
 
-
-class Stamp(NamedTuple):
-    """No program can change a file and keep its ctime."""
-
-    ctime_ns: int
-    size: int
-    inode: int
-    """Its low 32 bits, which is all that git's index keeps."""
-    kind: int
-    """Such as `stat.S_IFREG`."""
-
-
-def stamps_of(root: Path, paths: Iterable[str]) -> dict[str, Stamp]:
-    """For those of `paths` that exist."""
-    try:
-        folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError:
-        return {}
-    stamps = {}
-    try:
-        for path in paths:
-            try:
-                found = os.lstat(path, dir_fd=folder)
-            except (OSError, ValueError):
-                continue
-            stamps[path] = Stamp(found.st_ctime_ns, found.st_size, found.st_ino % 2**32, stat.S_IFMT(found.st_mode))
-    finally:
-        os.close(folder)
-    return stamps
-
-
-def ancestors(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
-    yield "."
-
-
-def folders_of(paths: Iterable[str]) -> set[str]:
-    parents = {path.rpartition("/")[0] for path in paths}
-    return {".", *(folder for parent in parents for folder in ancestors(parent + "/"))}
-
-
-_MAX_WALKED = 50_000
-_GIT_TIMEOUT_S = 30
-_OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_LITERAL_PATHSPECS")
-_INERT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
-
-
-def list_files(folder: Path) -> list[str]:
-    """The paths that git does not ignore, a nested repository as one. Where git cannot say, the shallowest files."""
-    listed = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    return list(_walk(folder)) if listed is None else listed.split("\0")[:-1]
-
-
-def is_ignored(path: Path) -> bool:
-    # Asking from the nearest folder puts the question to the innermost repository.
-    folder = next(parent for parent in path.parents if os.path.isdir(parent))
-    return git(folder, "check-ignore", "-q", f"./{path.relative_to(folder)}") is not None
-
-
-def git_names(folder: Path, *arguments: str, index: int | None = None) -> set[str] | None:
-    listed = git(folder, *arguments, index=index)
-    return None if listed is None else set(listed.split("\0")[:-1])
-
-
-def git(folder: Path, *arguments: str, index: int | None = None) -> str | None:
-    """None if git is missing, finds no repository or says no. `index` is an open file to use in place of git's own."""
-    env = {name: value for name, value in command_environment(os.environ).items() if name not in _OTHER_REPOSITORY}
-    env["PATH"] = program_path(os.environ) or os.defpath
-    if index is not None:
-        env["GIT_INDEX_FILE"] = f"/dev/fd/{index}"
-    try:
-        result = subprocess.run(
-            ["git", "-c", "core.fsmonitor=", "-c", "safe.bareRepository=explicit", *arguments],
-            cwd=folder,
-            env=env | _INERT,
-            stdin=subprocess.DEVNULL,
-            pass_fds=() if index is None else (index,),
-            capture_output=True,
-            timeout=_GIT_TIMEOUT_S,
-            start_new_session=True,
-            check=True,
-        )
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return None
-    return os.fsdecode(result.stdout)
-
-
-def _walk(root: Path) -> Iterator[str]:
-    folders, seen = deque([""]), 0
-    while folders:
-        folder = folders.popleft()
-        try:
-            with os.scandir(root / folder) as entries:
-                for entry in entries:
-                    if (seen := seen + 1) > _MAX_WALKED:
-                        return
-                    if entry.name == ".git":
-                        continue
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(f"{folder}{entry.name}/")
-                    else:
-                        yield folder + entry.name
-        except OSError:
-            continue
-
-
-_RECORD = re.compile(r"([^\t]+\t([^\0]+)\0(?:.*\n){5})")
-_FILE = re.compile(r". (1[02]0\d+) (\w+) 0\t[^\0]+\0  ctime: (\d+):(\d+)\n.*\n.*ino: (\d+)\n.*\n  size: (\d+)")
-_CHECKED = ("H 100", "H 120")
-"""Files and links. Git passes over the rest: submodules, conflicts, and what is marked as unchanged."""
-_GIT_TICK_NS = 2 * 10**9
-"""Git compares whole seconds, so it may miss a second change to a file as new as this."""
-
-
-class Entry(NamedTuple):
-    blob: str
-    stamp: Stamp
-    """Of the file, when it held that blob."""
-
-
-class Entries:
-    """A record is parsed only when it is asked for."""
-
-    def __init__(self, folder: Path, index: int | None = None) -> None:
-        listed = git(folder, "ls-files", "-z", "-v", "--stage", "--debug", index=index) or ""
-        self.records: dict[str, str] = {path: record for record, path in _RECORD.findall(listed)}
-
-    def get(self, path: str) -> Entry | None:
-        if (found := _FILE.match(self.records.get(path, ""))) is None:
-            return None
-        mode, blob, seconds, nanoseconds, inode, size = found.groups()
-        ctime_ns = int(seconds) * 10**9 + int(nanoseconds)
-        return Entry(blob, Stamp(ctime_ns, int(size), int(inode), stat.S_IFMT(int(mode, 8))))
-
-
-class Survey(NamedTuple):
-    """Every other file is as its entry says."""
-
-    doubted: set[str]
-    """These have an entry, and may differ from it."""
-    unindexed: set[str]
-    """These have none, and are not ignored."""
-    dropped: set[str]
-    """These have an entry, but have since left the repository's index."""
-
-
-class PinnedIndex:
-    """A private copy of git's index. Files are compared with that, so `git add` or a commit hides no change."""
-
-    def __init__(self, root: Path, location: str, stamp: Stamp) -> None:
-        self._root, self._location = root, location
-        self._pinned_stamp = self._listed_stamp = stamp
-        self._added: set[str] = set()
-        self._dropped: set[str] = set()
-        with open(root / location, "rb") as source, tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(source, copy)
-            self._copy, status = os.dup(copy.fileno()), os.fstat(source.fileno())
-        weakref.finalize(self, os.close, self._copy)
-        # Git reads the files that are as new as their index, since their stamps prove nothing. Once is enough.
-        os.utime(self._copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-        since = time.time_ns() - _GIT_TICK_NS
-        with ThreadPoolExecutor(2) as pool:
-            restamped, untracked = pool.submit(self._restamped), pool.submit(self._untracked)
-            self.entries = Entries(root, self._copy)
-            self._unchecked = {path for path, each in self.entries.records.items() if not each.startswith(_CHECKED)}
-            self._unchecked |= self._changed_since(since) if stamp.ctime_ns > since else set()
-            self.first_survey = self._combined(restamped.result(), untracked.result())
-        os.utime(self._copy)
-
-    @classmethod
-    def of(cls, root: Path, *, min_files: int) -> "PinnedIndex | None":
-        """None unless git has more than `min_files` of this folder in its index."""
-        location = _location(root)
-        stamp = stamps_of(root, [location]).get(location)
-        if stamp is None or stamp.kind != stat.S_IFREG:
-            return None
-        try:
-            with open(root / location, "rb") as file:
-                if int.from_bytes(file.read(12)[8:]) < min_files:  # The header's count, for the whole repository.
-                    return None
-            index = cls(root, location, stamp)
-        except OSError:
-            return None
-        return index if len(index.entries.records) > min_files else None
-
-    @property
-    def is_outdated(self) -> bool:
-        return self._listed_stamp != self._pinned_stamp
-
-    def survey(self) -> Survey | None:
-        """None if git cannot say."""
-        with ThreadPoolExecutor(2) as pool:
-            restamped, untracked = pool.submit(self._restamped), pool.submit(self._untracked)
-            if _location(self._root) != self._location or not self._follow_the_real_index():
-                return None
-            return self._combined(restamped.result(), untracked.result())
-
-    def _combined(self, restamped: set[str] | None, untracked: set[str] | None) -> Survey | None:
-        if restamped is None or untracked is None:
-            return None
-        return Survey(restamped | self._unchecked, untracked | self._added, self._dropped)
-
-    def _follow_the_real_index(self) -> bool:
-        """It decides which files count: one that it holds is never ignored."""
-        stamp = stamps_of(self._root, [self._location]).get(self._location)
-        if stamp == self._listed_stamp:
-            return True
-        if stamp is None or (listed := git_names(self._root, "ls-files", "-z")) is None:
-            return False
-        pinned = self.entries.records.keys()
-        differing = listed.symmetric_difference(pinned)
-        self._listed_stamp, self._added, self._dropped = stamp, differing & listed, differing - listed
-        return True
-
-    def _changed_since(self, since_ns: int) -> set[str]:
-        entries = self.entries
-        return {path for path in entries.records if (entry := entries.get(path)) and entry.stamp.ctime_ns > since_ns}
-
-    def _untracked(self) -> set[str] | None:
-        return git_names(self._root, "ls-files", "-z", "--others", "--exclude-standard")
-
-    def _restamped(self) -> set[str] | None:
-        """The paths whose stamps, to the second, are not those of their entries."""
-        names = git_names(self._root, "config", "-z", "--list", "--name-only")
-        filters = {name.rpartition(".")[0] for name in names or () if name.startswith("filter.")}
-        if names is None or any("=" in name for name in filters):  # `-c` cannot spell such a name.
-            return None
-        settings = ["core.trustctime=true", "core.checkStat=default"]
-        settings += [f"{name}.{key}=" for name in filters for key in ("clean", "process", "required")]
-        options = [word for setting in settings for word in ("-c", setting)]
-        comparison = ("diff-files", "-z", "--name-only", "--relative", "--ignore-submodules=all")
-        return git_names(self._root, *options, *comparison, index=self._copy)
-
-
-def _location(root: Path) -> str:
-    """Of the index: absolute, or relative to `root`. "" outside a repository."""
-    return (git(root, "rev-parse", "--git-path", "index") or "").removesuffix("\n")
-
-
-_LARGE_FILES = 10_000
-_READ_AHEAD_FILES = 2000
-_READ_AHEAD_BYTES = 64_000_000
-_SAME_TICK_NS = 2 * 10**9
+_MAX_ENTRIES = 50_000
+_MAX_ENTRIES_WITH_GIT = 1_000_000
+_MAX_SPOOL_BYTES = 256 * 2**20
+_MAX_COPIES_AT_ONCE = 20_000
+_MAX_IGNORED_BYTES = 2**20
+_SMALL_FILES, _SMALL_BYTES = 1000, 16 * 2**20
+"""Up to here all is copied: that is as quick as asking git, and outlasts an `rm -r .git`."""
+_TICK_NS = 2 * 10**9
 """The coarsest file systems' tick. A file as new as this may change again without a new stamp."""
-_BLOB = "git:"
+_KERNEL_TICK_NS = 20_000_000
 
 
 @define
+class Version:
+    """What was at a path at one time."""
+
+    stamp: Stamp
+    copy: Copy | None = None
+    blob: str = ""
+    """The id under which git has its bytes, until they are copied."""
+    is_closed: bool = False
+
+    @property
+    def mode(self) -> int:
+        return self.stamp[0]
+
+    @property
+    def token(self) -> str:
+        if stat.S_ISDIR(self.mode):
+            return CLOSED if self.is_closed else FOLDER
+        return self.copy.digest if self.copy else uncopied(self.stamp)
+
+
+class Change(NamedTuple):
+    path: str
+    old: Version | None
+    new: Version | None
+    is_ignored: bool
+
+
+class Mark:
+    """Collects what is found to have changed while it is held."""
+
+    def __init__(self) -> None:
+        self.old: dict[str, Version | None] = {}
+        self.ignored: set[str] = set()
+
+
+@define
+class _Folder:
+    rules: Rules | None
+    """None in an ignored folder that is open only because git tracks something in it."""
+    stamps: dict[str, Stamp]
+
+
+_Visit: TypeAlias = tuple[str, Iterable[str] | None, bool]
+"""A folder ("" or ending in a slash), the names to look at (None for all), and whether what is new there is news."""
+
+
 class Inventory:
-    root: Path
-    stamps: dict[str, Stamp] = Factory(dict)
-    contents: dict[str, str] = Factory(dict)
-    """A digest, or the id of a git blob. A file that was not worth reading has neither."""
-    unsettled: set[str] = Factory(set)
-    """Files read so soon after a change that their stamps prove nothing."""
-    folders: dict[str, Stamp] = Factory(dict)
-    _index: PinnedIndex | None = None
-    """In a large repository, this stands for every file that git has never doubted. Those are not in `stamps`."""
-    _doubted: set[str] = Factory(set)
+    """One for each workspace, however many agents work in it."""
 
-    @property
-    def is_large(self) -> bool:
-        return self._index is not None or len(self.stamps) > _LARGE_FILES
+    def __init__(self, root: Path, private: frozenset[str]) -> None:
+        """`private` has the absolute paths of folders to leave out, such as that of the sessions."""
+        self.root, self._prefix, self._private = root, os.path.join(root, ""), private
+        self.is_partial = False
+        """Some folders are closed only because there are too many files."""
+        self._lock = threading.Lock()
+        self._marks: weakref.WeakSet[Mark] = weakref.WeakSet()
+        self._folders: dict[str, _Folder] = {}
+        self._count = 0
+        self._spool = Spool()
+        self._copies: dict[str, Copy] = {}
+        self._blobs: dict[str, str] = {}
+        self._uncopied: dict[str, Stamp] = {}
+        """New stamps, whose files have yet to be read."""
+        self._unfetched: list[Version] = []
+        """Old versions that a mark holds, and whose bytes git has yet to be asked for."""
+        self._unsettled: set[str] = set()
+        """Files read so soon after a change that their stamps prove nothing."""
+        self._linked: set[str] = set()
+        """Files with a second name, through which they can change without a notice for this one."""
+        self._indexes: dict[str, tuple[Path, Stamp | None, set[str]]] = {}
+        """By repository: its index, the stamp of that, and the ignored files and folders that it tracks."""
+        self._top: Path | None = None
+        self._watcher = Watcher.open()
+        self._root_stamp: Stamp | None = None
+        self._must_scan = self._is_first = True
+        self._check_cancelled: Callable[[], None] = lambda: None
 
-    @property
-    def needs_new_index(self) -> bool:
-        """As after a switch to a distant branch."""
-        return self._index is not None and self._index.is_outdated and len(self.stamps) > _READ_AHEAD_FILES
+    def refresh(self, check_cancelled: Callable[[], None] = lambda: None) -> None:
+        """Raises OSError. What was found until then is kept, and the next call finds the rest."""
+        with self._lock:
+            self._check_cancelled = check_cancelled
+            self._refresh()
 
-    def renewed(self) -> "Inventory":
-        """The workspace as it is now, for a caller who need not know what has changed."""
-        is_first = not self.folders
-        if is_first or self.needs_new_index or (self.is_large and self._index is None):
-            index = PinnedIndex.of(self.root, min_files=0 if self.is_large else _LARGE_FILES)
-            if index and index.first_survey:
-                folders = stamps_of(self.root, folders_of(index.entries.records))
-                return Inventory(self.root, folders=folders, index=index).surveyed(index.first_survey)
-        return self.rescanned()[0]
+    def mark(self) -> Mark:
+        """It stands for the last refresh."""
+        with self._lock:
+            self._marks.add(mark := Mark())
+            return mark
 
-    def rescanned(self) -> tuple["Inventory", set[str]]:
-        """The workspace as it is now, and the paths whose bytes may differ, which have not been read."""
-        survey = self._index.survey() if self._index else None
-        new = self.surveyed(survey) if survey else self._listed()
-        suspects = {path for path, stamp in new.stamps.items() if self.stamps.get(path) != stamp}
-        suspects |= self.unsettled | (self.stamps.keys() - new.stamps.keys())
-        new.contents = self.contents.copy()
-        for path in suspects:
-            new.contents.pop(path, None)
-        return new, suspects
+    def changes(self, mark: Mark, *, go_on: bool = False) -> list[Change]:
+        """From `mark` to the last refresh, by path. With `go_on`, the mark then stands for that."""
+        with self._lock:
+            changes = [Change(path, old, self._version(path), path in mark.ignored) for path, old in mark.old.items()]
+            mark.old, mark.ignored = {}, set()
+            if not go_on:
+                self._marks.discard(mark)
+        return sorted((each for each in changes if _identity(each.old) != _identity(each.new)), key=lambda c: c.path)
 
-    def surveyed(self, survey: Survey) -> "Inventory":
-        self._spell_out(survey.doubted | survey.dropped)
-        stamps = self._stamp_listed([*(self._doubted - survey.dropped), *survey.unindexed], {})
-        folders = stamps_of(self.root, {*self.folders, *folders_of(stamps)})
-        return Inventory(self.root, stamps, folders=folders, index=self._index, doubted=self._doubted.copy())
+    # Finding what differs
 
-    def _listed(self) -> "Inventory":
-        if self._index:
-            self._spell_out(self._index.entries.records)
-        with ThreadPoolExecutor(1) as pool:
-            listing = pool.submit(list_files, self.root)
-            known = stamps_of(self.root, self.stamps)  # While git works.
-            stamps = self._stamp_listed(listing.result(), known)
-        return Inventory(self.root, stamps, folders=stamps_of(self.root, folders_of(stamps)))
+    def _refresh(self) -> None:
+        must_scan, self._must_scan = self._must_scan, True
+        noticed = self._watcher.changed() if self._watcher else None
+        root_stamp, self._root_stamp = self._root_stamp, _stamp_at(self.root)
+        if self._is_first:
+            self._top = repository_root(self.root)
+            if self._top:
+                self._indexes.setdefault("", (git_dir_of(self._top) / "index", None, set()))
+        must_scan |= self._follow_indexes() or root_stamp != self._root_stamp or not self._folders
+        if self._is_first:
+            self._scan_first()
+        elif must_scan or noticed is None or not self._follow(noticed):
+            self._visit([("", None, True)])
+        self._fetch_old_bytes()
+        self._copy_new_bytes()
+        self._must_scan = self._is_first = False
 
-    def _spell_out(self, paths: Iterable[str]) -> None:
-        """Put what the index has stood for into `stamps` and `contents`."""
-        if self._index is None:
-            return
-        for path in paths:
-            if path in self._index.entries.records and path not in self._doubted:
-                self._doubted.add(path)
-                if entry := self._index.entries.get(path):
-                    self.stamps[path], self.contents[path] = entry.stamp, _BLOB + entry.blob
-
-    def refresh(self, paths: set[str]) -> None:
-        self._spell_out(paths)
-        stamps = stamps_of(self.root, paths)
-        for path in paths:
-            self.contents.pop(path, None)
-            self.unsettled.discard(path)
-            if path in stamps and stamps[path].kind != stat.S_IFDIR:
-                self.stamps[path] = stamps[path]
-                self.read(path)
-            else:
-                self.stamps.pop(path, None)
-
-    def read_ahead(self) -> None:
-        """Learn what files hold before a command rewrites them: from git's index if many, the newest by reading."""
-        unknown = self.stamps.keys() - self.contents.keys()
-        size = sum(self.stamps[path].size for path in unknown)
-        if len(unknown) > _READ_AHEAD_FILES or size > _READ_AHEAD_BYTES:
-            entries = self._index.entries if self._index else Entries(self.root)
-            for path in list(unknown):
-                if (entry := entries.get(path)) and entry.stamp == self.stamps[path]:
-                    self.contents[path] = _BLOB + entry.blob
-                    unknown.remove(path)
-        room = _READ_AHEAD_BYTES
-        for path in sorted(unknown, key=self.stamps.__getitem__, reverse=True)[:_READ_AHEAD_FILES]:
-            if self.stamps[path].size <= room:
-                room -= self.stamps[path].size
-                self.read(path)
-
-    def read(self, path: str) -> str:
-        """`jsonvalue.digest` of the file's bytes."""
-        if time.time_ns() - self.stamps[path].ctime_ns < _SAME_TICK_NS:
-            self.unsettled.add(path)
-        content = hashlib.blake2b(digest_size=12)
-        try:
-            for block in self._blocks(path):
-                content.update(block)
-        except OSError:
-            return self.token(path)
-        self.contents[path] = content.hexdigest()
-        return self.contents[path]
-
-    def token(self, path: str) -> str:
-        """What is known of a file's bytes; "" if there is no such file."""
-        if path not in self.stamps:
-            return ""
-        return self.contents.get(path) or f"stat:{self.stamps[path].ctime_ns}:{self.stamps[path].size}"
-
-    def holds_same(self, path: str, old: "Inventory") -> bool:
-        """Whether a file that has been `read` has the bytes that it had in `old`."""
-        was = old.token(path)
-        if not was.startswith(_BLOB):
-            return was == self.token(path)
-        size, blob = self.stamps[path].size, was.removeprefix(_BLOB)
-        if size != old.stamps[path].size or size > _READ_AHEAD_BYTES:
-            return False
-        try:
-            data = b"".join(self._blocks(path))
-        except OSError:
-            return False
-        algorithm = "sha1" if len(blob) == 40 else "sha256"
-        # Git may have changed the line ends on checkout.
-        return any(
-            hashlib.new(algorithm, b"blob %d\0%b" % (len(each), each), usedforsecurity=False).hexdigest() == blob
-            for each in (data, data.replace(b"\r\n", b"\n"))
+    def _follow(self, noticed: dict[str, set[str]]) -> bool:
+        """False if that was not enough."""
+        for folder, name in map(_split, self._linked):
+            noticed.setdefault(folder, set()).add(name)
+        linked, self._linked = self._linked, set()
+        # New rules may open or close anything below. Parents come first, since they may have taken their children away.
+        self._visit(
+            (folder, None if names & {".gitignore", ".git"} else names, True)
+            for folder, names in sorted(noticed.items())
         )
+        return self._linked <= linked
 
-    def _blocks(self, path: str) -> Iterator[bytes]:
-        size = self.stamps[path].size
-        if self.stamps[path].kind == stat.S_IFLNK:
-            yield os.fsencode(os.readlink(self.root / path))
+    def _visit(self, visits: Iterable[_Visit]) -> None:
+        """Breadth first, so that a limit leaves out the deepest files."""
+        listed: set[str] = set()
+        for first in visits:
+            pending = deque([first] if not first[0] or first[0] in self._folders else [])
+            while pending:
+                self._check_cancelled()
+                if (visit := pending.popleft())[0] not in listed:
+                    pending += self._look_in(*visit)
+                    if visit[1] is None:
+                        listed.add(visit[0])
+
+    def _look_in(self, folder: str, names: Iterable[str] | None, is_news: bool) -> Iterator[_Visit]:
+        """Yields the folders to look in next."""
+        if (stamps := self._stamps_in(folder, names)) is None:
             return
-        with open(os.open(self.root / path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb", buffering=0) as file:
-            while size > 0 and (block := file.read(min(size, 1 << 20))):
-                size -= len(block)
-                yield block
-                if size:
-                    trio.from_thread.check_cancelled()
+        if names is None:
+            if folder not in self._folders and not self._has_room(len(stamps)):
+                return
+            known = self._open(folder, stamps)
+            names = stamps.keys() | known.stamps.keys() if known.stamps else stamps
+        else:
+            known = self._folders[folder]
+        is_news = is_news and bool(self._marks)
+        for name in names:
+            path, old, new = folder + name, known.stamps.get(name), stamps.get(name)
+            if old != new or path in self._unsettled:
+                if is_news:
+                    self._tell(path)
+                if old:
+                    self._forget(path, keep_inside=new is not None and stat.S_ISDIR(new[0]))
+                if new:
+                    known.stamps[name] = new
+                    self._count += 1
+                    if not stat.S_ISDIR(new[0]):
+                        self._uncopied[path] = new
+            if new and stat.S_ISDIR(new[0]):
+                if path + "/" in self._folders:
+                    yield path + "/", None, is_news
+                elif not self._stays_closed(known, path, name):
+                    # What was hidden in a closed folder is not new.
+                    yield path + "/", None, is_news and not (old and stat.S_ISDIR(old[0]))
 
-    def _stamp_listed(self, listed: list[str], known: dict[str, Stamp]) -> dict[str, Stamp]:
-        """Files and links, with those of nested repositories. `known` has stamps that were taken just now."""
-        known.update(stamps_of(self.root, [path for path in listed if path not in known]))
-        stamps = {path: known[path] for path in listed if path in known}
-        for path in [path for path, stamp in stamps.items() if stamp.kind not in (stat.S_IFREG, stat.S_IFLNK)]:
-            del stamps[path]
-            if os.path.exists(self.root / path / ".git"):
-                inner = [f"{path.rstrip('/')}/{each}" for each in list_files(self.root / path) if each != "./"]
-                stamps.update(self._stamp_listed(inner, known))
+    def _stamps_in(self, folder: str, names: Iterable[str] | None) -> dict[str, Stamp] | None:
+        """Of files, links and folders. None if we may not look."""
+        stamps: dict[str, Stamp] = {}
+        path = (self._prefix + folder).rstrip("/") or "/"
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except OSError as error:
+            if error.errno not in OUT_OF_REACH:
+                raise
+            return None if isinstance(error, PermissionError) else stamps
+        try:
+            if names is None:
+                if self._watcher and not self._watcher.add(folder, path, os.fstat(descriptor).st_dev):
+                    self._watcher = None
+                names = os.listdir(descriptor)
+            for name in names:
+                try:
+                    status = os.lstat(name, dir_fd=descriptor)
+                except FileNotFoundError:
+                    continue
+                if stamp := stamp_of(status):
+                    stamps[name] = stamp
+                    if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                        self._linked.add(folder + name)
+        except PermissionError:
+            return None
+        finally:
+            os.close(descriptor)
+        if not folder and ".git" in stamps:  # In a worktree it is a file, and still the user's git state.
+            stamps[".git"] = (stat.S_IFDIR, 0, 0, 0, 0)
         return stamps
+
+    def _has_room(self, entries: int) -> bool:
+        fits = not self._folders or self._count + entries <= (_MAX_ENTRIES_WITH_GIT if self._top else _MAX_ENTRIES)
+        self.is_partial |= not fits
+        return fits
+
+    def _open(self, folder: str, stamps: dict[str, Stamp]) -> _Folder:
+        path = self._prefix + folder
+        if not folder:
+            rules = rules_above(self.root, self._top or self.root, self.root)
+        else:
+            parent, name = _split(folder[:-1])
+            rules = self._folders[parent].rules
+            rules = None if rules is None or is_ignored(rules, path[:-1], name, True) else rules
+        if rules is not None and (".gitignore" in stamps or ".git" in stamps):
+            rules = rules_in(path, rules)
+        if ".git" in stamps and folder not in self._indexes:
+            self._indexes[folder] = git_dir_of(Path(path)) / "index", None, set()
+            self._follow_indexes()
+        known = self._folders.setdefault(folder, _Folder(rules, {}))
+        known.rules = rules
+        return known
+
+    def _stays_closed(self, parent: _Folder, path: str, name: str) -> bool:
+        absolute = self._prefix + path
+        if name == ".git" or absolute in self._private:
+            return True
+        return self._is_ignored(parent, path, name, True) or (ignores_itself(absolute) and not self._is_forced(path))
+
+    def _is_ignored(self, parent: _Folder, path: str, name: str, is_folder: bool) -> bool:
+        by_rule = parent.rules is None or is_ignored(parent.rules, self._prefix + path, name, is_folder)
+        return by_rule and not self._is_forced(path)
+
+    def _is_ignored_file(self, path: str) -> bool:
+        folder, name = _split(path)
+        return self._is_ignored(self._folders[folder], path, name, False)
+
+    def _is_forced(self, path: str) -> bool:
+        return any(path in forced for _, _, forced in self._indexes.values())
+
+    def _follow_indexes(self) -> bool:
+        """Whether git has begun or ceased to track something that is ignored."""
+        differs = False
+        for folder, (index, stamp, forced) in self._indexes.items():
+            if (now := _stamp_at(index)) != stamp:
+                files = repository.added_by_force(self._prefix + folder)
+                paths = {folder + each for file in files for each in _with_ancestors(file)}
+                self._indexes[folder], differs = (index, now, paths), differs or paths != forced
+        return differs
+
+    def _tell(self, path: str) -> None:
+        old, ignored = self._version(path), self._is_ignored_file(path)
+        if old and old.blob:
+            self._unfetched.append(old)
+        for mark in self._marks:
+            mark.old.setdefault(path, old)
+            if ignored:
+                mark.ignored.add(path)
+
+    def _forget(self, path: str, *, keep_inside: bool = False) -> None:
+        if not keep_inside and (inside := self._folders.get(folder := path + "/")):
+            for name in list(inside.stamps):
+                self._tell(folder + name)
+                self._forget(folder + name)
+            del self._folders[folder]
+            self._indexes.pop(folder, None)
+            if self._watcher:
+                self._watcher.remove(folder)
+        folder, name = _split(path)
+        del self._folders[folder].stamps[name]
+        self._count -= 1
+        self._unsettled.discard(path)
+        for table in (self._copies, self._blobs, self._uncopied):
+            table.pop(path, None)
+
+    def _version(self, path: str) -> Version | None:
+        folder, name = _split(path)
+        if folder not in self._folders or (stamp := self._folders[folder].stamps.get(name)) is None:
+            return None
+        return Version(stamp, self._copies.get(path), self._blobs.get(path, ""), path + "/" not in self._folders)
+
+    # Keeping the bytes
+
+    def _scan_first(self) -> None:
+        """In a large repository, a file that is as the index says needs no copy."""
+        index = _stamp_at(self._indexes[""][0]) if self._top else None
+        is_large = index is not None and index[3] > 80 * _SMALL_FILES  # An entry takes about 80 bytes.
+        with ThreadPoolExecutor(1) as pool:
+            asked = pool.submit(repository.read_index, self.root) if is_large else None  # While we scan.
+            self._visit([("", None, False)])
+        new = self._uncopied
+        if index is None or (len(new) <= _SMALL_FILES and sum(stamp[3] for stamp in new.values()) <= _SMALL_BYTES):
+            return
+        listing, converted = asked.result() if asked else repository.read_index(self.root)
+        settled = index[1] - (_KERNEL_TICK_NS if index[1] % 10**9 else _TICK_NS)
+        for blob, path, ctime in repository.index_entries(listing):
+            if (stamp := new.get(path)) and stamp[1] == ctime < settled and path not in converted:
+                self._blobs[path] = blob
+                del new[path]
+
+    def _fetch_old_bytes(self) -> None:
+        while self._unfetched:
+            batch, size = [], 0
+            for version in reversed(self._unfetched):
+                batch.append(version)
+                if (size := size + version.stamp[3]) > MAX_COPY_BYTES:
+                    break
+            wanted = [each for each in batch if each.stamp[3] <= MAX_COPY_BYTES]
+            blobs = repository.read_blobs(self.root, [each.blob for each in wanted])
+            for each in wanted:
+                if each.blob in blobs:
+                    each.copy = self._keep(repository.as_checked_out(blobs[each.blob], each.stamp[3]))
+            del self._unfetched[-len(batch) :]
+
+    def _copy_new_bytes(self) -> None:
+        """As far as the limits allow: what git does not ignore first, and the smallest first."""
+        if not self._uncopied:
+            return
+        room = _MAX_SPOOL_BYTES - self._spool.tidy()
+        ranked = sorted((self._is_ignored_file(path), stamp[3], path) for path, stamp in self._uncopied.items())
+        for ignored, size, path in ranked[:_MAX_COPIES_AT_ONCE]:
+            self._check_cancelled()
+            stamp = self._uncopied[path]
+            if size <= min(room, _MAX_IGNORED_BYTES if ignored else MAX_COPY_BYTES):
+                is_recent = time.time_ns() - stamp[1] < _TICK_NS
+                if copy := self._keep(read_entry(self._prefix + path, stamp)):
+                    self._copies[path], room = copy, room - size
+                    if is_recent:
+                        self._unsettled.add(path)
+            del self._uncopied[path]
+        self._uncopied = {}
+
+    def _keep(self, data: bytes | None) -> Copy | None:
+        try:
+            return None if data is None else self._spool.keep(data)
+        except OSError:
+            return None  # A full disk must not bar the command that frees it. A rewind names the file.
+
+
+def _identity(version: Version | None) -> tuple[int, str] | None:
+    return (version.mode, FOLDER if stat.S_ISDIR(version.mode) else version.token) if version else None
+
+
+def _stamp_at(path: Path) -> Stamp | None:
+    try:
+        return stamp_of(os.stat(path))
+    except OSError as error:
+        if error.errno not in OUT_OF_REACH:
+            raise
+        return None
+
+
+def _split(path: str) -> tuple[str, str]:
+    folder, slash, name = path.rpartition("/")
+    return folder + slash, name
+
+
+def _with_ancestors(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from fc_core.jsonvalue import clean_text
 
+OUT_OF_REACH = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES, errno.EPERM})
+"""Errors that say a path leads nowhere, or not for us. Any other, such as a lack of descriptors, says nothing of it."""
+
 
 def resolve(workspace: Path, given: str) -> Path:
     """The absolute path that `given` leads to, with no link left in it. It need not exist.

@@ -1,0 +1,98 @@
+"""What a session or a turn changed, as a patch in git's format."""
+
+import difflib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from fc_agent.base.errors import StorageError
+from fc_agent.storage.restoring import found_at
+from fc_agent.storage.rewind import Source, by_path, changes_of, is_incomplete, unnoted
+from fc_agent.storage.undo import FileChange, UndoLog
+from fc_agent.workspace.versions import CLOSED, FOLDER
+
+_MAX_COMPARED_LINES = 20_000
+"""Comparing can take quadratic time, so a longer file gets one hunk, from its first difference to its last."""
+_CONTEXT = 3
+_NO_BYTES = ("", FOLDER, CLOSED)
+_NEEDS_QUOTES = re.compile(rb'[\x00-\x1f\x7f"\\]')
+
+
+def session_diff(source: Source, turn: int | None) -> bytes:
+    changes = changes_of(source, turn)
+    missing = unnoted(source, changes, lambda each: turn in (None, each))
+    notes = b"".join(b"# %b was changed, but the session has no copy of it.\n" % _quoted(p.encode()) for p in missing)
+    return notes + diff_of(changes, source.undo, Path(source.info.cwd))
+
+
+def diff_of(changes: list[FileChange], undo: UndoLog, workspace: Path) -> bytes:
+    lines = [b"# Some changes by commands are not known, and are missing here.\n"] if is_incomplete(changes) else []
+    try:
+        for path, of_path in sorted(by_path(changes).items()):
+            lines += _file_diff(path, os.fsencode(os.path.relpath(path, workspace)), of_path, undo)
+    except OSError as error:
+        raise StorageError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    return b"".join(lines)
+
+
+def _file_diff(path: Path, name: bytes, changes: list[FileChange], undo: UndoLog) -> Iterator[bytes]:
+    before, after = ("" if token in _NO_BYTES else token for token in (changes[0].before, changes[-1].after))
+    old_mode = _git_mode(next((each.before_mode for each in changes if each.before_mode), 0))
+    new_mode = _git_mode(next((each.after_mode for each in reversed(changes) if each.after_mode), 0))
+    if before == after and (not before or old_mode == new_mode):
+        return
+    a, b = _quoted(b"a/" + name), _quoted(b"b/" + name)
+    yield b"diff --git %b %b\n" % (a, b)
+    if not before or not after:
+        yield b"deleted file mode %o\n" % old_mode if before else b"new file mode %o\n" % new_mode
+    elif old_mode != new_mode:
+        yield b"old mode %o\nnew mode %o\n" % (old_mode, new_mode)
+    if before == after:
+        return
+    old, new = _content(before, path, undo), _content(after, path, undo)
+    a, b = a if before else b"/dev/null", b if after else b"/dev/null"
+    if old is None or new is None:
+        yield b"Files %b and %b differ, and no copy of one was kept\n" % (a, b)
+    elif b"\0" in old or b"\0" in new:
+        yield b"Binary files %b and %b differ\n" % (a, b)
+    elif old != new:
+        yield b"--- %b\n+++ %b\n" % (a, b)
+        for line in _hunks(_lines(old), _lines(new)):
+            yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+
+def _content(token: str, path: Path, undo: UndoLog) -> bytes | None:
+    if (kept := undo.content(token) if token else b"") is not None:
+        return kept
+    now = found_at(path)
+    return now.read() if now.read and token in (now.token, now.unread_token) else None
+
+
+def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
+    if max(len(old), len(new)) <= _MAX_COMPARED_LINES:
+        yield from islice(difflib.diff_bytes(difflib.unified_diff, old, new), 2, None)
+        return
+    head = len(os.path.commonprefix([old, new]))  # noqa: RUF071
+    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
+    start, lead, trail = max(head - _CONTEXT, 0), old[:head][-_CONTEXT:], old[len(old) - tail :][:_CONTEXT]
+    removed, added = old[head : len(old) - tail], new[head : len(new) - tail]
+    counts = (len(lead) + len(each) + len(trail) for each in (removed, added))
+    yield b"@@ -%b +%b @@\n" % tuple(b"%d,%d" % (start + bool(count), count) for count in counts)
+    for sign, lines in ((b" ", lead), (b"-", removed), (b"+", added), (b" ", trail)):
+        yield from (sign + line for line in lines)
+
+
+def _lines(data: bytes) -> list[bytes]:
+    return re.findall(rb"[^\n]*+\n|[^\n]+", data)
+
+
+def _git_mode(mode: int) -> int:
+    return stat.S_IFLNK if stat.S_ISLNK(mode) else 0o100755 if stat.S_ISREG(mode) and mode & 0o100 else 0o100644
+
+
+def _quoted(name: bytes) -> bytes:
+    escaped = _NEEDS_QUOTES.sub(lambda found: b"\\%03o" % found[0][0], name)
+    return name if escaped == name else b'"%b"' % escaped

@@ -1,0 +1,233 @@
+import errno
+import os
+import resource
+import shutil
+import stat
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+import trio
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fc_agent import FileStore, tool
+from fc_agent.workspace import inventory, watcher
+from fc_agent.workspace.walk import walk
+from fc_core.messages import ToolCall
+from support.embedding import Model, harness_for
+
+pytestmark = [pytest.mark.anyio, pytest.mark.skipif(not shutil.which("git"), reason="needs git")]
+SETTINGS = {"mode": "danger", "verify.enabled": False, "verifier.enabled": False}
+COMMIT = "git init -q; git add .; git -c user.name=t -c user.email=t@example.com commit -qm 1"
+_ids = count()
+
+
+def call(name, /, **arguments):
+    return ToolCall(f"call-{next(_ids)}", name, arguments)
+
+
+def bash(command, **more):
+    return call("bash", command=command, **more)
+
+
+def sh(folder, command):
+    subprocess.run(["/bin/sh", "-ec", command], cwd=folder, env={"PATH": os.environ["PATH"]}, check=True)
+
+
+def tree(root):
+    found = {}
+    for folder, folders, files in os.walk(root):
+        for path in (Path(folder, name) for name in folders + files):
+            mode = path.lstat().st_mode
+            content = os.readlink(path) if stat.S_ISLNK(mode) else stat.S_ISREG(mode) and path.read_bytes()
+            found[str(path.relative_to(root))] = oct(mode), content
+    return found
+
+
+def outcomes(rewound):
+    return [(each.path, each.outcome) for each in rewound.files]
+
+
+@contextmanager
+def as_if(kind):
+    limits = {"_SMALL_FILES": 0 if kind == "large" else 1000, "_KERNEL_TICK_NS": -1}
+    with patch.multiple(inventory, **limits), patch.object(watcher, "_MAX_WATCHERS", 0 if kind == "unwatched" else 99):
+        yield
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    (tmp_path / "ws").mkdir()
+    return tmp_path / "ws"
+
+
+NAMES = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/f", "n", "n/m", "link", "crlf", "x.log"])
+COMMANDS = st.builds(
+    str.format,
+    st.sampled_from(
+        [
+            "echo {2} > {0}",
+            "echo {2} >> {0}",
+            "sed -i s/1/{2}/ {0}",
+            "rm -rf {0}",
+            "mv {0} {1}",
+            "cp -a {0} {1}",
+            "mkdir -p {0}",
+            "ln -sfn nowhere{2} {0}",
+            "rm -rf {0}; ln -s $PWD/{1} {0}",
+            "test -f {0} && ln -f {0} {1}",
+            "chmod 7{2}0 {0}",
+            "chmod 500 {0}",
+            "touch {0}",
+        ]
+    ),
+    NAMES,
+    NAMES,
+    st.integers(0, 3),
+)
+STEPS = st.one_of(
+    st.lists(COMMANDS, min_size=1, max_size=4).map(lambda each: ("bash", {"command": "; ".join(each)})),
+    NAMES.map(lambda name: ("write", {"file_path": name, "content": "1 new\n"})),
+    NAMES.map(lambda name: ("edit", {"file_path": name, "old_string": "1", "new_string": "21"})),
+)
+
+
+@settings(max_examples=max(25, settings().max_examples // 4), deadline=None)
+@given(
+    st.sampled_from(["no git", "small", "large", "unwatched"]),
+    st.lists(st.lists(STEPS, min_size=1, max_size=4), min_size=1, max_size=2),
+)
+def test_any_edits_and_commands_are_undone_and_redone(kind, turns):
+    async def play(home, root):
+        model = Model(*(each for steps in turns for each in (*(call(name, **args) for name, args in steps), "Done.")))
+        async with harness_for(home, model, SETTINGS) as harness:
+            agent, trees = await harness.create(root), [tree(root)]
+            for _ in turns:
+                await agent.run("go")
+                trees.append(tree(root))
+            changed = 0
+            for turn in reversed(range(len(turns))):
+                rewound = await harness.rewind(agent.session_id, turn=turn, conversation=False)
+                assert tree(root) == trees[turn], rewound
+                assert {each.outcome for each in rewound.files} <= {"restored", "removed"}
+                changed += bool(rewound.files)
+            for _ in range(changed):
+                await harness.undo_rewind(agent.session_id)
+            assert tree(root) == trees[-1]
+
+    with tempfile.TemporaryDirectory() as scratch, as_if(kind):
+        (root := Path(scratch).resolve() / "ws").mkdir()
+        sh(root, r"mkdir -p d/e; for f in a b d/a d/e/f x.log; do echo 1 $f > $f; done; printf '1\r\n2\r\n' > crlf")
+        sh(root, "ln -s a link; chmod 600 d/a; echo '*.log' > .gitignore; echo 'crlf eol=crlf' > .gitattributes")
+        if kind != "no git":
+            sh(root, COMMIT + "; echo dirty >> b")
+        trio.run(play, root.parent, root)
+
+
+async def test_filters_never_run_and_filtered_files_come_back_as_they_were(tmp_path, workspace):
+    sh(workspace, "git init -q; git config filter.f.clean 'tr a-z n-za-m'; echo 'a filter=f' > .gitattributes")
+    sh(workspace, f"echo plain | tee a > b; {COMMIT}; git config core.fsmonitor 'touch {tmp_path}/ran'")
+    sh(workspace, f"for key in clean smudge; do git config filter.f.$key 'touch {tmp_path}/ran'; done")
+    before = tree(workspace)
+    with as_if("large"):
+        async with harness_for(tmp_path, Model(bash("rm a b")), SETTINGS) as harness:
+            await (agent := await harness.create(workspace)).run("go")
+            await harness.rewind(agent.session_id, conversation=False)
+    assert tree(workspace) == before and not (tmp_path / "ran").exists()
+
+
+async def test_jobs_subagents_and_checks_are_undone_and_the_user_is_not(tmp_path, workspace):
+    job = bash("echo 1 > job; sleep 30", run_in_background=True)
+    wait = bash("until test -e job; do sleep 0.01; done")
+    model = Model(bash("echo 1 > early"), "Done.", call("agent", prompt="do"), bash("rm a"), "Did.", job, wait)
+    checked = SETTINGS | {"verify.enabled": True, "verify.command": "echo more >> checked"}
+    sh(workspace, "echo 1 > a")
+    async with harness_for(tmp_path, model, checked, store=FileStore(workspace / "sessions")) as harness:
+        await (agent := await harness.create(workspace)).run("first")
+        sh(workspace, "echo mine | tee mine > a")
+        await agent.run("second")
+        await agent.aclose()
+        rewound = await harness.rewind(agent.session_id, conversation=False)
+    assert outcomes(rewound) == [("a", "restored"), ("checked", "restored"), ("job", "removed")]
+    assert [(workspace / name).read_text() for name in ("a", "mine", "checked")] == ["mine\n", "mine\n", "more\n"]
+
+
+async def test_what_cannot_be_restored_comes_first_and_secrets_stay_private(tmp_path, workspace, monkeypatch):
+    monkeypatch.setattr(inventory, "MAX_COPY_BYTES", 100)
+    sh(workspace, "mkdir out; printf 'out/\n.env' > .gitignore; echo KEY=1 > .env; chmod 600 .env; seq 99 > z-large")
+    model, store = Model(bash("rm -r out .env z-large")), FileStore(tmp_path / "s")
+    async with harness_for(tmp_path, model, SETTINGS, store=store) as harness:
+        await (agent := await harness.create(workspace)).run("go")
+        rewound = await harness.rewind(agent.session_id, conversation=False)
+    assert outcomes(rewound) == [("out", "kept"), ("z-large", "failed"), (".env", "restored")]
+    assert tree(workspace)[".env"] == ("0o100600", b"KEY=1\n")
+    assert all(path.stat().st_mode & 0o077 == 0 for path in (tmp_path / "s").rglob("*"))
+
+
+async def test_a_large_file_is_copied_once_a_turn(tmp_path, workspace):
+    (workspace / "big").write_bytes(old := b"v0;\n" + b"some line\n" * 100_000)
+    edits = [call("edit", file_path="big", old_string=f"v{n};", new_string=f"v{n + 1};") for n in range(5)]
+    model = Model(*edits, bash("echo end >> big"))
+    async with harness_for(tmp_path, model, SETTINGS, store=FileStore(tmp_path / "s")) as harness:
+        await (agent := await harness.create(workspace)).run("go")
+        assert sum(path.stat().st_size for path in tmp_path.glob("s/*/undo/*")) < 1.01 * len(old)
+        subprocess.run(
+            ["git", "apply", "-R", "--check"], input=(await harness.diff(agent.session_id)).encode(), cwd=workspace
+        ).check_returncode()
+        await harness.rewind(agent.session_id, conversation=False)
+    assert (workspace / "big").read_bytes() == old
+
+
+@contextmanager
+def no_free_descriptors():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        yield lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_walk_without_descriptors_is_an_error(workspace):
+    with pytest.raises(OSError) as raised, no_free_descriptors() as exhaust:
+        exhaust()
+        list(walk(workspace, workspace))
+    assert raised.value.errno == errno.EMFILE
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lowers the limit below what is open")
+async def test_without_descriptors_each_tool_says_so_and_no_gate_passes(tmp_path, workspace):
+    @tool
+    async def change() -> str:
+        """Change a file."""
+        (workspace / "a").write_text("new")
+        exhaust()
+        return "Changed."
+
+    (workspace / "a").write_text("old")
+    searches = [call("glob", pattern="*"), call("grep", pattern="old")]
+    again = [call(each.name, **each.arguments) for each in searches]
+    model = Model(*searches, bash("true"), call("change"), *again, bash("touch b"))
+    checked = SETTINGS | {"verify.enabled": True, "verify.command": "true"}
+    async with harness_for(tmp_path, model, checked) as harness:
+        agent = await harness.create(workspace, setup=lambda setup: setup.tools.append(change))
+        with no_free_descriptors() as exhaust:
+            result = await agent.run("go")
+        assert model.results[3].startswith("Changed.\n[It ran, but") and result.stop_reason == "unverified"
+        assert all("Too many open files" in each for each in model.results[3:7]), model.results
+        await harness.rewind(agent.session_id, conversation=False)
+    assert tree(workspace) == {"a": ("0o100644", b"old")}
+
+
+async def test_a_change_that_has_no_undo_data_is_named(tmp_path, workspace):
+    async with harness_for(tmp_path, Model(bash("touch a")), SETTINGS, store=FileStore(tmp_path / "s")) as harness:
+        await (agent := await harness.create(workspace)).run("go")
+        await agent.aclose()
+        shutil.rmtree(tmp_path / "s" / agent.session_id / "undo")
+        assert outcomes(await harness.rewind(agent.session_id, conversation=False)) == [("a", "kept")]
+        assert (await harness.diff(agent.session_id)).startswith("# a was changed")
