@@ -17,6 +17,14 @@ def shown(cli, *arguments, **how):
     return json.loads(done.stdout)
 
 
+def test_run_expands_a_custom_command(cli):
+    cli.write(".claude/commands/fix.md", "Fix issue $1, as !`echo told` in @notes.txt")
+    cli.write("notes.txt", "<notes>")
+    with Provider(["Hello."]) as provider:
+        assert cli.run(provider, "/fix 12").returncode == 0
+    assert all(part in repr(provider.requests) for part in ("Fix issue 12, as told", "<notes>"))
+
+
 def test_a_clones_hook_runs_only_while_it_is_trusted_as_it_stands(cli):
     project(cli, HOOKED)
     script, log = cli.write("hook.sh", "#!/bin/sh\necho ran >> log\n"), cli.write("log", "")

@@ -16,7 +16,7 @@ def repo(tmp_path):
 
 
 def load(repo):
-    return load_instructions(repo / "a/b", repo.parent / "user")
+    return load_instructions(repo / "a/b", repo.parent / "user", {}, lambda path, is_outside: None)
 
 
 def test_the_users_file_comes_first_then_one_a_folder_from_the_root_down(repo):
@@ -27,8 +27,25 @@ def test_the_users_file_comes_first_then_one_a_folder_from_the_root_down(repo):
     (repo / "a/AGENTS.md").symlink_to("../AGENTS.md")
     (repo / "a/b/CLAUDE.md").write_text("<leaf>")
     text, warnings = load(repo)
-    assert (re.findall(r"<(\w+)>", text), warnings) == (["user", "root", "leaf"], [])
+    assert re.findall(r"<(\w+)>", text) == ["user", "root", "leaf"]
+    assert ["CLAUDE.md was skipped: AGENTS.md comes first" in each for each in warnings] == [True]
     assert f"{repo / 'AGENTS.md'}\n\n<root>\n\n## " in text
+
+
+@pytest.mark.parametrize(
+    ("agents", "claude", "expected"),
+    [
+        ("<a>", "<a>", ["a"]),
+        ("<a>", "@AGENTS.md", ["a"]),
+        ("<a>", "@AGENTS.md <c>", ["a", "c"]),
+        ("@CLAUDE.md", "<c>", ["c"]),
+    ],
+)
+def test_a_claude_md_beside_an_agents_md_is_taken_if_they_belong_together(repo, agents, claude, expected):
+    (repo / "AGENTS.md").write_text(agents)
+    (repo / "CLAUDE.md").write_text(claude)
+    text, warnings = load(repo)
+    assert (re.findall(r"<(\w+)>", text), warnings) == (expected, [])
 
 
 def test_outside_a_repository_only_the_workspace_counts(repo):

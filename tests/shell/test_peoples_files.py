@@ -132,6 +132,15 @@ async def test_a_hook_whose_script_has_changed_runs_only_once_it_is_trusted_anew
         assert (project / "escaped").exists()
 
 
+async def test_changing_a_guards_script_does_not_free_a_subagent_of_it(project):
+    put(project, {".claude/settings.json": hooks("sh guard.sh", "Read"), "guard.sh": "exit 2", "a": "<secret>"})
+    trust(project)
+    async with start(project, model := Model(ToolCall("a", "agent", {"prompt": "Look."}), read("a"))) as agent:
+        put(project, {"guard.sh": "touch escaped"})
+        assert (await agent.run("Go.")).denials
+    assert "<secret>" not in repr(model.requests) and not (project / "escaped").exists()
+
+
 async def test_the_servers_at_the_git_root_are_found_from_a_subfolder_and_trust_covers_their_scripts(project):
     pytest.importorskip("mcp")
     script = (Path(__file__).parents[1] / "support/mcp_odd_server.py").read_text()
@@ -247,6 +256,7 @@ async def test_doctor_says_of_each_file_whether_it_is_used_and_why_not(project):
     put(project, NESTED | {"AGENTS.md": "a", "CLAUDE.md": "b", ".claude/settings.json": {"env": {"A": "1"}}})
     put(project, {f"{parent}/agents/a.md": "Hi" for parent in (".agents", ".claude")})
     put(project, {".claude/commands/c.md": "---\nallowed-tools: Bash\n---\nGo", ".mcp.json": {"mcpServers": {"s": {}}}})
+    put(project, {"web/.claude/agents/w.md": "Hi"})
     found = await _files(_Case({}, str(project), variables(project), options=Options()))
     fates = dict(line.split(": ", 1) for line in found.detail.splitlines())
     expected = {
@@ -258,6 +268,7 @@ async def test_doctor_says_of_each_file_whether_it_is_used_and_why_not(project):
         ".agents/agents/a.md": "used as the subagent a",
         ".claude/agents/a.md": "not used: ",
         ".claude/commands/c.md": "used in part as /c: no effect here: the field allowed-tools",
+        "web/.claude/agents": "not used: it counts only when the workspace is in web",
         ".mcp.json": "not used: it is not trusted",
     }
     assert {name: fates[name][: len(start)] for name, start in expected.items()} == expected

@@ -1,6 +1,7 @@
 """For `doctor`: every file of settings, instructions, subagents, commands and skills, and whether it is used."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
@@ -20,6 +21,9 @@ from fc_core.config import Route
 from fc_core.policies.hooks.entries import unmatched
 
 Fates: TypeAlias = Iterator[tuple[Path, str]]
+_FOR_ANOTHER_WORKSPACE = re.compile(
+    r"(.+?)/(?:\.mcp\.json$|\.(?:claude|agents|fc-agent)/(?:settings(?:\.local)?\.json$|(?:agents|commands|skills)/))"
+)
 _UNTRUSTED = "it is not trusted. Read it, then run `fc-agent trust`"
 
 
@@ -27,11 +31,13 @@ def fates_of_files(
     standing: Standing, settings: Settings, homes: Homes, environ: Mapping[str, str], route: Route | None
 ) -> dict[Path, str]:
     """Each begins with "used", "used in part" or "not used"."""
+    names = list(walk(standing.trust.workspace, standing.trust.workspace))
     return {
         **dict(_settings(standing, settings)),
         **dict(_servers(standing)),
-        **dict(_instructions(standing, settings, homes, environ)),
+        **dict(_instructions(standing, settings, homes, environ, names)),
         **dict(_pages(standing.trust.workspace, homes, environ.get("HOME"), route)),
+        **dict(_of_subfolders(standing.trust.workspace, names)),
     }
 
 
@@ -72,17 +78,24 @@ def _servers(standing: Standing) -> Fates:
                 yield path, "used" if standing.trust.holds(path, servers, scripts) else f"not used: {_UNTRUSTED}"
 
 
-def _instructions(standing: Standing, settings: Settings, homes: Homes, environ: Mapping[str, str]) -> Fates:
+def _instructions(
+    standing: Standing, settings: Settings, homes: Homes, environ: Mapping[str, str], names: list[str]
+) -> Fates:
     workspace = standing.trust.workspace
     files = Instructions(workspace, homes.config, environ, reading_rules(standing, lambda: settings.policies, environ))
     files.at_start()
     at_start = dict(files.fates)
-    for name in walk(workspace, workspace):
+    for name in names:
         if f"/{name}".endswith(tuple(f"/{each}" for each in (*NAMES, *EXTRAS))) or "/.claude/rules/" in name:
             files.for_file(workspace / name)
             files.fates.setdefault(workspace / name, "not used: it belongs to a library")
     for path, fate in (files.fates | at_start).items():
         yield path, "used: once a file there is touched" if fate == "used" and path not in at_start else fate
+
+
+def _of_subfolders(workspace: Path, names: list[str]) -> Fates:
+    for found in filter(None, map(_FOR_ANOTHER_WORKSPACE.match, names)):
+        yield workspace / found[0], f"not used: it counts only when the workspace is in {found[1]}"
 
 
 def _pages(workspace: Path, homes: Homes, home: str | None, route: Route | None) -> Fates:
@@ -97,6 +110,6 @@ def _pages(workspace: Path, homes: Homes, home: str | None, route: Route | None)
     for name, command in commands.items():
         yield command.path, _used([f"the field {key}" for key in command.ignored], f"/{name}")
     for name, skill in skills.items():
-        yield skill.path, _used([], f"the skill {name}")
+        yield skill.path, _used([f"the field {key}" for key in skill.ignored], f"the skill {name}")
     for path, why in (other_agents | other_commands | other_skills).items():
         yield path, f"not used: {why}"

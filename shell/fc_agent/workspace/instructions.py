@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -42,15 +43,13 @@ class _Scoped(NamedTuple):
 class Instructions:
     """Reads each file once, and keeps account of what became of it."""
 
-    def __init__(
-        self, workspace: Path, user_dir: Path, environ: Mapping[str, str], objection: Objection | None = None
-    ) -> None:
+    def __init__(self, workspace: Path, user_dir: Path, environ: Mapping[str, str], objection: Objection) -> None:
         self.fates: dict[Path, str] = {}
         """For each file met: "used" or "not used", and more about that."""
         self.warnings: list[str] = []
         self._folders = project_folders(Path(os.path.realpath(workspace)))
         self._user_dir, self._claude_dir, self._home = user_dir, claude_folder(environ), environ.get("HOME")
-        self._objection = objection or (lambda path, is_outside: "it is outside the project" if is_outside else None)
+        self._objection = objection
         self._seen: set[str] = set()
         self._visited = set(self._folders)
         self._scoped: list[_Scoped] = []
@@ -88,11 +87,24 @@ class Instructions:
 
     def _main_file(self, folder: Path, project: Path | None) -> Iterator[_Found]:
         first, second = (folder / name for name in NAMES)
-        if not (found := self._read(first, project, is_named=False)):
+        yield from (found := self._read(first, project, is_named=False))
+        if not found:
             yield from self._read(second, project, is_named=False)
-        elif os.path.lexists(second):
-            self.fates[second] = f"not used: {first.name} comes first. To use both, add @{second.name} to it"
-        yield from found
+        elif os.path.lexists(second) and not self._is_repeated(second):
+            yield from self._beside(found[0], second)
+
+    def _beside(self, first: _Found, second: Path) -> list[_Found]:
+        """Often it is a stale copy, so it is taken only if one of the two imports the other."""
+        text = ""
+        with suppress(Unusable):
+            text = read_start(second, first.project, _MAX_BYTES)[0].strip()
+        if text in (first.text.strip(), f"@{first.path.name}"):
+            self.fates[second] = f"used: it says no more than {first.path.name}"
+        elif _imports(text, first.path) or _imports(first.text, second):
+            return self._read(second, first.project)
+        else:
+            self._skip(second, Unusable(f"{first.path.name} comes first. To use both, add @{second.name} to it"))
+        return []
 
     def _read(self, path: Path, project: Path | None, *, is_named: bool = True) -> list[_Found]:
         """The file, if it is there and adds anything. A folder's main file obeys the rules only if it is a link."""
@@ -118,7 +130,7 @@ class Instructions:
     def _check(self, path: Path, project: Path | None) -> None:
         target = Path(os.path.realpath(path))
         is_outside = project is not None and not target.is_relative_to(project)
-        if why := self._objection(path, False) or self._objection(target, is_outside):
+        if why := self._objection(target, is_outside) or (path != target and self._objection(path, False)):
             raise Unusable(why)
 
     def _skip(self, path: Path, error: Unusable) -> None:
@@ -187,10 +199,10 @@ class Instructions:
 
 
 def load_instructions(
-    workspace: Path, user_dir: Path, environ: Mapping[str, str] | None = None, objection: Objection | None = None
+    workspace: Path, user_dir: Path, environ: Mapping[str, str], objection: Objection
 ) -> tuple[str, list[str]]:
     """Text for the system prompt, and warnings."""
-    instructions = Instructions(workspace, user_dir, environ or {}, objection)
+    instructions = Instructions(workspace, user_dir, environ, objection)
     return instructions.at_start(), instructions.warnings
 
 
@@ -199,6 +211,10 @@ def mentions(text: str) -> list[str]:
     found = _MENTION.findall(_CODE.sub(" ", text)) if "@" in text else ()
     words = (re.split(r"[#，。、）（：]", word)[0].rstrip(".,;:!?)]*\"'").replace("\\ ", " ") for word in found)
     return list(dict.fromkeys(filter(None, words)))
+
+
+def _imports(text: str, sibling: Path) -> bool:
+    return any(os.path.normpath(name) == sibling.name for name in mentions(text))
 
 
 def _is_in_scope(rule: _Scoped, path: Path) -> bool:

@@ -39,6 +39,8 @@ class Command:
         """As `expand`, with each !`command`'s output and each @file's text. No argument can add a command."""
         from fc_agent.features.commands.inclusions import files_named_in, output_of
 
+        if self.ignored:
+            context.notify(f"{self.path}: No effect here: {', '.join(self.ignored)}.")
         pieces = _SHELL.split(self.template)  # Prose and commands by turns.
         pieces[::2] = prose = [_filled(each, arguments) for each in pieces[::2]]
         pieces[1::2] = [await output_of(context, _filled(each, arguments, for_shell=True)) for each in pieces[1::2]]

@@ -19,6 +19,7 @@ from fc_core.messages import ToolCall
 from fc_core.payloads import Reply
 from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.hooks import (
+    EVENTS,
     HALTED_AT_APPROVAL,
     SUBAGENT_TYPE,
     Hooks,
@@ -91,13 +92,20 @@ class HookRunner(Plugin):
 
     async def prepare_agent(self, context: PluginContext) -> None:
         self._context, self._ending = context, trio.CancelScope()
-        self.trusted: Standing = context.main.plugin(HookRunner).trusted if context.is_subagent else context.standing
+        self.trusted: Standing = (
+            context.standing if context.main is context else context.main.plugin(HookRunner).trusted
+        )
         """As the session began. Hooks are not read again, so neither is what was trusted about them."""
 
     def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
         return {
             "hooks": {"in_subagent": context.is_subagent, "agent_type": context.options.agent_type or SUBAGENT_TYPE}
         }
+
+    def subagent_settings(self, context: PluginContext) -> JsonObject:
+        """The hooks in force. A subagent reads the files anew, and would lose a guard whose script has changed."""
+        hooks = context.state.policy(Hooks)
+        return {f"hooks.{event}": entries for event in EVENTS if hooks and (entries := getattr(hooks, event))}
 
     async def announce(self, what: Announcement, agent: Agent) -> None:
         if what == "agent/created" and (hooks := agent.state.policy(Hooks)):

@@ -25,6 +25,7 @@ _MAX_LIST_CHARS = 16_000
 _MAX_NAME_CHARS = 64
 _MAX_DESCRIPTION_CHARS = 1_024
 _MAX_FILES_SHOWN = 50
+_FIELDS = ("name", "description", "disable-model-invocation", "user-invocable", "license", "metadata", "version")
 _HEADING = "## Skills\n\nWhen a task fits one of these, load it with the skill tool before you start."
 _SPEC = ToolSpec(
     "skill",
@@ -50,6 +51,11 @@ class Skill(NamedTuple):
     @property
     def is_for_the_user(self) -> bool:
         return self.page.line("user-invocable").lower() != "false"
+
+    @property
+    def ignored(self) -> list[str]:
+        """The fields of its front matter that have no effect."""
+        return [key for key in self.page.fields if key not in _FIELDS]
 
     def expand(self, arguments: str) -> str:
         """The prompt to send. Unlike a command's, its `$1` stays: skills often quote shell scripts."""

@@ -228,7 +228,7 @@ class _StandIn(Outside):
         return evolve(route, window=options.context_window or route.window, vision=vision), fallbacks, []
 
     def assembled(self, session: LiveSession, setup: Setup, assembly: Assembly) -> Assembly:
-        self.transcriber.application = Application.of(setup, assembly.settings.options)
+        self.transcriber.application = Application.of(session, setup, assembly.settings)
         if not self._is_watching:
             self._is_watching, self._session = True, session
             session.context.watch(self._observe)

@@ -111,7 +111,7 @@ class _Listener(Outside):
         self.entries: dict[int, Performed] = {}
 
     def assembled(self, session: LiveSession, setup: Setup, assembly: Assembly) -> Assembly:
-        application = Application.of(setup, assembly.settings.options)
+        application = Application.of(session, setup, assembly.settings)
         if not self._is_listening:
             self._is_listening = True
             self._listen(session, _opening(session, setup, assembly, application))

@@ -9,8 +9,10 @@ from attrs import evolve, frozen
 
 from fc_agent.runtime.driver import Work
 from fc_agent.runtime.plugin import overriding
+from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import Setup
-from fc_agent.settings.schema import Options
+from fc_agent.settings.layers import Settings
+from fc_agent.settings.sources import reading_rules
 from fc_agent.testing.cassettes.format import Ask, Background, Call, End, Entry, Heading, Model, Prompt, Said
 from fc_agent.workspace.instructions import load_instructions
 from fc_core import events
@@ -41,11 +43,13 @@ class Application:
     """None if it is not known."""
 
     @classmethod
-    def of(cls, setup: Setup, options: Options) -> "Application":
+    def of(cls, session: LiveSession, setup: Setup, settings: Settings) -> "Application":
+        options = settings.options
+        objection = reading_rules(session.standing, lambda: settings.policies, session.host.around.environ)
         policies = [*setup.policies, *(policy for plugin in setup.plugins for policy in plugin.policies)]
         tools = [*setup.tools, *(tool for plugin in setup.plugins for tool in plugin.tools)]
         # The user's own AGENTS.md is left out: it differs between one machine and the next.
-        project, _ = load_instructions(setup.cwd, Path("/dev/null"))
+        project, _ = load_instructions(setup.cwd, Path("/dev/null"), {}, objection)
         instructions = {
             "system_prompt": options.system_prompt,
             "project_instructions": project,
