@@ -274,6 +274,9 @@ async def test_the_command_reads_the_store_and_its_password_stays_secret(cli, tm
 
     refused = cli("sessions", "list", env={"FC_AGENT_STORE": f"{postgresql}_missing"})
     assert refused.returncode and "Cannot use the store postgresql://tests@127.0.0.1" in refused.stderr
+    cli.write(".fc-agent/settings.json", json.dumps({"store": postgresql}))
+    finished.append(cli("trust", "--show"))
+    assert "127.0.0.1" in finished[-1].stdout
     stored = [await SqlStore(postgresql).read("abc"), SqlStore(postgresql), finished, refused]
     stored += [path.read_bytes() for path in (tmp_path / "tape").rglob("*") if path.is_file()]
     assert postgres.PASSWORD not in repr(stored)

@@ -34,6 +34,8 @@ def trust(cwd: str, show: bool, revoke: bool) -> int:
         elif not show:
             standing.trust.grant(path, content, scripts)
         status = "Trusted until it changes" if standing.trust.holds(path, content, scripts) else "Not trusted"
+        if "store" in shown:  # Only where it is: a password can stand in front of that, or in the query.
+            shown = {**shown, "store": str(shown["store"]).rpartition("@")[2].partition("?")[0]}
         print_text(f"{status}: {path}\n{json_line(shown, indent=True).decode()}")
     if not found:
         print_text("Nothing in this project needs trust.")

@@ -124,6 +124,8 @@ class Controller:
             await self._arrived.wait()
 
     async def send(self, text: str, *, as_followup: bool) -> None:
+        if self.agent.pending:
+            raise AgentError("This session waits for an approval from the program that ran it. Go on with /fork.")
         steers = self.agent.status == "running" and not as_followup
         await (self.agent.steer if steers else self.agent.followup)(UserMessage(text, self.images))
         self.images = ()
