@@ -6,6 +6,7 @@ A `Reasoning.opaque` is a thinking block's signature, or a redacted block's data
 
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote
 
 from fc_core import messages as m
 from fc_core.config import Header, Route
@@ -32,12 +33,14 @@ from fc_core.wire._reader import Call, Draft, Prose, Reader
 _LEGAL_ID = "[A-Za-z0-9_-]{1,64}"
 _REDACTED = "redacted:"
 _MIN_BUDGET = 1024
+_ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 
 
 def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
     control = {"type": "ephemeral"} | ({"ttl": "1h"} if header.call.cache_ttl == "1h" else {})
+    eager = {"eager_input_streaming": True} if quirks.eager_tool_input and quirks.stream else {}
     tools: list[dict[str, Any]] = [
-        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters} for tool in header.tools
+        {"name": t.name, "description": t.description, "input_schema": t.parameters, **eager} for t in header.tools
     ]
     system = [_text(clean_text(header.system))] if has_text(header.system) else []
     if quirks.cache_breakpoints:
@@ -45,7 +48,7 @@ def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
             block["cache_control"] = control
     thinking = _thinking(header, quirks)
     fields = {
-        "model": header.route.model,
+        "model": None if quirks.model_in_path else header.route.model,
         "max_tokens": output_cap(header),
         "stream": quirks.stream,
         "temperature": None if thinking else header.call.temperature,
@@ -55,16 +58,21 @@ def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
         **quirks.body,
     }
     marker = b',"cache_control":' + dumps(control) if quirks.cache_breakpoints else b""
-    return Envelope("/messages", {"anthropic-version": "2023-06-01"}, open_array(fields, "messages"), b"]}", marker)
+    method = "streamRawPredict" if quirks.stream else "rawPredict"
+    path = f"/models/{quote(clean_text(header.route.model), safe='@')}:{method}" if quirks.model_in_path else "/messages"
+    return Envelope(path, {"anthropic-version": "2023-06-01"}, open_array(fields, "messages"), b"]}", marker)
 
 
 def _thinking(header: Header, quirks: Quirks) -> JsonObject:
     effort = header.call.effort
+    if effort is None and quirks.reasons_unasked and quirks.thinking == "adaptive":
+        # A temperature that the user set cannot go with thinking.
+        return {"thinking": _ADAPTIVE} if header.tools and header.call.temperature is None else {}
     if effort is None or effort == "none" or quirks.thinking == "none":
         return {}
     if quirks.thinking == "adaptive":
         level = "low" if effort == "minimal" else effort
-        return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": level}}
+        return {"thinking": _ADAPTIVE, "output_config": {"effort": level}}
     budget = thinking_budget(header)
     return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= _MIN_BUDGET else {}
 
@@ -233,6 +241,10 @@ class _Reader(Reader):
             self.failure = Failed("server", "The provider paused this answer (pause_turn).", should_retry=True)
         else:
             self.stop_for(reason)
+        details = as_object(fields.get("stop_details")) if reason == "refusal" else {}
+        if why := ": ".join(filter(None, (as_text(details.get(name)) for name in ("category", "explanation")))):
+            gap = "\n\n" if any(isinstance(d, Prose) and d.kind == "text" and d.pieces for d in self.drafts) else ""
+            self.add_prose(self.begin(Prose("text")), f"{gap}[The provider's reason for refusing: {why}]")
 
     def _read_usage(self, counts: JsonObject) -> None:
         old = self.usage

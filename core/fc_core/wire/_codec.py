@@ -11,8 +11,10 @@ from returns.functions import raise_exception
 
 from fc_core.config import Header, ModelRequest, Route
 from fc_core.messages import Message, SystemMessage, UserMessage
+from fc_core.wire._alternation import alternated
 from fc_core.wire._dialect import Cursor, Envelope, has_text, load, system_as_user_text
 from fc_core.wire._quirks import EFFORTS, Quirks
+from fc_core.wire._schemas import standard
 
 _UNSEEN_IMAGE = "[An image was here, but this model cannot see images.]"
 
@@ -72,6 +74,8 @@ class _History:
         return self._last[2]
 
     def become(self, messages: tuple[Message, ...]) -> None:
+        if self.quirks.alternate_roles:
+            messages = alternated(messages, self._messages)
         # By identity, in C. Equality would not do: arguments that differ in key order, or as 1 and true, are equal.
         changes = compress(count(), map(is_not, self._messages, messages))
         kept = next(changes, min(len(self._messages), len(messages)))
@@ -129,6 +133,8 @@ def _fit_header(header: Header, quirks: Quirks) -> Header:
     effort = _nearest(header.call.effort, quirks.efforts)
     takes_temperature = quirks.temperature and (quirks.temperature_with_effort or effort in (None, "none"))
     temperature = header.call.temperature if takes_temperature else None
+    if quirks.standard_schemas:
+        header = evolve(header, tools=tuple(evolve(t, parameters=standard(t.parameters)) for t in header.tools))
     return evolve(header, call=evolve(header.call, effort=effort, temperature=temperature))
 
 

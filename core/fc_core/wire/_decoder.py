@@ -18,6 +18,8 @@ from fc_core.wire.sse import MAX_EVENT_BYTES, Event, Framer
 _MAX_ERROR_BYTES = 2**18
 _MAX_RESPONSE_BYTES = 256 * 2**20
 _MAX_EVENTS = 500_000
+_MAX_LINES = 8 * _MAX_EVENTS
+"""Blank lines and comments are no events, but each costs time."""
 
 
 class Decoder:
@@ -32,7 +34,7 @@ class Decoder:
         self._framer = Framer()
         self._error_body = None if 200 <= status < 300 else bytearray()
         self._saw_event = False
-        self._bytes = self._events = 0
+        self._bytes = self._events = self._lines = 0
 
     @property
     def usage(self) -> Usage:
@@ -51,6 +53,9 @@ class Decoder:
 
     def feed(self, chunk: bytes) -> list[Delta]:
         self._bytes += len(chunk)
+        self._lines += max(chunk.count(b"\n"), chunk.count(b"\r"))
+        if self._lines > _MAX_LINES:
+            self._reader.overrun(f"The response passed the limit of {_MAX_LINES:,} lines.")
         if self._error_body is not None:
             self._error_body += chunk[: _MAX_ERROR_BYTES - len(self._error_body)]
         elif self._reader.failure is None:

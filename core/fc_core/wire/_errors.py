@@ -72,11 +72,12 @@ _RULES = (
     _Rule("not_found", (301, 302, 303, 307, 308, 404, 405, 410)),
     _Rule("timeout", (408,)),
     # llama.cpp and Ollama report mistakes in their set-up as 500.
-    _Rule("invalid_request", (500,), "--jinja|image input"),
+    _Rule("invalid_request", (500,), "--jinja|image input|jinja exception|roles must alternate"),
     # 499 is Gemini's, for work that it cancelled itself.
     _Rule("server", (409, *range(499, 600))),
     _Rule("invalid_request", tuple(range(300, 500))),
     _Rule("invalid_request", (_IN_STREAM,), "invalid_request|invalid_argument|invalid_prompt"),
+    _Rule("invalid_request", (_IN_STREAM,), "policy_violation|bio_policy|data_residency_mismatch|invalid_image"),
 )
 
 _WINDOWS = (

@@ -63,7 +63,9 @@ def _thinking(header: Header, quirks: Quirks) -> JsonObject | None:
     if effort is None:
         return {"includeThoughts": True}
     if quirks.thinking_config == "level":
-        return {"includeThoughts": True, "thinkingLevel": _LEVELS.get(effort, effort).upper()}
+        is_top_level = effort == "xhigh" and "max" not in quirks.efforts  # Only a model listed so has XHIGH.
+        level = effort if is_top_level else _LEVELS.get(effort, effort)
+        return {"includeThoughts": True, "thinkingLevel": level.upper()}
     if effort == "none":
         return {"thinkingBudget": 0}
     return {"includeThoughts": True, "thinkingBudget": min(max(thinking_budget(header), _MIN_BUDGET), _MAX_BUDGET)}

@@ -36,6 +36,7 @@ _ENDINGS = ("completed", "incomplete", "failed", "cancelled")
 def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
     effort = header.call.effort
     summary = {"summary": "auto"} if quirks.reasoning_summary and effort != "none" else {}
+    unasked = summary if quirks.reasons_unasked and header.tools else {}
     tools = [
         {"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters, "strict": False}
         for t in header.tools
@@ -46,7 +47,7 @@ def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
         "stream": quirks.stream,
         "store": False,
         "temperature": header.call.temperature,
-        "reasoning": {"effort": effort, **summary} if effort else None,
+        "reasoning": {"effort": effort, **summary} if effort else unasked or None,
         "include": ["reasoning.encrypted_content"] if quirks.encrypted_reasoning else None,
         "prompt_cache_key": clean_text(cache_key[:64]) if cache_key and quirks.prompt_cache_key else None,
         "tools": tools or None,

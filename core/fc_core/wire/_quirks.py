@@ -31,6 +31,14 @@ class Quirks:
     """The efforts that the model takes. Another becomes the nearest of them, and an empty list sends none."""
     short_call_ids: bool = False
     """Call ids must be exactly nine alphanumerics (Mistral)."""
+    alternate_roles: bool = False
+    """The user and the assistant must take turns, as many chat templates demand."""
+    standard_schemas: bool = False
+    """Leave out of tools' schemas the keywords that JSON Schema does not define."""
+
+    # anthropic and openai-responses
+    reasons_unasked: bool = False
+    """Beside tools, ask for visible reasoning even if no effort is set."""
 
     # openai-chat and openai-responses
     system_role: Literal["system", "developer"] = "system"
@@ -56,6 +64,10 @@ class Quirks:
     """How an effort is asked for. Claude 4.5 and older need `budget`, which 4.7 and newer refuse."""
     cache_breakpoints: bool = True
     """False for a server that refuses `cache_control`."""
+    eager_tool_input: bool = False
+    """Have arguments streamed as they are written. Otherwise a long one is a long silence."""
+    model_in_path: bool = False
+    """The model is named in the path, and not in the body (Vertex)."""
 
     # openai-responses
     encrypted_reasoning: bool = True

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from fc_agent.providers.credentials import KeyCommands
+
 if TYPE_CHECKING:
     import httpx
 
@@ -15,6 +17,7 @@ _MAX_IN_FLIGHT = 256
 class Connections:
     def __init__(self, wrap: "Callable[[httpx.AsyncBaseTransport], httpx.AsyncBaseTransport] | None" = None) -> None:
         """`wrap` may put a transport of its own in front of the network, or in its place."""
+        self.key_commands = KeyCommands()
         self._wrap = wrap
         self._transports: dict[str, httpx.AsyncBaseTransport] = {}
         self._slots: dict[str, trio.Semaphore] = defaultdict(lambda: trio.Semaphore(_MAX_IN_FLIGHT))

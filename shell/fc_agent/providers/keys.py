@@ -2,38 +2,113 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from fc_agent.base.errors import SettingsError
+from fc_agent.providers.addresses import origin_of
 from fc_agent.settings.presets import PRESETS, Preset
 from fc_agent.settings.schema import Options
 
 HIDDEN = "[key hidden by fc-agent]"
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^:/@]*:(.+)@|[?&]password=([^&]+)")
 _SECRET_NAME = re.compile(r"(?:^|_)(?:API)?KEY(?:_|$)|TOKEN(?:_|$)|SECRET|PASSWORD|PASSWD|CREDENTIAL", re.IGNORECASE)
+
+
+class Key(NamedTuple):
+    value: str
+    """Empty if there is none to send."""
+    source: str
+    """Where it came from, or else where one would."""
+    kept_for: str = ""
+    """It is set, but for the server that this variable names."""
 
 
 def presets_of(options: Options) -> Mapping[str, Preset]:
     """The user's own replace the built-in ones of their names."""
     own = {
-        name: Preset(each.dialect, each.base_url, each.key_variable or "", each.default_model, each.quirks)
+        name: Preset(
+            *(each.dialect, each.base_url, each.key_variable or "", each.default_model, each.quirks),
+            key_command=each.api_key_command,
+            headers=each.headers,
+        )
         for name, each in options.providers.items()
     }
     return PRESETS | own
 
 
-def key_for(preset: Preset, environ: Mapping[str, str]) -> str:
-    variable = preset.variable_in(environ)
-    key = environ[variable].strip() if variable else ""
-    if not (key.isascii() and key.isprintable()):
-        raise SettingsError(f"{variable} holds characters that no key has. Copy the key again.")
+def stored_key(preset: Preset, environ: Mapping[str, str]) -> Key:
+    """The one place where a key is looked up."""
+    # Beside a gateway's address, a token is the gateway's, and an API key may well be the vendor's.
+    is_token_first = preset.other_key_variable.endswith("_AUTH_TOKEN") and preset.moved_to(environ)
+    for variable in preset.key_variables[:: -1 if is_token_first else 1]:
+        if value := environ.get(variable, "").strip():
+            return Key(value, variable)
+    return Key("", preset.key_variable)
+
+
+def key_for(preset: Preset, url: str, environ: Mapping[str, str]) -> Key:
+    """The key to send to `url`."""
+    key = stored_key(preset, environ)
+    if key.value and _is_set_for_another(preset, url, environ):
+        return Key("", key.source, preset.url_variable)
+    if not (key.value.isascii() and key.value.isprintable()):
+        raise SettingsError(f"{key.source} holds characters that no key has. Copy the key again.")
     return key
 
 
+def vendor_headers(preset: Preset, url: str, environ: Mapping[str, str]) -> dict[str, str]:
+    """Those that the vendor's SDK would take from the environment."""
+    found: dict[str, str] = {}
+    if not _is_set_for_another(preset, url, environ):
+        for variable, name in preset.header_variables.items():
+            found |= _sendable({name: environ.get(variable, "")}, variable)
+        found |= _sendable(_header_lines(preset, environ), preset.headers_variable)
+    return found
+
+
+def checked_headers(given: Mapping[str, str], environ: Mapping[str, str], setting: str) -> dict[str, str]:
+    """With `${NAME}` filled in."""
+    for variable in _VARIABLE.findall(" ".join(given.values())):
+        if not environ.get(variable):
+            raise SettingsError(f"{setting} uses ${{{variable}}}, which is not set. Set it, or remove the header.")
+    return _sendable({name: _expanded(value, environ) for name, value in given.items()}, setting)
+
+
+def _is_set_for_another(preset: Preset, url: str, environ: Mapping[str, str]) -> bool:
+    return bool(moved := preset.moved_to(environ)) and origin_of(moved) != origin_of(url)
+
+
+def _header_lines(preset: Preset, environ: Mapping[str, str]) -> dict[str, str]:
+    lines = environ.get(preset.headers_variable, "").split("\n")
+    return {name.strip(): value for name, colon, value in (line.partition(":") for line in lines) if colon}
+
+
+def _expanded(value: str, environ: Mapping[str, str]) -> str:
+    return _VARIABLE.sub(lambda found: environ.get(found[1], "").strip(), value)
+
+
+def _sendable(headers: Mapping[str, str], source: str) -> dict[str, str]:
+    found = {name.lower(): value.strip() for name, value in headers.items() if value.strip()}
+    for name, value in found.items():
+        if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+            raise SettingsError(f"{source} holds a header that cannot be sent. Use plain ASCII, on one line.")
+    return found
+
+
 def secret_values(options: Options, environ: Mapping[str, str]) -> tuple[str, ...]:
-    """Every provider's key that is set, in use or not, and the store's password."""
+    """Every provider's key that is set, in use or not, the store's password, and headers that look like keys."""
     presets = (*PRESETS.values(), *presets_of(options).values())
     values = {environ.get(name, "").strip() for preset in presets for name in preset.key_variables}
+    of_vendors = [_header_lines(each, environ) for each in PRESETS.values() if each.headers_variable in environ]
+    for headers in (options.headers, *(each.headers for each in options.providers.values()), *of_vendors):
+        for name, given in headers.items():
+            value = re.sub(r"(?i)^(bearer|basic|token) +", "", _expanded(given, environ).strip())
+            # Hiding a value such as a team's name would garble the files that mention it.
+            if _SECRET_HEADER.search(name) or _VARIABLE.search(given) or re.fullmatch(r"(?=.*\d)\S{16,}", value):
+                values.add(value)
     return tuple(sorted((values | _passwords_in(options.store) | _passwords_in(environ.get("FC_AGENT_STORE"))) - {""}))
 
 

@@ -10,11 +10,13 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
+import trio
 
 from fc_core.outcomes import Failed
 
 NETWORK_ERRORS = (httpx.RequestError, httpx.InvalidURL, OSError, UnicodeError)
 
+_SIP_BYTES = 128
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=1, keepalive_expiry=120)
 # Probes keep a router from forgetting a quiet connection, and reveal one that it has forgotten.
 _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
@@ -129,6 +131,33 @@ class _Releasing(httpx.AsyncByteStream):
             await self._stream.aclose()
         finally:
             self._release()
+
+
+async def decompressed(response: httpx.Response) -> AsyncIterator[bytes]:
+    """The body, in pieces of a few megabytes at most, so that a reader can stop at its limit."""
+    if encoding := response.headers.get("content-encoding"):
+        if "," in encoding:  # Each layer multiplies what a sip can become.
+            raise _MisconfiguredError("The response is compressed more than once. Check the base URL and any proxy.")
+        response.stream = _Sipped(response.stream)
+    async for chunk in response.aiter_bytes():
+        yield chunk
+
+
+class _Sipped(httpx.AsyncByteStream):
+    """httpx inflates whatever arrives in one go, and 64 kB can hold gigabytes."""
+
+    def __init__(self, stream: object) -> None:
+        assert isinstance(stream, httpx.AsyncByteStream)
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._stream:
+            for start in range(0, len(chunk), _SIP_BYTES):
+                yield chunk[start : start + _SIP_BYTES]
+                await trio.lowlevel.checkpoint()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 class _Resending(httpx.AsyncHTTPTransport):

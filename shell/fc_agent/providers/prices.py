@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import orjson
 import trio
@@ -15,6 +14,7 @@ from attrs import evolve
 
 from fc_agent.base.atomic import write_privately
 from fc_agent.base.errors import SettingsError
+from fc_agent.providers.catalogue import plain_name
 from fc_agent.settings.presets import PRESETS
 from fc_core.config import Route
 from fc_core.serde import from_json, to_json
@@ -30,7 +30,7 @@ def needs_lookup(route: Route) -> bool:
     if route.price is not None or route.dialect == "custom" or route.model.isalpha():
         return False
     preset = PRESETS.get(route.provider)
-    if preset is not None and urlsplit(preset.base_url or "").hostname in ("localhost", "127.0.0.1"):
+    if preset is not None and preset.local:
         return False
     return route.base_url.startswith("https://") or _sole_vendor(route.model) is not None
 
@@ -87,18 +87,18 @@ def _table_version() -> str:
 
 
 def _sole_vendor(model: str) -> str | None:
-    return next((vendor for vendor, pattern in _SOLE_VENDORS.items() if re.match(pattern, model)), None)
+    return next((vendor for vendor, pattern in _SOLE_VENDORS.items() if re.match(pattern, plain_name(model))), None)
 
 
 def _look_up(route: Route, when: datetime) -> Price | None:
     from genai_prices import Usage, calc_price
 
-    sellers: list[dict[str, Any]] = [{"provider_api_url": route.base_url}]
+    sellers: list[dict[str, Any]] = [{"provider_api_url": route.base_url, "model_ref": route.model}]
     if vendor := _sole_vendor(route.model):
-        sellers.append({"provider_id": vendor})
+        sellers.append({"provider_id": vendor, "model_ref": plain_name(route.model)})
     for seller in sellers:
         with suppress(LookupError):
-            listed = calc_price(Usage(), route.model, genai_request_timestamp=when, **seller).model_price
+            listed = calc_price(Usage(), genai_request_timestamp=when, **seller).model_price
             return _as_price({name: getattr(listed, f"{name}_mtok", None) for name in _RATES})
     return None
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 from attrs import evolve, fields_dict, frozen
 
 from fc_agent.base.errors import SettingsError
-from fc_agent.providers.catalogue import UNKNOWN, family_of
-from fc_agent.providers.keys import key_for, presets_of
+from fc_agent.providers.addresses import base_url_of
+from fc_agent.providers.catalogue import LOCAL, family_of
+from fc_agent.providers.keys import checked_headers, key_for, presets_of, stored_key
 from fc_agent.settings.layers import Settings
-from fc_agent.settings.presets import Preset, named_provider
+from fc_agent.settings.presets import PRESETS, Preset, named_provider
 from fc_agent.settings.schema import ModelSettings, Options
 from fc_core.config import Route
 from fc_core.serde import from_json
@@ -19,7 +19,15 @@ _NO_PROVIDER = """No model is set up. Do one of these:
   - Use a key: set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY, DEEPSEEK_API_KEY, OPENROUTER_API_KEY,
     GROQ_API_KEY, MISTRAL_API_KEY or XAI_API_KEY.
   - Use a local server: --provider llamacpp, ollama or vllm; or --base-url http://127.0.0.1:8080/v1 --model NAME
+  - Use a cloud: --provider bedrock, vertex, azure or foundry
   - See it work without either: fc-agent demo"""
+
+
+_CHAT, _RESPONSES = "openai-chat", "openai-responses"
+_OLLAMA_URLS = ("http://127.0.0.1:11434/v1", "http://localhost:11434/v1")
+_BEDROCK_MAKERS = {"claude": "anthropic", "gpt": "openai"}
+_GUESSING = ("gateway", "openai", "xai", "azure")
+"""At another address than its vendor's, each of these may turn out to speak only Chat."""
 
 
 def resolve_route(options: Options, environ: Mapping[str, str], custom: Collection[str]) -> Route:
@@ -30,33 +38,73 @@ def resolve_route(options: Options, environ: Mapping[str, str], custom: Collecti
     presets = presets_of(options)
     if provider not in presets:
         raise SettingsError(f"There is no provider {provider!r}. Use one of: {', '.join([*presets, *custom])}.")
-    preset = presets[provider]
-    url = base_url_of(options, preset)
-    needs_key = preset.key_variable and not preset.local and url == preset.base_url.rstrip("/")
-    if not key_for(preset, environ) and needs_key:
+    model = model or presets[provider].default_model
+    preset = preset_for(options, provider, model)
+    url = base_url_of(options.base_url, preset, environ)
+    _require_key(provider, preset, url, options, environ)
+    if not model:
+        unheard = f"No server at {url} named a model. Start one, or say" if preset.local else "Say"
+        raise SettingsError(f"{unheard} which of {provider}'s models to use, with --model NAME.")
+    if provider == "bedrock" and preset.is_cloud and (maker := _BEDROCK_MAKERS.get(model.partition("-")[0])):
+        model = f"{maker}.{model}"
+    is_from_environment = not options.base_url and bool(preset.is_cloud or preset.moved_to(environ))
+    route = evolve(_catalogued(provider, preset, model, url), url_from_environment=is_from_environment)
+    return _overridden(route, options)
+
+
+def preset_for(options: Options, provider: str, model: str | None) -> Preset:
+    if (preset := presets_of(options).get(provider)) is None:
+        raise SettingsError(f"The settings have no provider {provider!r}. Name another.")
+    if preset.for_claude and family_of(model or preset.default_model or "").vendor == "anthropic":
+        return evolve(preset.for_claude, default_model=preset.default_model)
+    return preset
+
+
+def chosen_url(options: Options, environ: Mapping[str, str]) -> str:
+    """The base URL that the settings lead to."""
+    return base_url_of(options.base_url, preset_for(options, *provider_and_model(options, environ, ())), environ)
+
+
+def _require_key(provider: str, preset: Preset, url: str, options: Options, environ: Mapping[str, str]) -> None:
+    """A vendor's own server needs one. Any other may not."""
+    key = key_for(preset, url, environ)
+    checked_headers({**preset.headers, **options.headers}, environ, "headers")
+    if key.value or preset.local or options.api_key_command or preset.key_command or options.headers or preset.headers:
+        return
+    is_at_vendor = url == preset.base_url.rstrip("/")
+    if key.kept_for and is_at_vendor:
+        raise SettingsError(
+            f"{key.source} is set for the server in {key.kept_for}, so it is not sent to {url}. "
+            f"Give that server as --base-url, or unset {key.kept_for}."
+        )
+    if preset.is_cloud and not (options.base_url or preset.moved_to(environ)):
+        example = "" if preset.key_variable else ', such as "gcloud auth print-access-token"'
+        ways = " or ".join([*preset.key_variables, "the setting api_key_command"])
+        raise SettingsError(f"{provider} needs a key: set {ways}{example}.")
+    if preset.key_variable and is_at_vendor:
         raise SettingsError(
             f"{provider} needs a key: set {' or '.join(preset.key_variables)}. For a local server, give --base-url. "
             "To see it work without either, run: fc-agent demo"
         )
-    model = model or preset.default_model
-    if not model:
-        unheard = f"No server at {url} named a model. Start one, or say" if preset.local else "Say"
-        raise SettingsError(f"{unheard} which of {provider}'s models to use, with --model NAME.")
-    return _overridden(_catalogued(provider, preset, model, url), options)
 
 
 def provider_and_model(options: Options, environ: Mapping[str, str], custom: Collection[str]) -> tuple[str, str | None]:
     if options.provider:
         return options.provider, options.model
     presets = presets_of(options)
-    keyed = [name for name, preset in presets.items() if not preset.local and preset.variable_in(environ)]
+    remote = {name: preset for name, preset in presets.items() if not preset.local}
+    keyed = [name for name, preset in remote.items() if preset.key_command or stored_key(preset, environ).value]
+    moved = [name for name, preset in remote.items() if preset.moved_to(environ) and not preset.is_cloud]
+    gateways = [name for name in moved if name in keyed] or moved
     resellers = [name for name in keyed if presets[name].maker_in_ids != "never"]
     prefix, _, name = (options.model or "").partition("/")
     if name and prefix in custom:
         return prefix, name
-    if name and prefix in presets:
+    # Gateways have names such as azure/gpt-5 for their own models.
+    is_gateways_name = prefix in presets and presets[prefix].is_cloud and prefix not in keyed
+    if name and prefix in presets and not (is_gateways_name and (options.base_url or gateways)):
         preset = presets[prefix]
-        is_usable = prefix in keyed or preset.local or not preset.key_variable or options.base_url
+        is_usable = prefix in (*keyed, *moved) or preset.local or not preset.key_variable or options.base_url
         if resellers and not is_usable and "/" not in name and preset.maker_in_ids == "never":
             return resellers[0], options.model  # It is MAKER/NAME, as the one who has a key spells it.
         return prefix, options.model if preset.maker_in_ids == "always" and "/" not in name else name
@@ -64,42 +112,64 @@ def provider_and_model(options: Options, environ: Mapping[str, str], custom: Col
         return next(iter(custom)), options.model
     if options.base_url:
         url = options.base_url.strip().rstrip("/")
-        known = (name for name, preset in presets.items() if preset.base_url == url and not preset.local)
-        return next(known, "openai-chat"), options.model
-    if not keyed:
-        raise SettingsError(_NO_PROVIDER)
-    vendor = family_of(options.model or "").vendor
-    if vendor in keyed and not name:
-        return vendor, options.model
-    if resellers and (name or vendor):
-        return resellers[0], options.model
-    own = [name for name in keyed if name in options.providers]
-    return (own[0] if own else vendor or keyed[0]), options.model
+        known = next((name for name, each in remote.items() if url in (each.base_url, each.moved_to(environ))), None)
+        provider = known or ("ollama" if url in _OLLAMA_URLS else "openai")
+    else:
+        provider = _by_keys(options, keyed, resellers, gateways)
+        url = presets[provider].moved_to(environ)
+    if provider == "openai" and url and url != presets[provider].base_url:
+        provider = _compatible_server(url, options.model or presets[provider].default_model or "")
+    return provider, options.model
 
 
-def base_url_of(options: Options, preset: Preset) -> str:
-    return _checked_url(options.base_url or preset.base_url)
+def _by_keys(options: Options, keyed: list[str], resellers: list[str], gateways: list[str]) -> str:
+    vendor, has_maker = family_of(options.model or "").vendor, "/" in (options.model or "")
+    if vendor in keyed and not has_maker:
+        return vendor
+    if resellers and (has_maker or vendor):
+        return resellers[0]
+    if own := [name for name in keyed if name in options.providers]:
+        return own[0]
+    if gateways and (options.model or not keyed):
+        return vendor if vendor in gateways else gateways[0]
+    if keyed and PRESETS[keyed[0]].is_cloud:
+        return keyed[0]
+    if keyed or (vendor and options.api_key_command):
+        return vendor or keyed[0]
+    raise SettingsError(_NO_PROVIDER)
+
+
+def _compatible_server(url: str, model: str) -> str:
+    """The preset for an address of which the user said no more."""
+    return _CHAT if family_of(model).dialect == _CHAT else "gateway"
 
 
 def model_settings(options: Options, provider: str, model: str) -> list[ModelSettings]:
     """The entries of `models` that apply, the weaker first."""
-    return [options.models[key] for key in (model, f"{provider}/{model}") if key in options.models]
+    names = (_CHAT, provider) if provider == "gateway" else (provider,)
+    return [options.models[key] for key in (model, *(f"{each}/{model}" for each in names)) if key in options.models]
 
 
 def _catalogued(provider: str, preset: Preset, model: str, url: str) -> Route:
     # A local server's limits are those that it was started with, whatever the model is called.
-    family = UNKNOWN if preset.local else family_of(model)
-    of_vendor = preset.vendor_quirks if url == preset.base_url else {}
+    family, is_at_vendor = LOCAL if preset.local else family_of(model), url == preset.base_url
+    dialect = family.dialect if preset.by_family else preset.dialect
+    if provider == _CHAT and is_at_vendor and family.needs_responses:
+        dialect = _RESPONSES
+    is_guess = dialect in (_RESPONSES, "anthropic") and not is_at_vendor and provider in _GUESSING
+    quirks = {**family.quirks, **(preset.vendor_quirks if is_at_vendor else {}), **preset.quirks}
     return Route(
         provider,
-        preset.dialect,
+        dialect,
         model,
         url,
         window=family.window,
         max_output=family.max_output,
-        system_in_history=preset.dialect in family.system_in_history,
+        system_in_history=dialect in family.system_in_history and not (preset.by_family and dialect == "anthropic"),
         vision=family.vision,
-        quirks={**family.quirks, **of_vendor, **preset.quirks, **family.quirks_at.get(provider, {})},
+        quirks=quirks | dict(family.quirks_at.get(provider, {})),
+        other_dialect=_CHAT if is_guess else "",
+        deep_output_cap=family.deep_output_cap,
     )
 
 
@@ -117,22 +187,6 @@ def _overridden(route: Route, options: Options) -> Route:
         }
         route = evolve(route, **{name: value for name, value in given.items() if value is not None})
     return route
-
-
-def _checked_url(url: str) -> str:
-    example = "Write it as http://127.0.0.1:8080/v1."
-    try:
-        parts = urlsplit(url.strip())
-        is_usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError as error:
-        raise SettingsError(f"The base URL is not a URL: {error}. {example}") from None
-    if "@" in parts.netloc or parts.query:
-        raise SettingsError(
-            "The base URL is journalled, so it cannot hold credentials. Set the key's variable instead."
-        )
-    if not is_usable or not url.strip().isprintable() or " " in url.strip():
-        raise SettingsError(f"The base URL {url!r} is not an http or https URL. {example}")
-    return url.strip().rstrip("/")
 
 
 @frozen(kw_only=True)
@@ -161,10 +215,13 @@ def fallback_routes(
             settings.options,
             provider=provider or primary.provider,
             model=model or (primary.model if is_same_provider else None),
-            base_url=fallback.base_url or (primary.base_url if is_same_provider else None),
+            base_url=fallback.base_url
+            or (primary.base_url if is_same_provider and not primary.url_from_environment else None),
             context_window=fallback.context_window,
             vision=None,
         )
+        if not is_same_provider:
+            options = evolve(options, api_key_command=None, headers={})
         try:
             routes.append(resolve_route(options, environ, custom))
         except SettingsError as error:

@@ -10,19 +10,24 @@ import httpx
 import trio
 from attrs import evolve
 
+from fc_agent.base.errors import SettingsError
+from fc_agent.providers.addresses import url_for
 from fc_agent.providers.base import Attempt
 from fc_agent.providers.connections import Connections
-from fc_agent.providers.keys import key_for, presets_of, secret_values, without_keys
-from fc_agent.providers.network import NETWORK_ERRORS, connection_failure, reaching_advice
+from fc_agent.providers.credentials import Credentials
+from fc_agent.providers.keys import Key, presets_of, secret_values, without_keys
+from fc_agent.providers.network import NETWORK_ERRORS, connection_failure, decompressed, reaching_advice
+from fc_agent.settings.presets import COMMAND
 from fc_agent.settings.schema import Options
 from fc_core.config import ModelRequest, Route
 from fc_core.outcomes import Answer, Failed, Timing
-from fc_core.wire import Codec, Decoder, HttpRequest, auth_headers
+from fc_core.wire import Codec, Decoder, HttpRequest
 
 _parsed = lru_cache(maxsize=32)(httpx.URL)
 # Compression makes servers hold a stream back until a block is full.
-_HEADERS = {"user-agent": "fc-agent", "accept-encoding": "identity"}
+HEADERS = {"user-agent": "fc-agent", "accept-encoding": "identity"}
 _WIND_UP_S = 2.0
+_REQUEST_IDS = ("request-id", "x-request-id", "x-amzn-requestid", "apim-request-id")
 _QUOTABLE = re.compile(r"""[^"'\\\n]{24,}""")
 _LATER = "Try again later with --continue, or name another model in recovery.fallbacks."
 _ADVICE = {
@@ -41,30 +46,37 @@ class HttpProvider:
 
     def __init__(self, connections: Connections, environ: Mapping[str, str]) -> None:
         self._connections, self._environ = connections, environ
-        self._codec = Codec()
+        self._codec, self._credentials = Codec(), Credentials(connections.key_commands, environ)
 
     async def complete(self, request: ModelRequest, attempt: Attempt, options: Options) -> Answer | Failed:
         route = request.header.route
-        if (preset := presets_of(options).get(route.provider)) is None:
+        if route.provider not in presets_of(options):
             return Failed("not_found", f"The settings no longer have a provider {route.provider!r}. Name another.")
         encoded = self._codec.encode(request)
         try:
+            key, secret = await self._credentials.for_route(route, options)
             async with self._connections.slot_for(route.base_url):
-                outcome = await self._exchange(route, encoded, key_for(preset, self._environ), attempt, options)
+                outcome = await self._exchange(route, encoded, secret, attempt, options)
+                if key.source == COMMAND and isinstance(outcome, Failed) and outcome.status == 401:
+                    key, secret = await self._credentials.for_route(route, options, refused=key.value)
+                    outcome = await self._exchange(route, encoded, secret, attempt, options)
+        except SettingsError as error:
+            outcome, advice = Failed("auth", str(error)), ""
         except NETWORK_ERRORS as error:
             outcome, advice = connection_failure(error, route.base_url), ""
         else:
             if isinstance(outcome, Answer):
                 return outcome
-            advice = advice_for(outcome, route, preset.variable_in(self._environ) or preset.key_variable)
-        message = _without_echo(without_keys(outcome.message, secret_values(options, self._environ)), encoded.body)
+            advice = advice_for(outcome, route, key)
+        keys = (*secret_values(options, self._environ), *self._connections.key_commands.printed)
+        message = _without_echo(without_keys(outcome.message, keys), encoded.body)
         return evolve(outcome, message=f"{' '.join(message.split())}\n{advice}".strip())
 
     async def _exchange(
-        self, route: Route, encoded: HttpRequest, key: str, attempt: Attempt, options: Options
+        self, route: Route, encoded: HttpRequest, secret: Mapping[str, str], attempt: Attempt, options: Options
     ) -> Answer | Failed:
-        headers = {**_HEADERS, **encoded.headers, **auth_headers(route, key)}
-        request = httpx.Request("POST", _parsed(route.base_url + encoded.path), headers=headers, content=encoded.body)
+        headers, url = {**HEADERS, **encoded.headers, **secret}, _parsed(url_for(route.base_url, encoded.path))
+        request = httpx.Request("POST", url, headers=headers, content=encoded.body)
         sent, decoder = trio.current_time(), None
         with trio.move_on_after(options.header_timeout_s) as silence:
             # A client would add only cookies, redirects and logging, for a tenth of a step's time.
@@ -74,7 +86,7 @@ class HttpProvider:
                 response.stream = raw = _Watched(response.stream, silence, options.stall_timeout_s)
                 told = dict(response.headers.items())
                 decoder = Decoder(route, response.status_code, told)
-                body = response.aiter_bytes() if "content-encoding" in told else raw
+                body = decompressed(response) if "content-encoding" in told else raw
                 await _read(body, decoder, attempt, raw.wind_up)
         if decoder is None:
             return Failed("timeout", f"No response came within {options.header_timeout_s:g} s (header_timeout_s).")
@@ -82,7 +94,11 @@ class HttpProvider:
             return Failed("timeout", f"The response fell silent for {options.stall_timeout_s:g} s (stall_timeout_s).")
         outcome, attempt.usage = decoder.finish(), decoder.usage
         timing = Timing(round((first_byte - sent) * 1000), round((trio.current_time() - sent) * 1000))
-        return evolve(outcome, timing=timing) if isinstance(outcome, Answer) else outcome
+        if isinstance(outcome, Answer):
+            return evolve(outcome, timing=timing)
+        # It is what a vendor's support asks for.
+        request_id = next((told[name] for name in _REQUEST_IDS if re.fullmatch(r"[\w.:-]+", told.get(name, ""))), "")
+        return evolve(outcome, message=f"{outcome.message} (request id {request_id[:100]})") if request_id else outcome
 
 
 async def _read(body: AsyncIterable[bytes], decoder: Decoder, attempt: Attempt, on_settled: Callable[[], None]) -> None:
@@ -136,14 +152,24 @@ def _without_echo(message: str, body: bytes) -> str:
     return _QUOTABLE.sub(lambda found: "[from the request]" if found[0].encode() in body else found[0], message)
 
 
-def advice_for(failure: Failed, route: Route, key_variable: str) -> str:
+def advice_for(failure: Failed, route: Route, key: Key) -> str:
+    if "anthropic-workspace-id" in failure.message:
+        return "Set ANTHROPIC_WORKSPACE_ID to the id of a workspace, from the settings of the Claude Console."
     if failure.status == 407:
         return reaching_advice(route.base_url)
     if failure.status and 300 <= failure.status < 400:
         return "A redirect is not followed, since the key would go with it. Give the final address as --base-url."
     match failure.kind:
-        case "auth" if key_variable:
-            return f"Check the key in {key_variable}."
+        case "auth" if key.kept_for:
+            return f"{key.source} was not sent: it is set for the server in {key.kept_for}. Change or unset that."
+        case "auth" if key.source == COMMAND:
+            return f"Check the key that {COMMAND} prints."
+        case "auth" if route.provider == "gateway" and route.dialect == "anthropic" and not key.value:
+            return f"Set the gateway's key as {key.source}. To send ANTHROPIC_API_KEY, add --provider anthropic."
+        case "auth" if key.source:
+            return f"Check the key in {key.source}."
+        case "auth" if route.provider == "vertex":
+            return f'Set {COMMAND}, for example to "gcloud auth print-access-token".'
         case "auth":
             return f"Name its key's variable in the settings, as key_variable of the provider {route.provider}."
         case "not_found":

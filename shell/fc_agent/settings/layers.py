@@ -21,6 +21,8 @@ _NUMBER_VARIABLES = (
     *("context_window", "max_output_tokens", "max_parallel_tool_calls", "header_timeout_s", "stall_timeout_s"),
     *("tool_result_budget_chars", "compact_at_tokens", "max_steps", "max_turn_tokens", "max_cost"),
 )
+_SECRETS = ("api_key_command", "headers")
+"""Each is for the server that its own layer, or a weaker one, names."""
 _OFF_SWITCHES = {"FC_AGENT_DISABLE_REDIRECT": "redirect.enabled", "FC_AGENT_DISABLE_MEMORY": "memory.enabled"}
 """Each variable makes its setting false, whatever any other layer says."""
 _OPTION_NAMES = (
@@ -74,7 +76,7 @@ def overlaid(old: JsonObject, new: JsonObject) -> dict[str, Any]:
     """`new` on top of `old`, section by section. A new provider does not inherit the old one's address or model."""
     provider = new.get("provider") or named_provider(new.get("model"))
     if provider and provider != (old.get("provider") or named_provider(old.get("model"))):
-        old = {key: value for key, value in old.items() if key not in ("provider", "base_url", "model")}
+        old = {key: value for key, value in old.items() if key not in ("provider", "base_url", "model", *_SECRETS)}
     elif provider and "provider" not in new:
         old = {key: value for key, value in old.items() if key != "provider"}
     return {**old, **{key: _on_top(key, old.get(key), value) for key, value in new.items()}}
@@ -95,6 +97,7 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
     known = setting_keys(policies)
     origins: dict[str, str] = {}
     warnings: list[str] = []
+    servers: dict[str, tuple[str, str]] = {}
     for layer in sorted(layers, key=lambda layer: layer.is_final):
         for given, value in flattened(layer, by_name):
             key = ALIASES.get(given, given)
@@ -115,8 +118,20 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
                 by_name[section] = _checked(_with_setting(by_name[section], name, value), given, layer)
             warnings += _remarks(key, value, layer.origin)
             origins[key] = f"{origins[key]}, {layer.origin}" if key in ADDITIVE and key in origins else layer.origin
+        servers |= {key: _server_in(options) for key in _SECRETS if layer.values.get(key)}
+    for key, (host, provider) in servers.items():
+        host_now, provider_now = _server_in(options)
+        if options.get(key) and (host != host_now if host else provider and provider != provider_now):
+            warnings.append(f"{origins.pop(key)}: {key} is for {host or provider}, so it is not used here.")
+            del options[key]
     merged = from_json(options, Options).unwrap()
     return Settings(merged, tuple(by_name[policy.name] for policy in policies), origins, tuple(warnings))
+
+
+def _server_in(options: JsonObject) -> tuple[str, str]:
+    """The host and the provider, as far as they are named."""
+    host = (options.get("base_url") or "").strip().partition("://")[2].partition("/")[0].rpartition("@")[2]
+    return host.lower(), options.get("provider") or named_provider(options.get("model")) or ""
 
 
 def _outranks_provider(model: object, weaker: JsonObject) -> bool:

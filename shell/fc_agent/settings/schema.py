@@ -62,6 +62,8 @@ class ProviderSettings:
     dialect: Literal["anthropic", "openai-chat", "openai-responses", "gemini"] = "openai-chat"
     base_url: str
     key_variable: str | None = field(default=None)
+    api_key_command: str | None = None
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
     default_model: str | None = None
     quirks: JsonObject = field(factory=dict, validator=_check_quirks)
 
@@ -77,6 +79,8 @@ class Options:
     provider: str | None = None
     model: str | None = None
     base_url: str | None = None
+    api_key_command: str | None = None
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
     mode: Mode = "build"
     effort: str | None = None
     max_output_tokens: int | None = _positive(None)
