@@ -12,8 +12,9 @@ from fc_agent.views.printing import STDOUT, json_line, print_text, write
 @setting_options
 @workspace_option
 @json_option
-def doctor(cwd: str, as_json: bool, **given: Any) -> int:
-    """Check the settings, the key, the endpoint and the tools. Spends no tokens."""
+@click.option("--live", is_flag=True, help="Also try a real tool call and the cache, for about 10,000 tokens.")
+def doctor(cwd: str, as_json: bool, live: bool, **given: Any) -> int:
+    """Check the settings, the key, the endpoint and the tools. Spends no tokens without --live."""
     import os
 
     import trio
@@ -21,7 +22,7 @@ def doctor(cwd: str, as_json: bool, **given: Any) -> int:
 
     from fc_agent.cli.doctor_checks import examine
 
-    findings = trio.run(examine, take_settings(given), cwd, dict(os.environ))
+    findings = trio.run(examine, take_settings(given), cwd, dict(os.environ), live)
     is_healthy = all(each.status != "fail" for each in findings.values())
     if as_json:
         checks = [{"name": name, **asdict(each)} for name, each in findings.items()]

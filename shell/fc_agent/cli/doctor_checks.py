@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import trio
 from attrs import define, field, frozen
@@ -16,15 +16,18 @@ from fc_agent.base.homes import Homes
 from fc_agent.cli.doctor_files import fates_of_files
 from fc_agent.harness.assembly import settle_plugins, setup_at
 from fc_agent.harness.lifecycle import workspace_at
+from fc_agent.providers.addresses import url_for
+from fc_agent.providers.credentials import Credentials
+from fc_agent.providers.listing import Endpoint, EndpointError
 from fc_agent.providers.catalogue import UNKNOWN, family_of
 from fc_agent.providers.connections import Connections
-from fc_agent.providers.keys import key_for, presets_of, secret_values, without_keys
+from fc_agent.providers.keys import Key, secret_values, without_keys
 from fc_agent.providers.network import NETWORK_ERRORS, connection_failure, reaching_advice
-from fc_agent.providers.probe import listed_models, probe
-from fc_agent.providers.routes import model_settings, resolve_route
+from fc_agent.providers.probe import probe, window_warnings
+from fc_agent.providers.routes import model_settings, preset_for, resolve_route
 from fc_agent.providers.transport import advice_for
-from fc_agent.settings.layers import Layer
-from fc_agent.settings.presets import Preset
+from fc_agent.settings.layers import Layer, Settings
+from fc_agent.settings.presets import COMMAND, Preset
 from fc_agent.settings.schema import Options
 from fc_agent.workspace.paths import label
 from fc_agent.workspace.sandbox import find_bwrap, why_unavailable
@@ -35,7 +38,13 @@ from fc_core.outcomes import Failed
 from fc_core.policies.hooks import warnings_about
 from fc_core.wire import Codec, Decoder, auth_headers
 
-_PATIENCE_S = 10
+if TYPE_CHECKING:
+    from fc_agent.cli.doctor_live import Trial
+
+_APPARMOR = (
+    "AppArmor may forbid it, as on Ubuntu 24.04. To allow it: sudo apt install apparmor-profiles && sudo cp "
+    "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && sudo systemctl reload apparmor"
+)
 
 
 @frozen
@@ -56,7 +65,10 @@ class _Case:
     environ: Mapping[str, str] = field(repr=False)
     connections: Connections = field(factory=Connections)
     options: Options | None = None
+    settings: Settings | None = None
     route: Route | None = None
+    key: Key | None = field(default=None, repr=False)
+    trial: "Trial | None" = None
     listed: tuple[str, ...] = ()
 
     @property
@@ -68,18 +80,18 @@ class _Case:
             return Path(os.devnull)
 
     def preset_of(self, route: Route) -> Preset:
-        return presets_of(self.options or Options())[route.provider]
+        return preset_for(self.options or Options(), route.provider, route.model)
 
 
-async def examine(given: JsonObject, cwd: str, environ: Mapping[str, str]) -> dict[str, Finding]:
+async def examine(given: JsonObject, cwd: str, environ: Mapping[str, str], live: bool = False) -> dict[str, Finding]:
     case, findings = _Case(given, cwd, environ), {}
     async with aclosing(case.connections):
-        for name, check in _CHECKS.items():
+        for name, check in (_CHECKS | _LIVE_CHECKS if live else _CHECKS).items():
             try:
                 found = await check(case)
             except SettingsError as error:
                 found = Finding("fail", str(error))
-            keys = secret_values(case.options or Options(), environ)
+            keys = (*secret_values(case.options or Options(), environ), *case.connections.key_commands.printed)
             findings[name] = Finding(found.status, without_keys(found.detail, keys))
     return findings
 
@@ -92,7 +104,7 @@ async def _settings(case: _Case) -> Finding:
     homes, workspace = Homes.find(case.environ), case.workspace
     standing, settings = settle_plugins(setup_at(workspace, case.given), homes, case.environ)
     layers = [*standing.layers, Layer("options", case.given)]
-    case.options = settings.options
+    case.settings, case.options = settings, settings.options
     if warnings := (*standing.warnings, *settings.warnings, *warnings_about(settings.policies)):
         return Finding("warn", "\n".join(warnings))
     return Finding("ok", f"From {', '.join([each.origin for each in layers if each.values] or ['the defaults'])}.")
@@ -107,40 +119,67 @@ async def _route(case: _Case) -> Finding:
 
 
 async def _key(case: _Case) -> Finding:
-    if case.route is None:
+    if case.route is None or case.options is None:
         return _SKIPPED
-    variable = case.preset_of(case.route).variable_in(case.environ)
-    return Finding("ok", f"{variable} is set." if variable else "None is set, so none is sent.")
+    key, _ = await Credentials(case.connections.key_commands, case.environ).for_route(case.route, case.options)
+    case.key = key
+    if key.kept_for:
+        return Finding("warn", f"{key.source} is not sent: it is set for the server in {key.kept_for}.")
+    if key.source == COMMAND:
+        return Finding("ok", f"{COMMAND} prints one.")
+    return Finding("ok", f"{key.source} is set." if key.value else "None is set, so none is sent.")
 
 
 async def _endpoint(case: _Case) -> Finding:
-    if (route := case.route) is None:
+    if (route := case.route) is None or case.options is None or case.key is None:
         return _SKIPPED
-    preset = case.preset_of(route)
-    key, url = key_for(preset, case.environ), route.base_url + preset.check_path
-    # A real request's headers, which name the version of the API.
-    sample = Codec().encode(ModelRequest(Header(route, CallOptions(), "", ()), (UserMessage("hello"),)))
-    headers = {**sample.headers, "accept": "application/json", **auth_headers(route, key)}
+    endpoint, preset = Endpoint(route, case.options, case.environ, case.connections), case.preset_of(route)
     try:
-        with trio.fail_after(_PATIENCE_S):
-            response = await case.connections.client_for(route.base_url).get(url, headers=headers)
-    except trio.TooSlowError:
-        return Finding("fail", f"No response came within {_PATIENCE_S} s. {reaching_advice(route.base_url)}")
-    except NETWORK_ERRORS as error:
-        return Finding("fail", connection_failure(error, route.base_url).message)
-    if response.status_code in (404, 405):
-        return Finding("warn", f"A server answers, but has no {url}. The key is untested; check the base URL.")
-    if not response.is_success:
-        decoder = Decoder(route, response.status_code, dict(response.headers))
-        decoder.feed(response.content)
-        failure = decoder.finish()
-        assert isinstance(failure, Failed)
-        variable = preset.variable_in(case.environ) or preset.key_variable
-        return Finding("fail", f"{failure.message} {advice_for(failure, route, variable)}")
-    if (page := parse_json(response.text).value_or(None)) is None:
-        return Finding("fail", f"{url} answers, but not with JSON. Check the base URL, which usually ends in /v1.")
-    case.listed = tuple(name.removeprefix("models/") for name in listed_models(page))
-    return Finding("ok", "It answers, and accepts the key." if key else "It answers.")
+        if preset.check_path == "/models":
+            case.listed = tuple(await endpoint.entries())
+        else:
+            await endpoint.ask(url_for(route.base_url, preset.check_path))
+    except EndpointError as error:
+        if error.status == 404:
+            return Finding("warn", f"{error} The key is untested; check the base URL, or add --live.")
+        return Finding("fail", str(error))
+    return Finding("ok", "It answers, and accepts the key." if case.key.value else "It answers.")
+
+
+async def _tool_call(case: _Case) -> Finding:
+    if case.route is None or case.settings is None or case.key is None:
+        return _SKIPPED
+    from fc_agent.cli.doctor_live import try_live
+
+    trial = case.trial = await try_live(case.settings, case.route.window, case.environ)
+    lines = [
+        f"Request {number}: {each.usage.input:,} tokens in, {each.usage.output:,} out, {each.timing.total_ms:,} ms."
+        for number, each in enumerate(trial.answers, 1)
+    ] + trial.lessons
+    if error := trial.error:
+        status = f", HTTP {error.status}" if error.status else ""
+        said = f"Request {len(trial.answers) + 1} failed ({error.kind}{status}): {error.message}"
+        return Finding("fail", "\n".join([*lines, said]))
+    if not trial.was_called:
+        advice = "It answers, but made no valid tool call. Check that the model and its server support tools."
+        return Finding("fail", "\n".join([advice, *lines]))
+    return Finding("ok", "\n".join(["The model called a tool, and took its result.", *lines]))
+
+
+async def _cache(case: _Case) -> Finding:
+    if case.trial is None or len(case.trial.answers) < 2:
+        return _SKIPPED
+    usage = case.trial.answers[1].usage
+    if not usage.cache_read:
+        return Finding("warn", "The second request reported no cached tokens, so each step may be paid for in full.")
+    return Finding("ok", f"The second request read {usage.cache_read:,} of its {usage.input:,} tokens from the cache.")
+
+
+async def _versions(case: _Case) -> Finding:
+    import platform
+    from importlib.metadata import version
+
+    return Finding("ok", f"fc-agent {version('fc-agent')}, Python {platform.python_version()}, {platform.platform()}")
 
 
 async def _model(case: _Case) -> Finding:
@@ -150,6 +189,8 @@ async def _model(case: _Case) -> Finding:
     # Only a warning: lists come in pages, and leave out aliases.
     if case.listed and not {route.model, f"{route.model}:latest"} & set(case.listed):
         return Finding("warn", f"The endpoint does not list {route.model}. It lists {', '.join(case.listed[:8])}.")
+    if warnings := window_warnings(route, case.options):
+        return Finding("warn", warnings[0])
     entries = model_settings(case.options, route.provider, route.model)
     is_given = case.options.context_window or any(each.context_window for each in entries)
     if not is_given and (case.preset_of(route).local or family_of(route.model) is UNKNOWN):
@@ -182,7 +223,8 @@ async def _sessions(case: _Case) -> Finding:
 async def _sandbox(case: _Case) -> Finding:
     settings, bwrap = (case.options or Options()).sandbox, find_bwrap(case.environ, case.workspace)
     if why := await why_unavailable(bwrap) if settings.enabled else "sandbox.enabled is false.":
-        return Finding("warn", f"{why} Without a sandbox, commands ask in auto mode.")
+        cure = f"\n{_APPARMOR}" if "RTM_NEWADDR" in why or "uid map" in why else ""
+        return Finding("warn", f"{why} Without a sandbox, commands ask in auto mode.{cure}")
     return Finding("ok", f"{bwrap}, {'with' if settings.network else 'without'} network")
 
 
@@ -212,3 +254,4 @@ _CHECKS: dict[str, Callable[[_Case], Awaitable[Finding]]] = {
     "git": _git,
     "files": _files,
 }
+_LIVE_CHECKS = {"tool call": _tool_call, "cache": _cache, "versions": _versions}

@@ -69,7 +69,7 @@ _OPENAI = Preset(
     header_variables={"OPENAI_ORG_ID": "openai-organization", "OPENAI_PROJECT_ID": "openai-project"},
     headers_variable="OPENAI_CUSTOM_HEADERS",
 )
-_SONNET, _GEMINI = "claude-sonnet-5-6", "gemini-3.8-flash"
+_SONNET, _GEMINI = "claude-sonnet-5-6", "gemini-4-hydrogen"
 # The clouds get the version of the API that Anthropic's SDK sends them. It takes no temperature.
 _CLOUD_VERSION = "2026-10-21"
 _CLOUD_CLAUDE = {"headers": {"anthropic-version": _CLOUD_VERSION}, "temperature": False}
@@ -126,7 +126,7 @@ PRESETS = {
         _CHAT,
         "https://api.mistral.ai/v1",
         "MISTRAL_API_KEY",
-        "mistral-large-latest",
+        "mistral-large-4",
         {"stream_options": False, "short_call_ids": True, "user_after_tool": False, **_CACHE_KEY},
     ),
     "xai": Preset(_RESPONSES, "https://api.x.ai/v1", "XAI_API_KEY", "grok-4.7", _CACHE_KEY),
