@@ -51,6 +51,12 @@ class Route:
     """Set where the user gave one, or a decision needs one. None is unknown, never free."""
     quirks: JsonObject = field(factory=dict)
     """How this endpoint departs from its dialect. Only the codec reads it."""
+    other_dialect: str = ""
+    """Set where `dialect` is a guess: the one to use if the server turns out not to speak it."""
+    deep_output_cap: int | None = None
+    """The default output cap at the two highest efforts, since thinking counts against it."""
+    url_from_environment: bool = False
+    """The base URL came from a vendor's variables. It goes with their key, so a later run reads both again."""
 
     @property
     def key(self) -> str:
@@ -72,7 +78,8 @@ class CallOptions:
     def for_route(self, route: Route) -> "CallOptions":
         if self.max_output_tokens is not None:
             return self
-        cap = min(route.max_output, DEFAULT_OUTPUT_CAP, route.window // 4)
+        deep = route.deep_output_cap if self.effort in ("xhigh", "max") else None
+        cap = min(route.max_output, deep or DEFAULT_OUTPUT_CAP, route.window // 4)
         return CallOptions(self.effort, cap, self.temperature, self.cache_ttl, ("max_output_tokens",))
 
 

@@ -46,3 +46,16 @@ def test_a_real_turn_is_recorded_and_plays_without_the_server(cli, workspace, tm
     assert (recorded.returncode, "> read" in recorded.stderr) == (0, True), recorded.stderr
     played = cli("replay", tape, "--exact", "--live", "--yes")
     assert (played.returncode, played.stdout.startswith(recorded.stdout)) == (0, True), played.stdout
+
+
+@pytest.mark.skipif(not os.environ.get("FC_AGENT_LIVE_ALTERNATES"), reason="The server needs alternating.jinja")
+@pytest.mark.parametrize(("provider", "lessons"), [("llamacpp", 0), ("openai-chat", 1)])
+def test_a_template_that_demands_alternating_roles(cli, workspace, provider, lessons):
+    done = cli(
+        *("run", "--provider", provider, "--base-url", URL, "--model", "smol", "--output", "jsonl"),
+        *("--tools", "read", "--system-prompt", "You are a helpful assistant.", "--temperature", "0"),
+        *("--max-output-tokens", "120", "-C", workspace, "Call read with the file_path notes.txt"),
+    )
+    assert (done.result["stop_reason"], done.returncode) == ("completed", 0), done.result
+    assert "Tuesday" in done.events("tool/result")[0]["output"]
+    assert cli.journal(done.result["session_id"]).read_text().count('"adaptation/learnt"') == lessons

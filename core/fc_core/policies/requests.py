@@ -25,6 +25,9 @@ class CallModel(Request):
         """What to send, given the state in which this was asked."""
         route, prompt = state.route, UserMessage(self.prompt, source="side")
         assert route is not None
+        sent = state.header.route if state.header and not state.in_turn else route
+        if (sent.provider, sent.model, sent.base_url) == (route.provider, route.model, route.base_url):
+            route = sent  # What was learnt about the endpoint holds between turns too.
         call = state.call.for_route(route)
         if self.max_output_tokens is not None:
             call = evolve(call, max_output_tokens=self.max_output_tokens, defaulted=())

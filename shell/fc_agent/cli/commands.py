@@ -26,6 +26,7 @@ _IN_THEIR_OWN_MODULES = (
     "backtest",
     "config",
     "doctor",
+    "models",
     "replay",
     "sessions",
     "submit",

@@ -3,13 +3,14 @@
 import os
 import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 
 from attrs import frozen
 
 from fc_agent.harness.harness import open_harness
 from fc_agent.runtime.function_tools import tool
 from fc_agent.settings.layers import Settings
-from fc_agent.storage.memory import MemoryStore
+from fc_agent.storage.files import FileStore
 from fc_core.events import Answered
 from fc_core.outcomes import Failed
 from fc_core.policies.adaptation import Learnt
@@ -47,13 +48,14 @@ async def try_live(settings: Settings, window: int, environ: Mapping[str, str]) 
     filler = "".join(f"Line {number} only makes this long enough to cache.\n" for number in range(lines))
     given = {key: settings.value_of(key) for key in _OF_THE_ROUTE if key in settings.origins} | {
         "profile": "bare",
+        "agents": [],
+        "recovery.fallbacks": [],
         "system_prompt": f"Check {os.urandom(4).hex()}.\n{filler}\nYou are a helpful assistant.",
         "recovery.attempts": 1,
         "limits.max_steps": 2,
     }
     with tempfile.TemporaryDirectory() as folder:
-        own = {**environ, "FC_AGENT_HOME": folder}
-        async with open_harness(given, tools=[ping], environ=own, store=MemoryStore()) as harness:
+        async with open_harness(given, tools=[ping], environ=environ, store=FileStore(Path(folder))) as harness:
             agent = await harness.create(folder)
             agent.subscribe(seen.append)
             result = await agent.run(_PROMPT)

@@ -90,7 +90,18 @@ class Redaction(Mask):
             self.add_secrets(word for word in words if _LIKE_A_TOKEN.fullmatch(word))
             return {name: SECRET if name in literal else each for name, each in value.items()}
 
-        return {key: hidden(value, key) if key == "mcp_servers" else value for key, value in settings.items()}
+        def kept(table: JsonObject) -> JsonObject:
+            """A key's command may hold the key, and playing needs none."""
+            return {
+                key: hidden(value, key) if key in ("mcp_servers", "headers") else value
+                for key, value in table.items()
+                if key != "api_key_command"
+            }
+
+        if isinstance(providers := settings.get("providers"), Mapping):
+            providers = {name: kept(each) if isinstance(each, Mapping) else each for name, each in providers.items()}
+            settings = {**settings, "providers": providers}
+        return kept(settings)
 
     def text(self, text: str) -> str:
         text = _URL_PASSWORD.sub(lambda found: found[1] + SECRET, _PRIVATE_KEY.sub(SECRET, text))
