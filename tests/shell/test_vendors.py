@@ -1,4 +1,4 @@
-"""Set-ups in which a first request is easily wrong. Every server is on loopback; vendors' addresses are only resolved."""
+"""Set-ups in which a first request is easily wrong. Servers are on loopback, and no vendor is contacted."""
 
 import json
 import os
@@ -73,7 +73,9 @@ def stored_in(root):
 def test_each_effort_becomes_one_that_the_model_takes(model, sent):
     def level(body):
         thinking = body.get("generationConfig", {}).get("thinkingConfig", {}).get("thinkingLevel", "-").lower()
-        return body.get("reasoning_effort") or body.get("reasoning", body.get("output_config", {})).get("effort", thinking)
+        return body.get("reasoning_effort") or body.get("reasoning", body.get("output_config", {})).get(
+            "effort", thinking
+        )
 
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
     assert " ".join(level(encoded(model, each)[1]) for each in efforts) == sent
@@ -170,7 +172,12 @@ async def test_behind_a_gateway_the_family_picks_the_dialect_if_it_is_there(tmp_
             {"x-api-key": KEY, "a": "1", "b-c": "x:y"},
         ),
         (
-            {"OPENAI_BASE_URL": "ROOT/v1", "OPENAI_ORG_ID": "o", "OPENAI_PROJECT_ID": "p", "OPENAI_CUSTOM_HEADERS": "A: 1"},
+            {
+                "OPENAI_BASE_URL": "ROOT/v1",
+                "OPENAI_ORG_ID": "o",
+                "OPENAI_PROJECT_ID": "p",
+                "OPENAI_CUSTOM_HEADERS": "A: 1",
+            },
             "/v1/responses",
             {"openai-organization": "o", "openai-project": "p", "a": "1", "authorization": None},
         ),
@@ -201,7 +208,12 @@ async def test_a_key_goes_only_to_the_server_that_it_was_set_for(tmp_path):
             await complete(agent)
         async with agent_with(tmp_path, {"provider": "anthropic", "base_url": second.url}, **old) as agent:
             await complete(agent)
-    assert (len(first.seen), OTHER in str(first.seen), len(second.seen), KEY in str(second.seen)) == (1, False, 2, False)
+    assert (len(first.seen), OTHER in str(first.seen), len(second.seen), KEY in str(second.seen)) == (
+        1,
+        False,
+        2,
+        False,
+    )
     with pytest.raises(SettingsError, match="is set for the server in ANTHROPIC_BASE_URL"):
         resolve_route(options(base_url="https://api.anthropic.com/v1"), old, ())
 
@@ -275,7 +287,11 @@ async def test_an_output_cap_is_learnt_once(tmp_path, said, given):
         ({"model": "o3"}, "max_completion_tokens", "Unrecognized request argument supplied: max_completion_tokens"),
         ({}, "stream_options", "Extra inputs are not permitted at ['body', 'stream_options']"),
         ({"temperature": 0.5}, "temperature", "Unsupported value: 'temperature' does not support 0.5 with this model."),
-        ({"effort": "max"}, "max", "Unsupported value: 'max' is not supported. Supported values are: 'low', and 'high'."),
+        (
+            {"effort": "max"},
+            "max",
+            "Unsupported value: 'max' is not supported. Supported values are: 'low', and 'high'.",
+        ),
         ({"effort": "low"}, "reasoning_effort", '"m" does not support thinking'),
         ({"provider": "openai", "model": None}, "summary", "You must be verified to generate reasoning summaries."),
         ({"provider": "anthropic", "model": None}, "eager_input_streaming", "eager_input_streaming: Extra inputs"),
@@ -328,7 +344,7 @@ def _sdk_call(name, model):
     from google.oauth2.credentials import Credentials
 
     if name == "vertex" and "gemini" in model:
-        client = genai.Client(vertexai=True, credentials=Credentials(KEY))
+        client = genai.Client(vertexai=True, credentials=Credentials(KEY), project="p", location="us-east5")
         return list(client.models.generate_content_stream(model=model, contents="Go."))
     if "gpt" in model:
         base = os.environ.get("AZURE_OPENAI_ENDPOINT", "") + "/openai/v1"
@@ -336,7 +352,9 @@ def _sdk_call(name, model):
         return list(client.responses.create(model=model, input=[{"role": "user", "content": "Go."}], stream=True))
     kind = {"bedrock": anthropic.AnthropicBedrockMantle, "foundry": anthropic.AnthropicFoundry}.get(name)
     client = kind() if kind else anthropic.AnthropicVertex(access_token=KEY)
-    return list(client.messages.create(model=model, max_tokens=9, messages=[{"role": "user", "content": "Go."}], stream=True))
+    return list(
+        client.messages.create(model=model, max_tokens=9, messages=[{"role": "user", "content": "Go."}], stream=True)
+    )
 
 
 _AWS = {"AWS_BEARER_TOKEN_BEDROCK": KEY, "AWS_REGION": "eu-west-1"}
@@ -352,7 +370,11 @@ _VERTEX = {"ANTHROPIC_VERTEX_PROJECT_ID": "p", "CLOUD_ML_REGION": "eu"}
         ("vertex", "claude-haiku-4-5@20251001", {**_VERTEX, "ANTHROPIC_VERTEX_BASE_URL": "ROOT/v1"}),
         ("vertex", "gemini-4-neon", {**_GOOGLE, "GOOGLE_VERTEX_BASE_URL": "ROOT"}),
         ("azure", "gpt-6.2-sol", {"AZURE_OPENAI_API_KEY": KEY, "AZURE_OPENAI_ENDPOINT": "ROOT"}),
-        ("foundry", "claude-opus-5-6", {"ANTHROPIC_FOUNDRY_API_KEY": KEY, "ANTHROPIC_FOUNDRY_BASE_URL": "ROOT/anthropic"}),
+        (
+            "foundry",
+            "claude-opus-5-6",
+            {"ANTHROPIC_FOUNDRY_API_KEY": KEY, "ANTHROPIC_FOUNDRY_BASE_URL": "ROOT/anthropic"},
+        ),
     ],
 )
 async def test_a_cloud_gets_what_its_sdk_sends(tmp_path, monkeypatch, name, model, variables):
@@ -379,7 +401,11 @@ async def test_a_cloud_gets_what_its_sdk_sends(tmp_path, monkeypatch, name, mode
     [
         ("bedrock/claude-opus-5-6", _AWS, "bedrock-mantle.eu-west-1.api.aws/anthropic/v1"),
         ("bedrock/gpt-6.2-sol", _AWS, "bedrock-mantle.eu-west-1.api.aws/openai/v1"),
-        ("vertex/claude-x", _VERTEX, "aiplatform.eu.rep.googleapis.com/v1/projects/p/locations/eu/publishers/anthropic"),
+        (
+            "vertex/claude-x",
+            _VERTEX,
+            "aiplatform.eu.rep.googleapis.com/v1/projects/p/locations/eu/publishers/anthropic",
+        ),
         (
             "vertex/gemini-4-neon",
             _GOOGLE,
@@ -470,7 +496,11 @@ async def test_models_are_listed_from_every_page():
         server.get["/v1/models?limit=1000&after_id=gpt-4o"] = {"data": [last]}
         listed = await list_models(options(base_url=server.url), {}, connections := Connections())
         await connections.aclose()
-    assert listed == [ListedModel("a", 5000, None), ListedModel("gpt-4o", 128_000, None), ListedModel("b", None, Price(2, 10))]
+    assert listed == [
+        ListedModel("a", 5000, None),
+        ListedModel("gpt-4o", 128_000, None),
+        ListedModel("b", None, Price(2, 10)),
+    ]
 
 
 def test_the_models_command(cli):
@@ -510,7 +540,9 @@ def test_doctor_knows_apparmor(cli, tmp_path):
     assert "bwrap-userns-restrict" in cli("doctor", env={"PATH": str(folder)}).stdout
 
 
-@pytest.mark.parametrize(("encoding", "filler"), [("gzip", b"a"), ("zstd", b"a"), ("zstd", b"\n"), ("gzip, gzip", b"a")])
+@pytest.mark.parametrize(
+    ("encoding", "filler"), [("gzip", b"a"), ("zstd", b"a"), ("zstd", b"\n"), ("gzip, gzip", b"a")]
+)
 async def test_a_compressed_gigabyte_is_refused_at_a_limit(tmp_path, encoding, filler):
     megabyte = filler * 2**20
     if encoding == "zstd":

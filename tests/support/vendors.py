@@ -47,6 +47,7 @@ class _AnyPath(_Handler):
             return
         if self.path.endswith("RawPredict"):
             raw = json.dumps({"model": self.path.rpartition("/")[2], **body}).encode()
+            headers = {**headers, "anthropic-version": body.get("anthropic_version")}
         reply, number, request = vendor._answer(dialect, self.path, headers, raw)
         self._send(reply, dialect, number, request)
 

@@ -59,8 +59,11 @@ def _envelope(header: Header, quirks: Quirks, cache_key: str) -> Envelope:
     }
     marker = b',"cache_control":' + dumps(control) if quirks.cache_breakpoints else b""
     method = "streamRawPredict" if quirks.stream else "rawPredict"
-    path = f"/models/{quote(clean_text(header.route.model), safe='@')}:{method}" if quirks.model_in_path else "/messages"
-    return Envelope(path, {"anthropic-version": "2023-06-01"}, open_array(fields, "messages"), b"]}", marker)
+    path = (
+        f"/models/{quote(clean_text(header.route.model), safe='@')}:{method}" if quirks.model_in_path else "/messages"
+    )
+    headers = {} if "anthropic_version" in fields else {"anthropic-version": "2023-06-01"}
+    return Envelope(path, headers, open_array(fields, "messages"), b"]}", marker)
 
 
 def _thinking(header: Header, quirks: Quirks) -> JsonObject:

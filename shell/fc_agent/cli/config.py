@@ -33,7 +33,9 @@ def config(cwd: str, as_json: bool, **given: Any) -> int:
     keys, short = secret_values(settings.options, os.environ), {key: alias for alias, key in ALIASES.items()}
     rows = {
         short.get(key, key): {
-            "value": "[hidden]" if key == "headers" and settings.options.headers else _masked(settings.value_of(key), keys),
+            "value": "[hidden]"
+            if key == "headers" and settings.options.headers
+            else _masked(settings.value_of(key), keys),
             "origin": settings.origins.get(key, "default"),
         }
         for key in sorted(setting_keys(settings.policies), key=lambda key: key not in settings.origins)

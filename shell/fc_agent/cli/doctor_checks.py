@@ -8,7 +8,6 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-import trio
 from attrs import define, field, frozen
 
 from fc_agent.base.errors import SettingsError
@@ -17,26 +16,21 @@ from fc_agent.cli.doctor_files import fates_of_files
 from fc_agent.harness.assembly import settle_plugins, setup_at
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.addresses import url_for
-from fc_agent.providers.credentials import Credentials
-from fc_agent.providers.listing import Endpoint, EndpointError
 from fc_agent.providers.catalogue import UNKNOWN, family_of
 from fc_agent.providers.connections import Connections
+from fc_agent.providers.credentials import Credentials
 from fc_agent.providers.keys import Key, secret_values, without_keys
-from fc_agent.providers.network import NETWORK_ERRORS, connection_failure, reaching_advice
+from fc_agent.providers.listing import Endpoint, EndpointError
 from fc_agent.providers.probe import probe, window_warnings
 from fc_agent.providers.routes import model_settings, preset_for, resolve_route
-from fc_agent.providers.transport import advice_for
 from fc_agent.settings.layers import Layer, Settings
 from fc_agent.settings.presets import COMMAND, Preset
 from fc_agent.settings.schema import Options
 from fc_agent.workspace.paths import label
 from fc_agent.workspace.sandbox import find_bwrap, why_unavailable
-from fc_core.config import CallOptions, Header, ModelRequest, Route
-from fc_core.jsonvalue import JsonObject, clean_text, parse_json
-from fc_core.messages import UserMessage
-from fc_core.outcomes import Failed
+from fc_core.config import Route
+from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.policies.hooks import warnings_about
-from fc_core.wire import Codec, Decoder, auth_headers
 
 if TYPE_CHECKING:
     from fc_agent.cli.doctor_live import Trial

@@ -79,7 +79,7 @@ def _carrying(key: Key, route: Route, preset: Preset) -> dict[str, str]:
 
 async def _printed_by(command: str, environ: Mapping[str, str]) -> str:
     # Never in the workspace, whose files could stand in for the command's own.
-    home = environ["HOME"] if os.path.isdir(environ.get("HOME", "")) else "/"  # noqa: ASYNC240
+    home = environ["HOME"] if os.path.isdir(environ.get("HOME", "")) else "/"
     try:
         with trio.fail_after(_PATIENCE_S):
             ended = await trio.run_process(

@@ -162,7 +162,7 @@ PRESETS = {
             "anthropic",
             "https://{VERTEX_HOST}/v1",
             quirks={
-                **_CLOUD_CLAUDE,
+                "temperature": False,
                 "auth": "bearer",
                 "model_in_path": True,
                 "body": {"anthropic_version": _CLOUD_VERSION},
