@@ -114,7 +114,7 @@ def _failure(header: Header, dice: Dice) -> Failed:
     kind: ErrorKind = dice.pick(get_args(ErrorKind))
     return Failed(
         kind,
-        "The provider failed.",
+        dice.pick(("The provider failed.", "Roles must alternate.", "max_tokens must be at most 900.")),
         retry_after_s=dice.pick((None, None, 2.0, 3600.0)),
         should_retry=dice.pick((None, None, True, False)),
         window=dice.pick((None, 8_000)) if kind == "context_overflow" else None,
