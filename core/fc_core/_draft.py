@@ -40,7 +40,9 @@ class Draft:
         return self.state.seq + 1
 
     def emit(self, event: e.Event) -> None:
-        self.state = self.apply(self.state, event)
+        was_sound, self.state = self.state.fault is None, self.apply(self.state, event)
+        if was_sound and (fault := self.state.fault) and fault.raised:
+            self.raised.append((fault.policy, fault.raised))
         self.events.append(event)
 
     def remind(self, source: str, text: str) -> None:

@@ -122,7 +122,7 @@ class AfterTool(_AtCall):
 
 
 class Stopping(Checkpoint):
-    """The model answered without calls."""
+    """The model answered without calls, or with one that concludes."""
 
     __slots__ = ()
     name, takes = "stopping", get_args(StoppingVerdict)

@@ -99,6 +99,8 @@ class ToolSpec:
     """It reaches things that the permission policy cannot see, so it asks unless a rule or the mode allows it."""
     role: Role | None = None
     """The shell always declares one. Read it with `fc_core.policies.roles.role_of`."""
+    concludes: bool = False
+    """A step that only calls it, with success, is the model's last word: the stop gates decide what follows."""
 
     @property
     def as_sent(self) -> tuple[str, str, JsonObject]:

@@ -58,7 +58,7 @@ from fc_core.messages import AssistantMessage, ToolCall
 from fc_core.outcomes import Aborted, Answer, Deferred, Failed
 from fc_core.policy import Policy, Roster
 from fc_core.records import Record, label
-from fc_core.state import Fault, Pending, Phase, State
+from fc_core.state import Fault, Pending, Phase, Slot, State
 from fc_core.transcript import flaw_in
 
 MAX_CONTINUATIONS = 32
@@ -139,7 +139,7 @@ def apply(state: State, event: e.Event) -> State:
                 own = (*own[:index], folded, *own[index + 1 :])
         except Exception as error:
             if policy.name in state.roster.active:
-                fault = Fault(policy.name, policy_failure(policy.name, error))
+                fault = Fault(policy.name, policy_failure(policy.name, error), error)
     return state if own is state.own and fault is state.fault else State(**{**values, "own": own, "fault": fault})
 
 
@@ -344,8 +344,17 @@ def _acting(draft: Draft) -> None:
         draft.emit(e.StopProposed())
     elif verdict := _batching.schedule(draft):
         _end(draft, verdict)
-    elif not draft.state.turn.has_open_calls:
+    elif draft.state.turn.has_open_calls:
+        return
+    elif all(_has_concluded(draft.state, slot) for slot in draft.state.turn.slots):
+        draft.emit(e.StopProposed())
+    else:
         _next_step(draft)
+
+
+def _has_concluded(state: State, slot: Slot) -> bool:
+    tool = state.config.tool(slot.call.name)
+    return tool is not None and tool.concludes and slot.result is not None and not slot.result.is_error
 
 
 def _stopping(draft: Draft) -> None:

@@ -3,7 +3,7 @@
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from attrs import frozen
+from attrs import field, frozen
 
 from fc_core import events as e
 from fc_core.config import CallOptions, Config, Header, Mode, ModelRequest, Route
@@ -158,6 +158,7 @@ class Fault:
 
     policy: str
     error: Failed
+    raised: Exception | None = field(default=None, eq=False, repr=False)
 
 
 @frozen(slots=False)

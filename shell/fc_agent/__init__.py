@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fc_agent.storage.files import FileStore
     from fc_agent.storage.rewind import Rewound, RewoundFile
     from fc_agent.storage.sql import SqlStore
+    from fc_agent.views.json_views import as_json
     from fc_agent.workspace.processes import Exit
 
 __all__ = [
@@ -65,6 +66,7 @@ __all__ = [
     "Update",
     "UpdateStream",
     "answer",
+    "as_json",
     "backtest",
     "open_harness",
     "run",
@@ -85,6 +87,7 @@ _MODULES = (
     "runtime.context",
     "harness.harness",
     "runtime.function_tools",
+    "views.json_views",
     "storage.rewind",
     "hosts.backtesting",
 )

@@ -20,6 +20,11 @@ def run_example(cli, name, script):
     return printed
 
 
+def test_typed_result(cli):
+    script = [call("delivery_date", order=7), lambda r: call("final_result", message=r.results[0], days_late=2)]
+    assert run_example(cli, "typed_result.py", script) == '"2030-05-04"\n'
+
+
 def test_hello(cli):
     assert run_example(cli, "hello.py", [call("weather", city="Oslo"), lambda r: r.results[0]]) == "Sunny in Oslo.\n"
     assert len((DOCS / "examples" / "hello.py").read_text().splitlines()) <= 10

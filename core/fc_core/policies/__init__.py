@@ -14,6 +14,7 @@ from fc_core.policies.context.restating import Restating
 from fc_core.policies.gates.answer import RealAnswer
 from fc_core.policies.gates.jobs import JobGate
 from fc_core.policies.gates.receipt import Receipts
+from fc_core.policies.gates.result import ResultGate
 from fc_core.policies.gates.syntax import Syntax
 from fc_core.policies.gates.todos import Todos
 from fc_core.policies.gates.verifier import Verifier
@@ -77,6 +78,7 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
         Recovery(),
         ModeNotice(),
         Memory(),
+        ResultGate(),
         Calendar(),
         RealAnswer(),
         JobGate(),

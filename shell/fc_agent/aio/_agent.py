@@ -1,18 +1,23 @@
 """The asyncio face of one live session."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast
 
+import trio
+
 from fc_agent.aio._parts import tool_on_loop
-from fc_agent.aio._portal import Portal
+from fc_agent.aio._portal import Portal, patiently
 from fc_agent.runtime import agent
+from fc_agent.runtime.agent import missed_events, run_streaming, told_by
 from fc_agent.runtime.approvals import Defer
-from fc_agent.runtime.results import TurnResult
+from fc_agent.runtime.results import Output, TurnResult
+from fc_agent.runtime.streams import TurnStream
 from fc_agent.runtime.tool import Tool
-from fc_agent.runtime.updates import Frame, Observers, Update, UpdateStream
+from fc_agent.runtime.updates import Observers, Status, Update, UpdateStream
 from fc_core.inbox import Target
 from fc_core.inputs import Cancel, Cause
 from fc_core.messages import ToolCall, UserMessage
@@ -29,7 +34,17 @@ class Agent:
 
     def __init__(self, portal: Portal, inner: agent.Agent) -> None:
         self._portal, self._inner, self._observers = portal, inner, Observers()
-        inner.subscribe(partial(portal.post_to_loop, self._observers.publish))
+        self._told = told_by(inner)
+        inner.subscribe(self._pass_on)
+
+    def _pass_on(self, update: Update) -> None:
+        if update == Status("closed"):
+            self._portal.faces.pop(self._inner, None)
+        self._portal.post_to_loop(self._publish, update, told_by(self._inner))
+
+    def _publish(self, update: Update, told: int) -> None:
+        self._told = told
+        self._observers.publish(update)
 
     @property
     def session_id(self) -> str:
@@ -56,12 +71,40 @@ class Agent:
     def warnings(self) -> tuple[str, ...]:
         return self._inner.warnings
 
-    async def run(self, prompt: str | UserMessage) -> TurnResult:
+    async def run(
+        self, prompt: str | UserMessage, *, output_type: type[Output] | None = None, deps: object = None
+    ) -> TurnResult[Output]:
         """Cancelling the task ends the turn. `CancelledError` is raised once that is journalled."""
-        return await self._portal.in_trio(partial(self._inner.run, prompt))
+        return await self._portal.in_trio(partial(self._inner.run, prompt, output_type=output_type, deps=deps))
 
-    async def answer(self, call_id: str, approval: bool | Approval | Defer) -> TurnResult:
-        return await self._portal.in_trio(partial(self._inner.answer, call_id, approval))
+    @asynccontextmanager
+    async def stream(
+        self, prompt: str | UserMessage, *, output_type: type[Output] | None = None, deps: object = None
+    ) -> AsyncIterator[TurnStream[Output]]:
+        portal, left = self._portal, trio.CancelScope()
+        stream: TurnStream[Output] = _TurnStream()
+        pass_on = partial(portal.post_to_loop, stream.receive)
+        running, _ = portal.start_in_trio(partial(run_streaming, self._inner, prompt, output_type, deps, pass_on, left))
+        running.add_done_callback(lambda _: stream.end(running.exception() or running.result()))
+        try:
+            await stream.begun()
+            yield stream
+        finally:
+            portal.post_to_trio(left.cancel)
+            await patiently(running)
+        stream.raise_failure()
+
+    async def answer(
+        self,
+        call_id: str,
+        approval: bool | Approval | Defer,
+        *,
+        output_type: type[Output] | None = None,
+        deps: object = None,
+    ) -> TurnResult[Output]:
+        return await self._portal.in_trio(
+            partial(self._inner.answer, call_id, approval, output_type=output_type, deps=deps)
+        )
 
     async def send(self, message: str | UserMessage, *, target: Target, wake: bool) -> str:
         return await self._portal.in_trio(partial(self._inner.send, message, target=target, wake=wake))
@@ -108,9 +151,11 @@ class Agent:
     def subscribe(self, observer: Callable[[Update], None]) -> Callable[[], None]:
         return self._observers.subscribe(observer)
 
-    def updates(self) -> UpdateStream:
+    def updates(self, *, since: int | None = None) -> UpdateStream:
         """`with agent.updates() as updates: async for update in updates: ...`, until the agent closes."""
-        return _UpdateStream(self._observers, self.status == "closed")
+        earlier = missed_events(self._inner, since, self._told)
+        on_loop = earlier and partial(self._portal.in_trio, earlier)
+        return _UpdateStream(self._observers, self.status == "closed", on_loop)
 
     async def aclose(self) -> None:
         if not self._portal.is_closed:
@@ -123,21 +168,22 @@ class Agent:
         await self.aclose()
 
 
+def face_of(portal: Portal, inner: agent.Agent) -> Agent:
+    """Under trio. Each agent has one, so that the application and its plugins hold the same."""
+    if inner not in portal.faces:
+        portal.faces[inner] = Agent(portal, inner)
+    return cast(Agent, portal.faces[inner])
+
+
 class _UpdateStream(UpdateStream):
     """The same queue, awaited the asyncio way. A wait that is cancelled loses nothing."""
 
-    _arrived: Any
+    def _new_event(self) -> Any:
+        return asyncio.Event()
 
-    def __init__(self, observers: Observers, closed: bool) -> None:
-        super().__init__(observers, closed)
-        self._arrived = asyncio.Event()
+    async def _checkpoint(self) -> None:
+        """Asyncio has none."""
 
-    async def __anext__(self) -> Update:
-        while not self._waiting:
-            if self._closed:
-                raise StopAsyncIteration
-            self._arrived.clear()
-            await self._arrived.wait()
-        update = self._waiting.popleft()
-        self._frames -= isinstance(update, Frame)
-        return update
+
+class _TurnStream(_UpdateStream, TurnStream[Output]):
+    pass

@@ -10,16 +10,19 @@ from typing import Any
 
 import trio
 
-from fc_agent.aio._agent import Agent
-from fc_agent.aio._parts import provider_on_loop, setup_on_loop, tool_on_loop
+from fc_agent.aio._agent import Agent, face_of
+from fc_agent.aio._parts import provider_on_loop, tool_on_loop
+from fc_agent.aio._plugins import original_of, plugin_on_loop
 from fc_agent.aio._portal import Portal, patiently
+from fc_agent.aio._stores import store_on_loop
 from fc_agent.harness import harness
 from fc_agent.harness.lifecycle import SetupFunction
 from fc_agent.harness.outside import Tape
 from fc_agent.providers.base import Provider
 from fc_agent.runtime import agent
+from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.plugin import Plugin
-from fc_agent.runtime.setup import Approver, Asker
+from fc_agent.runtime.setup import Approver, Asker, Setup
 from fc_agent.runtime.tool import Tool
 from fc_agent.storage.base import SessionInfo, Store
 from fc_agent.storage.rewind import Rewound
@@ -32,13 +35,13 @@ class Harness:
 
     def __init__(self, portal: Portal, inner: harness.Harness) -> None:
         self._portal, self._inner = portal, inner
-        self._agents: dict[str, Agent] = {}
-        self._declared = {name: self._adopt(each) for name, each in inner.declared.items()}
+        self._declared = {name: face_of(self._portal, each) for name, each in inner.declared.items()}
 
     @property
     def agents(self) -> Mapping[str, Agent]:
         """As they are now, and without subagents."""
-        return {session_id: each for session_id, each in self._agents.items() if each.status != "closed"}
+        faces = self._portal.faces.copy()  # At one stroke, since trio's thread changes it.
+        return {inner.session_id: face for inner, face in faces.items() if not session_of(inner).info.parent_effect}
 
     @property
     def declared(self) -> Mapping[str, Agent]:
@@ -55,6 +58,7 @@ class Harness:
         parent: str | None = None,
         depth: int = 0,
         metadata: Mapping[str, Any] | None = None,
+        deps: object = None,
     ) -> Agent:
         create = partial(
             self._inner.create,
@@ -63,6 +67,7 @@ class Harness:
             history=history,
             parent=parent,
             depth=depth,
+            deps=deps,
             metadata=metadata,
         )
         return await self._start(create, settings, setup)
@@ -77,8 +82,9 @@ class Harness:
         cwd: str | Path | None = None,
         settings: Mapping[str, Any] | None = None,
         setup: SetupFunction | None = None,
+        deps: object = None,
     ) -> Agent:
-        return await self._start(partial(self._inner.resume, session_id, cwd=cwd), settings, setup)
+        return await self._start(partial(self._inner.resume, session_id, cwd=cwd, deps=deps), settings, setup)
 
     async def fork(
         self,
@@ -89,8 +95,9 @@ class Harness:
         cwd: str | Path | None = None,
         settings: Mapping[str, Any] | None = None,
         setup: SetupFunction | None = None,
+        deps: object = None,
     ) -> Agent:
-        fork = partial(self._inner.fork, source_id, turn=turn, session_id=session_id, cwd=cwd)
+        fork = partial(self._inner.fork, source_id, deps=deps, turn=turn, session_id=session_id, cwd=cwd)
         return await self._start(fork, settings, setup)
 
     async def rewind(
@@ -111,7 +118,7 @@ class Harness:
         async def go_back() -> Rewound:
             done = await rewind(settings=settings, setup=setup_on_loop(self._portal, setup))
             if done.session_id is not None:
-                self._adopt(self._inner.agents[done.session_id])
+                face_of(self._portal, self._inner.agents[done.session_id])
             return done
 
         return await self._portal.in_trio(go_back)
@@ -123,15 +130,26 @@ class Harness:
         setup: SetupFunction | None,
     ) -> Agent:
         async def start() -> Agent:
-            return self._adopt(await make(settings=settings, setup=setup_on_loop(self._portal, setup)))
+            return face_of(self._portal, await make(settings=settings, setup=setup_on_loop(self._portal, setup)))
 
         return await self._portal.in_trio(start, undo=Agent.aclose)
 
-    def _adopt(self, inner: agent.Agent) -> Agent:
-        """Runs under trio, so the table that the loop reads is replaced and never changed."""
-        adopted = Agent(self._portal, inner)
-        self._agents = {**self.agents, inner.session_id: adopted}
-        return adopted
+
+def setup_on_loop(portal: Portal, setup: SetupFunction | None) -> SetupFunction | None:
+    if setup is None:
+        return None
+
+    async def run(parts: Setup) -> Callable[[], object] | None:
+        parts.plugins = [original_of(each) for each in parts.plugins]
+        last_check: Callable[[], object] | None = await portal.on_loop(setup, parts)
+        parts.tools = [tool_on_loop(portal, each) for each in parts.tools]
+        parts.plugins = [plugin_on_loop(portal, each) for each in parts.plugins]
+        parts.providers = {name: provider_on_loop(portal, each) for name, each in parts.providers.items()}
+        parts.approve = partial(portal.on_loop, parts.approve) if parts.approve else None
+        parts.ask = partial(portal.on_loop, parts.ask) if parts.ask else None
+        return last_check
+
+    return run
 
 
 @asynccontextmanager
@@ -152,16 +170,16 @@ async def open_harness(
 ) -> AsyncIterator[Harness]:
     """Like `fc_agent.open_harness`. Leaving the block closes every agent, and ends the thread that they ran in.
 
-    Async `tools` and `providers`, and the callbacks, run on the caller's loop. `plugins` and `store` run under trio.
+    What is async in the parts runs on the caller's loop, but for plugins and stores that were written for trio.
     """
     async with Portal() as portal:
         opening = harness.open_harness(
             settings,
             tools=[tool_on_loop(portal, each) for each in tools],
             policies=policies,
-            plugins=plugins,
+            plugins=[plugin_on_loop(portal, each) for each in plugins],
             providers={name: provider_on_loop(portal, each) for name, each in (providers or {}).items()},
-            store=store,
+            store=store_on_loop(portal, store),
             approve=partial(portal.on_loop, approve) if approve else None,
             ask=partial(portal.on_loop, ask) if ask else None,
             environ=environ,

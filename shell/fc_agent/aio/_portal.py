@@ -31,6 +31,8 @@ class Portal:
         self._ended: asyncio.Future[None] = self._loop.create_future()
         self._thread = threading.Thread(target=self._run, name="fc-agent", daemon=True)
         self._tasks: set[asyncio.Task[None]] = set()
+        self.faces: dict[Any, Any] = {}
+        """The asyncio face of each live agent that has one. Only trio's thread changes this."""
 
     async def __aenter__(self) -> Self:
         self._thread.start()

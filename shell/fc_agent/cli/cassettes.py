@@ -178,7 +178,9 @@ def _runs_in(track: Track, contents: Contents, redaction: Redaction) -> list[_Ru
         if isinstance(entry, Prompt) and not is_in_turn:
             if entry.opening is not None or not runs:
                 runs.append(_Run(contents.openings[entry.opening or 0], []))
-            runs[-1].prompts.append(UserMessage(redaction.expand(entry.text), entry.images))
+            runs[-1].prompts.append(
+                UserMessage(redaction.expand(entry.text), entry.images, output_schema=entry.output_schema)
+            )
         is_in_turn = isinstance(entry, Prompt) or (is_in_turn and not isinstance(entry, End))
     return runs
 

@@ -68,8 +68,16 @@ def root(context: click.Context) -> None:
 @session_options
 @image_option
 @output_option
+@click.option("--output-schema", metavar="FILE", help="The answer is a JSON value that fits this JSON Schema.")
 @record_option
-def run(prompt: tuple[str, ...], images: tuple[str, ...], output: str, record: str | None, **given: Any) -> int:
+def run(
+    prompt: tuple[str, ...],
+    images: tuple[str, ...],
+    output: str,
+    output_schema: str | None,
+    record: str | None,
+    **given: Any,
+) -> int:
     """Do one task. The answer goes to stdout, activity to stderr.
 
     With no PROMPT, or with -, the prompt is read from stdin. Beside a PROMPT, piped stdin is context.
@@ -78,7 +86,9 @@ def run(prompt: tuple[str, ...], images: tuple[str, ...], output: str, record: s
     from fc_agent.cli.session_choice import SessionChoice
 
     settings = take_settings(given)
-    command = partial(run_command, " ".join(prompt), settings, SessionChoice(**given), output, images)
+    command = partial(
+        run_command, " ".join(prompt), settings, SessionChoice(**given), output, images, output_schema=output_schema
+    )
     if record is None:
         return command(run_turn)
     from fc_agent.cli.cassettes import record_turn

@@ -1,5 +1,6 @@
 """`fc-agent run`: one turn, for a person or a script."""
 
+import json
 import os
 import signal
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -11,7 +12,7 @@ from typing import Any, Protocol
 import trio
 from attrs import evolve
 
-from fc_agent.base.errors import SettingsError, StorageError
+from fc_agent.base.errors import SettingsError, StorageError, unwrap_or_raise
 from fc_agent.base.homes import Homes
 from fc_agent.cli.approval import ask_approval, ask_choice, terminal
 from fc_agent.cli.fast_start import ready
@@ -29,9 +30,11 @@ from fc_agent.views.notices import latest_cache_status
 from fc_agent.views.printing import STDOUT, Printer, json_line, text_line
 from fc_agent.views.stdin import read_prompt
 from fc_core.events import Answered
+from fc_core.jsonvalue import JsonObject, clean_json
 from fc_core.messages import Image, ToolCall, UserMessage
 from fc_core.outcomes import Failed
 from fc_core.policies import Approval
+from fc_core.policies.gates.result import result_tool
 
 
 class Witness(Protocol):
@@ -52,10 +55,30 @@ def run_command(
     output: str,
     images: Sequence[str],
     run: Callable[[UserMessage, dict[str, Any], SessionChoice, str, Surroundings], int],
+    output_schema: str | None = None,
 ) -> int:
-    prompt = UserMessage(read_prompt(given_prompt), tuple(map(image_at, images)))
+    schema = None if output_schema is None else schema_at(output_schema)
+    prompt = UserMessage(read_prompt(given_prompt), tuple(map(image_at, images)), output_schema=schema)
     around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
     return run(prompt, settings, choice, output, around)
+
+
+def schema_at(given: str) -> JsonObject:
+    from fc_agent.runtime.shapes import shape_of_schema
+    from fc_core.policies.arguments import validator_for
+
+    try:  # Read as bytes, from which json tells the encoding.
+        schema: JsonObject = clean_json(json.loads(Path(os.path.expanduser(given)).read_bytes()))
+        if not isinstance(schema, dict):
+            raise ValueError("it must hold a JSON object")
+        shape_of_schema(schema)
+        unwrap_or_raise(validator_for(result_tool(schema).parameters), ValueError)
+    except (OSError, ValueError, RecursionError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        raise SettingsError(
+            f"--output-schema needs a file with a JSON Schema, and {given} is not one: {why}."
+        ) from None
+    return schema
 
 
 def image_at(path: str) -> Image:
@@ -84,6 +107,9 @@ def run_turn(
         result = trio.run(turn.run, prompt, settings, choice, around, restrict_keyboard_interrupt_to_checkpoints=True)
         if output != "text":
             printer.put(STDOUT, json_line(result_view(result)))
+        elif (followups[-1] if followups else prompt).output_schema is not None:
+            if result.stop_reason == "completed":
+                printer.put(STDOUT, text_line(json.dumps(result.output)))
         elif result.text and result.error is None:
             printer.put(STDOUT, text_line(result.text.rstrip("\n")))
         for line in closing_lines(result):

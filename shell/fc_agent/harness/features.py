@@ -19,6 +19,7 @@ from fc_agent.features import (
     output,
     permissions,
     question,
+    result,
     search,
     skills,
     subagents,
@@ -51,6 +52,7 @@ FEATURES: list[Callable[[], Plugin]] = [
     instructions.NestedInstructions,
     permissions.Permitting,
     hooks.HookRunner,
+    result.TypedResults,
     jobs.Jobs,
 ]
 """They close from the last to the first. Where two handle one request, the later does."""
@@ -61,6 +63,7 @@ BARE_FEATURES: list[Callable[[], Plugin]] = [
     code_mode.CodeMode,
     endings.Endings,
     permissions.Permitting,
+    result.TypedResults,
 ]
 """Those that serve a host's own tools. A bare agent is offered none of theirs."""
 

@@ -21,6 +21,7 @@ from fc_agent.harness.lifecycle import (
     SetupFunction,
     as_metadata,
     new_info,
+    with_deps,
     workspace_at,
     workspace_of,
 )
@@ -30,7 +31,7 @@ from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.approvals import DEFER, Defer
 from fc_agent.runtime.driver import escaping
 from fc_agent.runtime.plugin import Plugin
-from fc_agent.runtime.results import TurnResult
+from fc_agent.runtime.results import Output, TurnResult
 from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings, check_parts
 from fc_agent.runtime.tool import Tool
 from fc_agent.settings.layers import Layer, merge, overlaid
@@ -79,6 +80,7 @@ class Harness:
         parent: str | None = None,
         depth: int = 0,
         metadata: Mapping[str, Any] | None = None,
+        deps: object = None,
     ) -> Agent:
         """Start a new session, from `history` if given. `sessions` finds it by its `metadata`."""
         history = tuple(history)
@@ -89,7 +91,11 @@ class Harness:
             raise SessionError(f"No provider would take this history: {flaw}.")
         workspace = workspace_at(cwd)
         return await self._lifecycle.create(
-            new_info(session_id, workspace, parent, depth, metadata), workspace, copied, settings, setup
+            new_info(session_id, workspace, parent, depth, metadata),
+            workspace,
+            copied,
+            settings,
+            with_deps(setup, deps),
         )
 
     async def sessions(self, /, **metadata: Any) -> list[SessionInfo]:
@@ -109,6 +115,7 @@ class Harness:
         cwd: str | Path | None = None,
         settings: Mapping[str, Any] | None = None,
         setup: SetupFunction | None = None,
+        deps: object = None,
     ) -> Agent:
         """Open a stored session, closing any turn that a crash cut short. `cwd` defaults to the session's own."""
 
@@ -119,7 +126,7 @@ class Harness:
             undo.push_async_callback(journal.close)
             return Opened(info=info, journal=journal, cwd=workspace_of(records, cwd or info.cwd), records=records)
 
-        return await self._lifecycle.start(session_id, open_session, settings, setup)
+        return await self._lifecycle.start(session_id, open_session, settings, with_deps(setup, deps))
 
     async def fork(
         self,
@@ -130,6 +137,7 @@ class Harness:
         cwd: str | Path | None = None,
         settings: Mapping[str, Any] | None = None,
         setup: SetupFunction | None = None,
+        deps: object = None,
     ) -> Agent:
         """Start a session that shares another's turns up to `turn`; by default, all that have ended."""
         source, records = await self._read(source_id)
@@ -143,7 +151,7 @@ class Harness:
             return Opened(info=info, journal=journal, cwd=workspace, records=records, keep_inbox=False)
 
         original = self.agents.get(source.id)
-        agent = await self._lifecycle.start(info.id, open_session, settings, setup)
+        agent = await self._lifecycle.start(info.id, open_session, settings, with_deps(setup, deps))
         if self._store is None and original is not None:
             session_of(agent).undo.inherit(session_of(original).undo)
         return agent
@@ -333,13 +341,15 @@ def run(
     ask: Asker | None = None,
     environ: Mapping[str, str] | None = None,
     cassette: Tape | None = None,
-) -> TurnResult:
+    output_type: type[Output] | None = None,
+    deps: object = None,
+) -> TurnResult[Output]:
     """One turn in a new session, from code that is not async. The arguments mean what they do in `open_harness`."""
     opening = partial(open_harness, settings, tools=tools, policies=policies, plugins=plugins, providers=providers)
 
     async def one_turn() -> TurnResult:
         async with opening(store=store, approve=approve, ask=ask, environ=environ, cassette=cassette) as harness:
-            return await (await harness.create(cwd)).run(prompt)
+            return await (await harness.create(cwd)).run(prompt, output_type=output_type, deps=deps)
 
     # Ctrl-C must reach the caller's task, never the driver in the middle of a transition.
     return trio.run(one_turn, restrict_keyboard_interrupt_to_checkpoints=True)
@@ -360,13 +370,17 @@ def answer(
     ask: Asker | None = None,
     environ: Mapping[str, str] | None = None,
     cassette: Tape | None = None,
-) -> TurnResult:
+    output_type: type[Output] | None = None,
+    deps: object = None,
+) -> TurnResult[Output]:
     """Go on with a turn that `run` left `waiting`, from code that is not async. Pass the parts that `run` had."""
     opening = partial(open_harness, settings, tools=tools, policies=policies, plugins=plugins, providers=providers)
 
     async def rest_of_turn() -> TurnResult:
         async with opening(store=store, approve=approve, ask=ask, environ=environ, cassette=cassette) as harness:
-            return await (await harness.resume(session_id)).answer(call_id, approval)
+            return await (await harness.resume(session_id)).answer(
+                call_id, approval, output_type=output_type, deps=deps
+            )
 
     return trio.run(rest_of_turn, restrict_keyboard_interrupt_to_checkpoints=True)
 

@@ -130,6 +130,7 @@ class Lifecycle:
             child.settings = {key: value for key, value in given.settings.items() if key not in fixed} | fixed
             child.tools, child.policies, child.plugins = list(given.tools), list(given.policies), list(given.plugins)
             child.providers, child.approve, child.ask = dict(given.providers), given.approve, None
+            child.deps = parent.given.deps
 
         info = new_info(None, parent.setup.cwd, parent.info.id, parent.info.depth + 1, parent.info.metadata)
         info = evolve(info, parent_effect=effect)
@@ -298,6 +299,14 @@ def as_metadata(given: Mapping[str, Any]) -> JsonObject:
     except TypeError as error:
         raise TypeError(f"metadata must map text to what JSON can hold: {error}") from None
     return copied
+
+
+def with_deps(setup: SetupFunction | None, deps: object) -> SetupFunction:
+    def set_up(parts: Setup) -> Any:
+        parts.deps = deps
+        return setup(parts) if setup else None
+
+    return set_up
 
 
 def first_input(opened: Opened, session: LiveSession) -> Configure | Recover:

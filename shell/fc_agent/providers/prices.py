@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from fc_core.usage import Price
 _SOLE_VENDORS = {"anthropic": r"claude-", "openai": r"gpt-\d|o\d", "google": r"gemini-", "x-ai": r"grok-"}
 """Models without open weights. Behind a gateway, they are taken to cost what their maker asks."""
 _RATES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+_LOOKUPS = trio.lowlevel.RunVar[dict[object, tuple[trio.Lock, list[Price | None]]]]("prices")
 
 
 def needs_lookup(route: Route) -> bool:
@@ -56,9 +58,26 @@ def price_of(route: Route, cache: Path | None = None, *, save: bool = True) -> P
     return known[key]
 
 
+async def shared_price(route: Route, cache: Path, *, save: bool = True) -> Price | None:
+    """`price_of`, once a day for all the agents of a trio run: thousands may start together."""
+    if not needs_lookup(route):
+        return route.price
+    try:
+        lookups = _LOOKUPS.get()
+    except LookupError:
+        _LOOKUPS.set(lookups := {})
+    key = route.key, route.base_url, cache, save, datetime.now(UTC).date()
+    lock, found = lookups.setdefault(key, (trio.Lock(), []))
+    async with lock:
+        if not found:
+            look_up = partial(price_of, route, cache, save=save)
+            found.append(await trio.to_thread.run_sync(look_up, abandon_on_cancel=True))
+    return found[0]
+
+
 async def priced(route: Route, fallbacks: Sequence[Route], cache: Path) -> tuple[Route, list[Route]]:
     """The routes with their prices, for a cost cap."""
-    routes = [evolve(each, price=await trio.to_thread.run_sync(price_of, each, cache)) for each in (route, *fallbacks)]
+    routes = [evolve(each, price=await shared_price(each, cache)) for each in (route, *fallbacks)]
     if unknown := next((each for each in routes if each.price is None), None):
         raise SettingsError(
             f"The price of {unknown.model} is unknown, so its cost cannot be capped. Use --max-turn-tokens, or give "

@@ -3,13 +3,12 @@
 from collections import deque
 from collections.abc import Callable
 from datetime import date
-from functools import partial
 
 import trio
 from attrs import frozen
 
 from fc_agent.base.homes import Homes
-from fc_agent.providers.prices import needs_lookup, price_of
+from fc_agent.providers.prices import needs_lookup, shared_price
 from fc_agent.runtime.updates import Observers, Totals, Update, log_failure
 from fc_agent.storage.usage import append_usage
 from fc_core.config import Route
@@ -97,8 +96,7 @@ class Accounting:
     async def _look_up(self, route: Route) -> None:
         price = None
         try:
-            look_up = partial(price_of, route, self._cache, save=self._has_store)
-            price = await trio.to_thread.run_sync(look_up, abandon_on_cancel=True)
+            price = await shared_price(route, self._cache, save=self._has_store)
         except Exception:
             log_failure("The price lookup")
         self._prices[_key(route)] = price

@@ -1,9 +1,10 @@
 """The handle on one live session."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import trio
 from attrs import evolve
@@ -12,23 +13,32 @@ from fc_agent.base.errors import AgentError, SessionError
 from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.approvals import Defer, as_approval, deferred_calls, deferred_in, remember_approval
 from fc_agent.runtime.handlers import RunTask
-from fc_agent.runtime.results import PromptWatch, TurnResult
+from fc_agent.runtime.numbering import number, numbered_after
+from fc_agent.runtime.results import Output, PromptWatch, TurnResult
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import check_parts
+from fc_agent.runtime.streams import PromptFilter, TurnStream
 from fc_agent.runtime.tool import Tool
 from fc_agent.runtime.updates import Live, Status, Update, UpdateStream
 from fc_agent.settings.layers import overlaid
-from fc_core.events import Inserted, MaintenanceEnded
+from fc_agent.storage.base import MemoryJournal
+from fc_core.events import Event, Inserted, MaintenanceEnded
 from fc_core.inbox import Target
 from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain, Outcome, Send
+from fc_core.jsonvalue import JsonObject, clean_json
 from fc_core.machine import Transition
 from fc_core.messages import ToolCall, UserMessage
 from fc_core.outcomes import Deferred
 from fc_core.payloads import Reply, Request
-from fc_core.policies import Approval
+from fc_core.policies import Approval, Approve
 from fc_core.policies.context.compaction import Compact, Compacted
+from fc_core.policies.gates.result import results_in
+from fc_core.records import Record
 from fc_core.serde import storable
 from fc_core.state import State
+
+if TYPE_CHECKING:
+    from fc_agent.runtime.shapes import Shape
 
 T = TypeVar("T")
 _WAITING = Status("waiting")
@@ -51,7 +61,10 @@ class Agent:
             has_store=context.is_stored,
             is_subagent=context.is_subagent,
         )
-        context.watch(lambda update: None if isinstance(update, Live) else session.remember(update, self.state))
+        self._told = self.state.seq
+        """The number of the last event that observers were told of. The state may be ahead of it."""
+        self._answering: set[int] = set()
+        context.watch(self._remember)
         context.watch(self._accounting.observe)
 
     @property
@@ -83,35 +96,107 @@ class Agent:
         """About its settings and instruction files."""
         return (*self._session.assembly.warnings, *self._session.warnings)
 
-    async def run(self, prompt: str | UserMessage) -> TurnResult:
-        """Send a followup and wait for its turn. Cancelling this ends the turn, and the session stays usable."""
+    async def run(
+        self, prompt: str | UserMessage, *, output_type: type[Output] | None = None, deps: object = None
+    ) -> TurnResult[Output]:
+        """Send a followup and wait for its turn. Cancelling this ends the turn, and the session stays usable.
+
+        With `output_type`, the turn completes only with a value of it. `deps` are for this turn's tools.
+        """
+        return await self._run(prompt, output_type, deps, None, trio.CancelScope())
+
+    @asynccontextmanager
+    async def stream(
+        self, prompt: str | UserMessage, *, output_type: type[Output] | None = None, deps: object = None
+    ) -> AsyncIterator[TurnStream[Output]]:
+        """`run`, with this prompt's updates and then their `result`. Leaving the block early ends the turn."""
+        stream: TurnStream[Output] = TurnStream()
+        left, ended = trio.CancelScope(), trio.Event()
+
+        async def run() -> None:
+            try:
+                with trio.CancelScope(shield=True):  # Closing the harness ends the turn, and so this too.
+                    stream.end(await self._run(prompt, output_type, deps, stream.receive, left))
+            except BaseException as error:
+                stream.end(error)
+            ended.set()
+
+        self._refuse_if_closed()
+        self._session.host.start_task(run)
+        try:
+            await stream.begun()
+            yield stream
+        finally:
+            left.cancel()
+            with trio.CancelScope(shield=True):
+                await ended.wait()
+        stream.raise_failure()
+
+    async def _run(
+        self,
+        prompt: str | UserMessage,
+        output_type: Any,
+        deps: object,
+        observer: Callable[[Update], None] | None,
+        left: trio.CancelScope,
+    ) -> TurnResult:
+        """Cancelling `left` ends the turn as cancelling the caller does, but there is still a result."""
         await trio.lowlevel.checkpoint_if_cancelled()
+        message, shape = await _as_message(prompt), _shape_of(output_type)
         if self.state.is_waiting and self._driver.is_idle:
             raise self._is_waiting(self.state)
-        with self._watching() as watch:
-            watch.follow(item_id := await self.followup(prompt))
+        with (
+            self._watching() as watch,
+            self._session.given.with_prompt(message, shape, deps) as message,
+            ExitStack() as stack,
+        ):
+            if observer is not None:
+                stack.callback(self.subscribe(PromptFilter(message, observer).observe))
+            watch.follow(item_id := await self._queue(Send(message, "next_turn", True)))
             if self.status == "waiting":
                 watch.observe(_WAITING)
             try:
-                await watch.done.wait()
+                with left:
+                    await watch.done.wait()
             except BaseException:
                 await self._withdraw(item_id, watch)
                 raise
+            if left.cancelled_caught:
+                await self._withdraw(item_id, watch)
         if watch.waiting and not watch.is_claimed:  # The turn in front of it may wait for days.
             await self.remove(item_id)
             raise self._is_waiting(watch.waiting)
-        return await self._result_of(watch)
+        return await self._result_of(watch, message.output_schema, shape)
 
-    async def answer(self, call_id: str, approval: bool | Approval | Defer) -> TurnResult:
-        """Decide a call in `pending`, go on with its turn, and return as `run` does. A call is answered once."""
+    async def answer(
+        self,
+        call_id: str,
+        approval: bool | Approval | Defer,
+        *,
+        output_type: type[Output] | None = None,
+        deps: object = None,
+    ) -> TurnResult[Output]:
+        """Decide a call in `pending`, go on with its turn, and return as `run` does. A call is answered once.
+
+        No journal holds `output_type` and `deps`, so give them again if another process began the turn.
+        """
         if not isinstance(approval, bool | Approval | Defer):
             raise TypeError(f"An answer is True, False, DEFER or a fc_core.policies.Approval, not {approval!r:.60}.")
         await trio.lowlevel.checkpoint_if_cancelled()
         self._refuse_if_closed()
         asks = {each.call_id: (effect, each) for effect, each in deferred_in(self.state).items()}
-        if call_id not in asks:
+        if call_id not in asks or asks[call_id][0] in self._answering:
             raise self._is_not_pending(call_id)
         effect, asked = asks[call_id]
+        schema = results_in(self.state).schema
+        shape = self._session.given.for_open_turn(schema, _shape_of(output_type), deps)
+        self._answering.add(effect)  # A second answer must not bring its deps to the first one's call.
+        try:
+            return await self._result_of(await self._answer(effect, asked, approval), schema, shape)
+        finally:
+            self._answering.discard(effect)
+
+    async def _answer(self, effect: int, asked: Approve, approval: bool | Approval | Defer) -> "_TurnWatch":
         reply: Reply = Deferred()
         if not isinstance(approval, Defer):
             reply = await remember_approval(self._session.context, as_approval(approval), asked.rules)
@@ -119,7 +204,7 @@ class Agent:
         with self._watching(is_claimed=True) as watch:
             # Of two answers to one call, the machine takes the first and ignores the other.
             if not (await self._submit(Outcome(effect, reply))).events and not isinstance(reply, Deferred):
-                raise self._is_not_pending(call_id)
+                raise self._is_not_pending(asked.call_id)
             if self.status == "waiting":
                 watch.observe(_WAITING)
             try:
@@ -127,7 +212,13 @@ class Agent:
             except BaseException:
                 await self._withdraw("", watch)
                 raise
-        return await self._result_of(watch)
+        return watch
+
+    def _remember(self, update: Update) -> None:
+        if not isinstance(update, Live):
+            self._told += 1
+            self._session.given.observe(update)
+            self._session.remember(update, self.state)
 
     @contextmanager
     def _watching(self, *, is_claimed: bool = False) -> Iterator["_TurnWatch"]:
@@ -154,7 +245,7 @@ class Agent:
             f"The call {call_id!r} does not wait for an answer. It may have had one. Calls that wait: {waiting}."
         )
 
-    async def _result_of(self, watch: "_TurnWatch") -> TurnResult:
+    async def _result_of(self, watch: "_TurnWatch", schema: JsonObject | None, shape: "Shape | None") -> TurnResult:
         self._driver.raise_escaped()
         if state := watch.waiting:
             return TurnResult.waiting(self.session_id, state, await self._accounting.cost_of(state.turn.number))
@@ -162,13 +253,23 @@ class Agent:
             return TurnResult(session_id=self.session_id, stop_reason="aborted", detail="Its turn never started.")
         failure = self._driver.storage_failure
         result = TurnResult.of(self.session_id, watch.ended, await self._accounting.cost_of(watch.ended.turn))
-        return evolve(result, stop_reason="error", error=failure) if failure else result
+        if failure:
+            return evolve(result, stop_reason="error", error=failure)
+        if schema is None or result.stop_reason != "completed":
+            return result
+        if watch.ended.turn not in (values := results_in(self.state).by_turn):
+            return evolve(result, stop_reason="unverified", detail="A policy ended the turn before it had a result.")
+        value = clean_json(values[watch.ended.turn])  # A copy: the state's own must stay as it is.
+        return evolve(result, output=shape.parse(value) if shape else value)
 
     async def send(self, message: str | UserMessage, *, target: Target, wake: bool) -> str:
         """Queue a message. Returns its id, for `edit` and `remove`."""
         if target not in ("next_turn", "next_step"):
             raise ValueError(f"target must be 'next_turn' or 'next_step', not {target!r}")
-        inserted = (await self._submit(Send(await _as_message(message), target, bool(wake)))).events[0]
+        return await self._queue(Send(await _as_message(message), target, bool(wake)))
+
+    async def _queue(self, send: Send) -> str:
+        inserted = (await self._submit(send)).events[0]
         assert isinstance(inserted, Inserted)
         return inserted.item.id
 
@@ -260,11 +361,35 @@ class Agent:
 
     def subscribe(self, observer: Callable[[Update], None]) -> Callable[[], None]:
         """Call `observer`, which must not block, with each event and live update. Returns how to unsubscribe."""
-        return self._session.observers.subscribe(observer)
 
-    def updates(self) -> UpdateStream:
-        """`with agent.updates() as updates: async for update in updates: ...`, until the agent closes."""
-        return UpdateStream(self._session.observers, self._closed.is_set())
+        def numbered(update: Update) -> None:
+            if not isinstance(update, Live):
+                number(update, self._told, self.state)
+            observer(update)
+
+        return self._session.observers.subscribe(numbered)
+
+    def updates(self, *, since: int | None = None) -> UpdateStream:
+        """`with agent.updates() as updates: async for update in updates: ...`, until the agent closes.
+
+        With `since`, it begins with the events that followed that `seq`.
+        """
+        return UpdateStream(self, self._closed.is_set(), missed_events(self, since, self._told))
+
+    async def _events_between(self, since: int, until: int) -> list[Event]:
+        session = self._session
+        if isinstance(session.journal, MemoryJournal) or session.host.store is None:
+            records: Sequence[Record] = getattr(session.journal, "records", ())
+        else:
+            if not session.is_closing:
+                await self._driver.flush()
+            _, records = await session.host.store.read(self.session_id)
+        events = [event for record in records for event in record.events][:until]
+        if len(events) < until:
+            raise SessionError(
+                f"The journal of {self.session_id} no longer holds its events. Give the harness a store."
+            )
+        return numbered_after(since, events)
 
     async def aclose(self) -> None:
         """Cancel, drain, and release the session. Closing twice is harmless."""
@@ -338,6 +463,42 @@ class _TurnWatch(PromptWatch):
 def session_of(agent: Agent) -> LiveSession:
     """For the harness, the command and its hosts. Private, so that no embedder comes to rely on a session's parts."""
     return agent._session  # noqa: SLF001
+
+
+def run_streaming(
+    agent: Agent,
+    prompt: str | UserMessage,
+    output_type: Any,
+    deps: object,
+    observer: Callable[[Update], None],
+    left: trio.CancelScope,
+) -> Awaitable[TurnResult]:
+    """For the asyncio bridge, as are the next two."""
+    return agent._run(prompt, output_type, deps, observer, left)  # noqa: SLF001
+
+
+def told_by(agent: Agent) -> int:
+    return agent._told  # noqa: SLF001
+
+
+def missed_events(agent: Agent, since: int | None, until: int) -> Callable[[], Awaitable[list[Event]]] | None:
+    """How to read the events that a new subscriber, who hears of those after `until`, has asked for too."""
+    if since is None:
+        return None
+    if type(since) is not int or not 0 <= since <= agent.state.seq:
+        raise ValueError(f"since must be the seq of an event, a number from 0 to {agent.state.seq}, not {since!r}.")
+    return partial(agent._events_between, since, until)  # noqa: SLF001
+
+
+def _shape_of(output_type: Any) -> "Shape | None":
+    if output_type is None:
+        return None
+    from fc_agent.runtime.shapes import shape_of
+
+    try:
+        return shape_of(output_type)
+    except TypeError as error:
+        raise TypeError(f"This cannot be an output_type: {error}.") from error
 
 
 async def _as_message(message: str | UserMessage) -> UserMessage:

@@ -13,6 +13,7 @@ import trio
 from fc_agent.base.homes import Homes
 from fc_agent.providers.keys import KeyFilter
 from fc_agent.runtime.driver import Running
+from fc_agent.runtime.given import Given
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.setup import Setup
 from fc_agent.runtime.tool import Tool, ToolError
@@ -58,6 +59,7 @@ class _ForFeatures:
         self.directory: Path | None = session.journal.directory
         self.outputs: OutputStore = session.outputs
         self.undo: UndoLog = session.undo
+        self.given: Given = session.given
 
     # Settings
 
@@ -234,6 +236,11 @@ class PluginContext(_ForFeatures):
     def agent(self) -> "Agent":
         """There is none yet in `prepare_agent`."""
         return self._session.agent
+
+    @property
+    def deps(self) -> Any:
+        """What the host gave with the running turn's prompt, or else with the session."""
+        return self.given.deps
 
     def setting(self, key: str) -> Any:
         """As JSON. The key is spelt as in `settings.json`, with dots."""

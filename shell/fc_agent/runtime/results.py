@@ -1,6 +1,6 @@
 """How a turn ended, and waiting for the turn that a prompt starts."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import trio
 from attrs import evolve, frozen
@@ -15,9 +15,16 @@ from fc_core.policies.gates.receipt import Check, Receipt
 from fc_core.state import State
 from fc_core.usage import NO_USAGE, Usage
 
+if TYPE_CHECKING:  # Python 3.11 has no default for a type variable, and only a type checker needs one.
+    from typing_extensions import TypeVar as _Defaulted
+
+    Output = _Defaulted("Output", covariant=True, default=Any)
+else:
+    Output = TypeVar("Output", covariant=True)
+
 
 @frozen(kw_only=True)
-class TurnResult:
+class TurnResult(Generic[Output]):
     session_id: str
     stop_reason: StopReason | Literal["waiting"]
     text: str = ""
@@ -35,6 +42,8 @@ class TurnResult:
     """Why the turn ended, for people, if not by completing or by an error."""
     pending: tuple[ToolCall, ...] = ()
     """With `waiting`: the calls that need `Agent.answer`. `detail` says why."""
+    output: Output | None = None
+    """The value of the prompt's `output_type`, if the turn completed."""
 
     @classmethod
     def waiting(cls, session_id: str, state: State, cost_usd: float | None) -> "TurnResult":

@@ -15,13 +15,14 @@ from fc_agent.providers.keys import presets_of, secret_values
 from fc_agent.providers.loops import WatchedAttempt
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Driver, Running, follow
+from fc_agent.runtime.given import Given
 from fc_agent.runtime.plugin import Plugin, overriding
 from fc_agent.runtime.setup import Assembly, Setup, Surroundings
 from fc_agent.runtime.tool import Tool
 from fc_agent.runtime.updates import Observers
 from fc_agent.settings.layers import Layer, Settings, merge
 from fc_agent.settings.sources import Standing, load_standing, stamp_of
-from fc_agent.storage.base import Journal, SessionInfo
+from fc_agent.storage.base import Journal, SessionInfo, Store
 from fc_agent.storage.outputs import OutputStore
 from fc_agent.storage.undo import UndoLog
 from fc_agent.workspace.processes import command_environment
@@ -46,6 +47,7 @@ class Host(Protocol):
     """What a session needs from the harness above it."""
 
     around: Surroundings
+    store: Store | None
 
     def start_task(self, function: Callable[..., Awaitable[object]], *arguments: object) -> None: ...
 
@@ -82,6 +84,7 @@ class LiveSession:
         """Every body that it has had: a call may be under way when its tool is taken away."""
         self.keys = secret_values(settings.options, host.around.environ)
         self.warnings: list[str] = []
+        self.given = Given(setup.deps)
         self.observers = Observers()
         self.configuring = trio.StrictFIFOLock()
         self.closing = AsyncExitStack()

@@ -48,6 +48,7 @@ class Setup:
     providers: dict[str, Provider] = field(factory=dict)
     approve: Approver | None = None
     ask: Asker | None = None
+    deps: Any = field(default=None, repr=False)
 
 
 @frozen(kw_only=True)

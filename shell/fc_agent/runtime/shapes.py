@@ -274,3 +274,24 @@ def _is_pydantic_field(value: object) -> bool:
 def _means_something_to_pydantic(note: object) -> bool:
     modules = {each.__module__.partition(".")[0] for each in type(note).__mro__}
     return bool(modules & {"pydantic", "annotated_types"}) or hasattr(note, "__get_pydantic_core_schema__")
+
+
+def shape_of_schema(schema: JsonObject) -> Shape:
+    """For a result that has no Python type. The machine's check knows no keyword after draft 7; this knows all."""
+    import jsonschema
+    from referencing import Registry
+
+    checker = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    try:
+        checker.check_schema(dict(schema))
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"{error.json_path}: {error.message:.200}") from None
+
+    def parse(value: Any) -> Any:
+        # With an empty registry, nothing is ever downloaded for a `$ref`.
+        errors = checker(schema, registry=Registry(), format_checker=checker.FORMAT_CHECKER).iter_errors(value)
+        if error := jsonschema.exceptions.best_match(errors):
+            raise Misfit(f"{error.message:.300}", tuple(error.absolute_path))
+        return value
+
+    return Shape(schema, parse)

@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from attrs import field, frozen
+from attrs import Factory, field, frozen
 
 from fc_core.config import Mode, ToolSpec
 from fc_core.jsonvalue import JsonObject
@@ -15,13 +15,20 @@ if TYPE_CHECKING:
     from fc_agent.runtime.context import PluginContext
     from fc_agent.runtime.driver import Running
 
+if TYPE_CHECKING:  # Python 3.11 has no default for a type variable, and only a type checker needs one.
+    from typing_extensions import TypeVar as _Defaulted
+
+    Deps = _Defaulted("Deps", covariant=True, default=Any)
+else:
+    Deps = TypeVar("Deps", covariant=True)
+
 
 class ToolError(Exception):
     """Raise this to give the model an error result with exactly this message."""
 
 
 @frozen(kw_only=True)
-class ToolContext:
+class ToolContext(Generic[Deps]):
     """One call's view of its agent."""
 
     call_id: str
@@ -37,6 +44,12 @@ class ToolContext:
     read_only: bool = False
     show: Callable[[str], None] = lambda text: None
     """Passes output to observers as it is produced."""
+    deps: Deps = field(default=Factory(lambda self: self.session.deps, takes_self=True), repr=False)
+    """What the host gave with this turn's prompt, or else with the session."""
+
+    @property
+    def session_id(self) -> str:
+        return self.session.session_id
 
     @property
     def workspace(self) -> Path:

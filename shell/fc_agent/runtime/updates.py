@@ -1,8 +1,8 @@
 """What observers are told as it happens. No observer can slow an agent down or break its turn."""
 
 from collections import deque
-from collections.abc import Callable
-from typing import Literal, Self, TypeAlias
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal, Protocol, Self, TypeAlias
 
 import trio
 from attrs import frozen
@@ -101,15 +101,22 @@ def log_failure(who: str) -> None:
     logging.getLogger("fc_agent").exception("%s raised an exception, which is ignored.", who)
 
 
+class _Source(Protocol):
+    def subscribe(self, observer: Callable[[Update], None], /) -> Callable[[], None]: ...
+
+
 class UpdateStream:
     """Iterate it inside its `with` block. A reader that falls far behind misses frames, and never an event."""
 
-    def __init__(self, observers: Observers, closed: bool) -> None:
+    def __init__(
+        self, source: _Source, closed: bool, missed: Callable[[], Awaitable[Sequence[Event]]] | None = None
+    ) -> None:
+        """`missed` reads the events that come before all that `source` will tell."""
         self._waiting: deque[Update] = deque()
         self._frames = 0
-        self._closed = closed
-        self._arrived = trio.Event()
-        self._unsubscribe = observers.subscribe(self._receive)
+        self._closed, self._missed = closed, missed
+        self._arrived = self._new_event()
+        self._unsubscribe = source.subscribe(self._receive)
 
     def __enter__(self) -> Self:
         return self
@@ -123,15 +130,27 @@ class UpdateStream:
         return self
 
     async def __anext__(self) -> Update:
-        await trio.lowlevel.checkpoint()
-        while not self._waiting:
-            if self._closed:
-                raise StopAsyncIteration
-            self._arrived = trio.Event()
-            await self._arrived.wait()
+        await self._checkpoint()
+        if self._missed is not None:
+            self._waiting.extendleft(reversed(await self._missed()))
+            self._missed = None
+        await self._await_news()
+        if not self._waiting:
+            raise StopAsyncIteration
         update = self._waiting.popleft()
         self._frames -= isinstance(update, Frame)
         return update
+
+    def _new_event(self) -> Any:
+        return trio.Event()
+
+    async def _checkpoint(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    async def _await_news(self) -> None:
+        while not (self._waiting or self._closed):
+            self._arrived = self._new_event()
+            await self._arrived.wait()
 
     def _receive(self, update: Update) -> None:
         if isinstance(update, Frame):

@@ -2,10 +2,14 @@
 
 from typing import Any
 
-from attrs import asdict
+import orjson
+from attrs import asdict, evolve
 
+from fc_agent.runtime.numbering import place_of
 from fc_agent.runtime.results import TurnResult
+from fc_agent.runtime.updates import Live, Update
 from fc_core.events import Answered, AttemptFailed, Event, ToolFinished, TurnEnded
+from fc_core.jsonvalue import MAX_DEPTH, clean_json
 from fc_core.outcomes import Failed
 from fc_core.serde import to_json
 
@@ -31,8 +35,25 @@ def exit_code(result: TurnResult) -> int:
     return _EXIT_CODES[result.stop_reason]
 
 
+def as_json(update: Update | TurnResult) -> dict[str, Any]:
+    """What `--output jsonl` prints for an event or a result. Live updates are not journalled, and have no `seq`."""
+    if isinstance(update, TurnResult):
+        view = result_view(update)
+    elif isinstance(update, Live):
+        view = {"type": type(update).__name__.lower(), **asdict(update)}
+    else:
+        place = place_of(update)
+        view = event_view(place.seq, update) | ({"cache": place.cache} if isinstance(update, Answered) else {})
+    copy: dict[str, Any] = clean_json(view, 2 * MAX_DEPTH)  # The caller may change it.
+    return copy
+
+
 def result_view(result: TurnResult) -> dict[str, Any]:
-    view = {"type": "result", **asdict(result), "error": _error_view(result.error)}
+    view = {"type": "result", **asdict(evolve(result, output=None)), "error": _error_view(result.error)}
+    if result.output is not None:
+        from fc_agent.runtime.shapes import json_text
+
+        view["output"] = orjson.loads(json_text(result.output))
     return view if result.pending else {key: value for key, value in view.items() if key != "pending"}
 
 

@@ -130,6 +130,8 @@ class RealAnswer(Policy[Replies]):
 def _flaw_in(answer: Answered, config: Config) -> str:
     """Why a reply without calls is no answer, or ""."""
     text = answer.message.text.strip()
+    if answer.message.calls:  # It gave a typed result.
+        return ""
     if not text:
         return _EMPTY
     if config.tools and _is_call(text, config):

@@ -86,6 +86,7 @@ class FileChange:
 class Prompt:
     text: str
     images: tuple[Image, ...] = ()
+    output_schema: JsonObject | None = None
     history: tuple[Message, ...] = ()
     opening: int | None = None
     """On the first prompt after the agent was opened."""

@@ -58,6 +58,7 @@ from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import Aborted, Done, Failed, FileTouch, Stream, ToolDone
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Approve, AskUser, Inspect, RunCheck, RunSubagent
+from fc_core.policies.gates.result import OfferResultTool
 from fc_core.policies.gates.syntax import CheckSyntax
 from fc_core.policies.hooks import RunHooks
 from fc_core.policy import Policy
@@ -391,7 +392,7 @@ class _StandIn(Outside):
         """Whether a policy's request is really performed."""
         live, setup, state = self._player.live, self._session.setup, self._session.driver.state
         match request:
-            case RunSubagent() | RunTask():
+            case RunSubagent() | RunTask() | OfferResultTool():
                 return True
             case Inspect():  # It only looks. A call that will really run is never judged by a recorded look.
                 return not is_recorded or self._runs(state.turn.slot(request.call_id).call.name)

@@ -134,7 +134,12 @@ class Transcriber:
         text = message.text.partition("\n\n")[2] if self._is_subagent else message.text
         is_yours = not self._is_briefed_by_us
         prompt = Prompt(
-            text=text, images=message.images, history=self._history, opening=self.opening, is_yours=is_yours
+            text=text,
+            images=message.images,
+            output_schema=message.output_schema,
+            history=self._history,
+            opening=self.opening,
+            is_yours=is_yours,
         )
         self._history, self.opening = (), None
         return prompt

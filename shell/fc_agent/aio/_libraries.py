@@ -1,0 +1,64 @@
+"""Tells a plugin or store that was written for trio, as all had to be at first, from one that may be asyncio code."""
+
+import inspect
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from types import CodeType, ModuleType
+from typing import cast
+
+
+def is_for_trio(part: object, functions: Iterable[object] = ()) -> bool:
+    """Its `runs_on` decides. Without that: its code names trio or builds on one of our stores, and not asyncio."""
+    if (declared := getattr(part, "runs_on", None)) is not None:
+        if declared not in ("trio", "asyncio"):
+            raise ValueError(f"{type(part).__name__}.runs_on must be 'trio' or 'asyncio', not {declared!r}.")
+        return bool(declared == "trio")
+    held = [type(each) for each in getattr(part, "__dict__", {}).values()]
+    modules = {each.__module__ for each in held}
+    for each in (*type(part).__mro__, *functions):
+        if inspect.isclass(each) or inspect.isfunction(each):
+            modules |= _modules_behind(cast(Hashable, each))
+    libraries = {each.partition(".")[0] for each in modules}
+    return "asyncio" not in libraries and ("trio" in libraries or bool(modules & _OUR_STORES))
+
+
+_OUR_STORES = {"fc_agent.storage.files", "fc_agent.storage.sql"}
+
+
+@lru_cache(maxsize=256)
+def _modules_behind(start: object) -> frozenset[str]:
+    """Of all that a class or function names, following the other classes and functions of its own module."""
+    found, seen, waiting = {start.__module__}, {id(start)}, [] if _is_ours(start) else [start]
+    while waiting:
+        for named in _named_by(waiting.pop()):
+            is_code = inspect.isclass(named) or inspect.isfunction(named)
+            module = named.__name__ if isinstance(named, ModuleType) else (named if is_code else type(named)).__module__
+            found.add(module or "")
+            if is_code and module == start.__module__ and id(named) not in seen:
+                seen.add(id(named))
+                waiting.append(named)
+    return frozenset(found)
+
+
+def _is_ours(code: object) -> bool:
+    return code.__module__.partition(".")[0] in ("fc_agent", "builtins", "typing")
+
+
+def _named_by(code: object) -> Iterator[object]:
+    if inspect.isclass(code):
+        yield from (getattr(each, "__func__", each) for each in vars(code).values())
+    elif inspect.isfunction(code):
+        for name in _names_in(code.__code__):
+            # A function may import the library itself.
+            yield ModuleType(name) if name in ("trio", "asyncio") else code.__globals__.get(name)
+        for cell in code.__closure__ or ():
+            with suppress(ValueError):  # It is still empty.
+                yield cell.cell_contents
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
