@@ -10,6 +10,7 @@ import pytest
 import zstandard
 from pydantic import TypeAdapter
 
+from fc_agent.base.atomic import write_privately
 from fc_agent.base.errors import SettingsError
 from fc_agent.providers.catalogue import family_of
 from fc_agent.providers.connections import Connections
@@ -559,3 +560,11 @@ async def test_a_compressed_gigabyte_is_refused_at_a_limit(tmp_path, encoding, f
             tracemalloc.stop()
     assert re.search("passed the limit|more than once", error.message)
     assert (len(server.seen), peak < 150 * 2**20) == (1, True)
+
+
+def test_macos_gets_a_full_sync(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", lambda _, command: asked.append(command))
+    write_privately(tmp_path / "file", b"x")
+    assert asked == [51, 51]  # The file, and its folder.
