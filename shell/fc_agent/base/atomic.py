@@ -1,6 +1,7 @@
 """The two ways to replace a file so that a failure leaves it whole: one for the user's files, and one for our own."""
 
 import errno
+import fcntl
 import os
 import stat
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ def write_atomically(path: Path, data: bytes) -> None:
             _write_at(descriptor, data, 0)
             if old is not None:
                 _copy_metadata(target, old, descriptor)
-                os.fsync(descriptor)  # Or a power cut could keep the rename and lose both contents.
+                sync_file(descriptor)  # Or a power cut could keep the rename and lose both contents.
     except OSError as error:
         # The folder is closed to us, or the file is a mount point, as single files in containers are.
         if old is None or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY):
@@ -37,7 +38,7 @@ def write_privately(path: Path, data: bytes) -> None:
     make_private_directory(path.parent)
     with _replacement(path, 0o600) as descriptor:
         _write_at(descriptor, data, 0)
-        os.fsync(descriptor)
+        sync_file(descriptor)
     sync_directory(path.parent)
 
 
@@ -87,7 +88,7 @@ def _overwrite(target: Path, data: bytes) -> None:
             # Growth comes first, so that a full disk shows before any old byte is touched.
             _write_at(descriptor, data[len(old) :], len(old))
             _write_at(descriptor, data[: len(old)], 0)
-            os.fsync(descriptor)
+            sync_file(descriptor)
         except BaseException:
             with suppress(OSError):
                 file.truncate(len(old))
@@ -113,10 +114,23 @@ def privately(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def sync_file(descriptor: int, *, data_only: bool = False) -> None:
+    """Returns once the disk has the file. On macOS, fsync only hands it to the drive's cache."""
+    if full := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(descriptor, full)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # As on a network share.
+                raise
+        else:
+            return
+    (getattr(os, "fdatasync", os.fsync) if data_only else os.fsync)(descriptor)
+
+
 def sync_directory(path: Path) -> None:
     """A new file survives a power cut only once its name does."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_file(descriptor)
     finally:
         os.close(descriptor)

@@ -1,7 +1,6 @@
 """What files held before a turn changed them, kept with the session so that a rewind can put it back."""
 
 import json
-import os
 import shutil
 import tempfile
 import threading
@@ -136,4 +135,4 @@ def _append(path: Path, data: bytes, *, sync: bool) -> None:
         file.write(data)
         if sync:
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import trio
 
+from fc_agent.base.atomic import sync_file
 from fc_agent.base.errors import SessionError, unwrap_or_raise
 from fc_agent.storage.journal_format import checked
 from fc_core.records import Record, decode_record
@@ -59,7 +60,7 @@ def append_at(path: Path, offset: int, lines: bytes) -> bool:
             )
         file.write(lines[len(found) :])
         file.flush()
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
     return found != lines
 
 
