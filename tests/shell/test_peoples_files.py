@@ -15,8 +15,12 @@ from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.updates import Frame
 from fc_agent.settings.schema import Options
 from fc_agent.settings.sources import load_standing
+from fc_agent.storage.files import FileStore
+from fc_agent.testing import Cassette
 from fc_core.messages import ToolCall
 from fc_core.policies import default_policies
+from fc_core.policies.context.instructions import FileInstructions
+from fc_core.testing import answer
 from support.embedding import Model, agent_for, harness_for, seen
 
 pytestmark = pytest.mark.anyio
@@ -113,6 +117,15 @@ def test_earlier_trust_covers_what_it_covered_and_no_more(project):
     put(project, {".claude/settings.json": hooks("sh a.sh")})
     standing = load_standing(Homes.find(variables(project)), {}, project, {}, default_policies())
     assert [file.is_trusted for file in standing.files] == [True, False]
+
+
+async def test_a_broken_file_never_stops_a_run_nor_takes_rules_from_one(project):
+    put(project, {".claude/settings.json": {"permissions": {"deny": ["Read(a)"]}}, ".claude/settings.local.json": "{"})
+    async with start(project, model := Model(read("a"))) as agent:
+        assert "none of its rules" in agent.warnings[0]
+        put(project, {".claude/settings.json": '{"permissions": ', "a": "<secret>"})
+        await agent.run("Go.")
+    assert "<secret>" not in sent(model) and "rules stay as they were" in notices(agent)
 
 
 @pytest.mark.parametrize("command", ['sh "$CLAUDE_PROJECT_DIR"/my\\ hooks/a.sh', "sh '{project}/my hooks/a.sh'"])
@@ -212,6 +225,30 @@ NESTED = {
     "web/ui/a.tsx": "a",
     "web/ui/b.ts": "b",
 }
+
+
+async def test_a_folders_instructions_and_a_scoped_rule_are_said_once_even_across_a_resume(project):
+    put(project, NESTED)
+    model = Model(answer(read("web/ui/a.tsx"), read("web/ui/b.ts", "s")), "Seen.", read("web/ui/b.ts", "t"))
+    async with harness_for(project.parent, model, BASE, store=FileStore(project.parent / "sessions")) as harness:
+        async with await harness.create(project) as agent:
+            await agent.run("Go.")
+        await (agent := await harness.resume(agent.session_id)).run("Again.")
+    assert [sent(model).count(f"<{each}>") for each in ("web", "ui", "ts", "api", "py")] == [1, 1, 1, 0, 0]
+    assert len({request.header.system for request in model.requests}) == 1
+    policy = agent.state.policy(FileInstructions)
+    assert len(policy.restated(agent.state.state_of(policy), "")) == 3
+
+
+async def test_a_folders_instructions_are_recorded_and_played(project):
+    put(project, NESTED | {"AGENTS.md": "@id_rsa", "id_rsa": "<secret>"})
+    for model in (Model(read("web/ui/a.tsx")), Model()):
+        with Cassette(project.parent / "tape", mode="once", match="exact") as tape:
+            async with agent_for(project.parent, model, BASE, cassette=tape) as agent:
+                await agent.run("Go.")
+        assert "<ui>" in repr(agent.state.transcript.messages)
+    assert not model.requests
+    assert not any(b"<secret>" in path.read_bytes() for path in (project.parent / "tape").rglob("*") if path.is_file())
 
 
 # Subagents and commands

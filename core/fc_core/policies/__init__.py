@@ -8,6 +8,7 @@ from fc_core.policies.calendar import Calendar
 from fc_core.policies.context.cache_watch import CacheWatch
 from fc_core.policies.context.compaction import Compacted, Compaction
 from fc_core.policies.context.compaction.partner import CompactionPartner
+from fc_core.policies.context.instructions import FileInstructions
 from fc_core.policies.context.pruning import Pruning
 from fc_core.policies.context.read_dedup import ReadDedup
 from fc_core.policies.context.restating import Restating
@@ -88,6 +89,7 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
         Verifier(),
         Receipts(),
         Restating(),
+        FileInstructions(),
     )
     built_in = {policy.name for policy in early + late}
     replacing = {policy.name: policy for policy in extra if policy.name in built_in}

@@ -15,7 +15,19 @@ from fc_core.jsonvalue import clean_text
 from fc_core.records import Record
 
 CODING_POLICIES = frozenset(
-    {"hooks", "read_dedup", "mode_notice", "memory", "todo_gate", "verify", "verifier", "syntax", "receipt", "calendar"}
+    {
+        "hooks",
+        "read_dedup",
+        "mode_notice",
+        "memory",
+        "todo_gate",
+        "verify",
+        "verifier",
+        "syntax",
+        "receipt",
+        "calendar",
+        "file_instructions",
+    }
 )
 """These decide nothing for a bare agent, unless the host brings its own of that name."""
 _CODING_OPTIONS = frozenset({"mcp_servers", "sandbox"})

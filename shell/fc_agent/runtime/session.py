@@ -179,6 +179,7 @@ class LiveSession:
             stamps = {path: stamp_of(path) for path in old.stamps}
             try:
                 standing = load_standing(around.homes, around.environ, setup.cwd, setup.settings, policies)
+                standing.check_against(old)
                 saved = merge([*standing.layers, Layer("options", setup.settings)], policies)
             except SettingsError as error:
                 self.standing = evolve(old, stamps=stamps)
