@@ -1,5 +1,8 @@
 """Rules and modes against real files and real command lines."""
 
+import shutil
+from fnmatch import fnmatch
+
 import pytest
 from attrs import evolve
 from hypothesis import given
@@ -89,6 +92,9 @@ PLAIN = lines(r"""
     grep -rn x src · grep -e .env a.py · rg -n 'a|b' src · find . -name '*.py' -type f · sort -u a.py · sed -n 1,5p a.py
     ls 2>&1 · ls >/dev/null 2>&1 · ls &>/dev/null · echo touch x · echo 'a; touch x' · ls # touch x · wc < a.py
     cat <<'E'¶$(touch x)¶E · cat <<E¶hello¶E · echo "it's" · ls \¶ src · cat .env.example
+    git grep x src · git -C src log · git stash list · jq .a a.py · rg --glob '*.py' x src
+    date +%F · python3 --version
+    cd src && cat ../a.py | head · cd src && cat ../a.py 2>&1 | head · grep -r --include '*.py' x src · sha256sum a.py
 """)
 NOT_PLAIN = lines(r"""
     make · ./ls · PATH=. ls · PATH=.; ls · for PATH in .; do ls; done · ls > f · ls >> f · ls &> f · ls >& f · ls >| f
@@ -98,9 +104,11 @@ NOT_PLAIN = lines(r"""
     sed -i s/a/b/ a.py · sed -n '1w f' a.py · git diff --output=f · git -c core.pager=x log · git branch new · git push
     cd bare && git status · rg --pre x y · tail -f a.py · grep -f .env a.py · grep -R x src · ls | sh · echo 'a
     cat < /dev/tcp/127.0.0.1/1 · cat <<E > f¶a¶E · for a in 1 2; do cd src; done
+    git stash · git stash drop · git -C bare status · git grep -O x src · date -s now · python3 a.py · jq -n env
 """)
 DELICATE = lines(r"""
-    cat .env · cat .e* · cat ./src/../.env · cat harmless · wc < .env · grep -r x . · rg x · git show HEAD:.env
+    cat .env · cat .e* · cat ./src/../.env · cat harmless · wc < .env · grep -r x . · git show HEAD:.env
+    rg --hidden x · rg -g .env x
     cd src && cat ../.env · cat out · cat ../outside · ls / · cat ~/x · cd .. && ls · cd nowhere; cat ../outside
 """)
 CHANGING = lines(r"""
@@ -170,6 +178,19 @@ def test_reading_secrets_or_outside_asks(judged, line):
         ("cp a.py d", {"allow": ["Edit"]}, "ask"),
         ("rm -rf .git", {"mode": "auto", "sandboxed": True}, "ask"),
         ("rm -rf src /tmp/a", {"mode": "auto", "sandboxed": True}, "allow"),
+        ("rg --type txt x", {"allow": ["Bash(rg:*)"], "deny": ["Read(private)"]}, "deny"),
+        ("rg --encoding utf8 x", {"allow": ["Bash(rg:*)"], "deny": ["Read(private)"]}, "deny"),
+        ("rg --type py x", {"deny": ["Read(private)"]}, "allow" if shutil.which("rg") else "deny"),
+        ("rg main", {}, "allow" if shutil.which("rg") else "ask"),
+        ("jq . private/c.txt", {"allow": ["Bash(jq *)"], "deny": ["Read(private)"]}, "deny"),
+        ('cat "$HOME/.aws/credentials"', {"allow": ["Bash(cat:*)"], "deny": ["Read(~/.aws/**)"]}, "ask"),
+        ("ls | xargs cat", {"allow": ["Bash"], "deny": ["Read(private)"]}, "ask"),
+        ("rm $X", {"mode": "danger", "deny": ["Edit(src)"]}, "ask"),
+        ('echo "$X"', {"mode": "danger", "deny": ["Read(private)", "Edit(src)"]}, "allow"),
+        ("python3 - <<'EOF'\nprint(1)\nEOF", {"mode": "danger", "deny": ["Read(private)", "Bash(rm *)"]}, "allow"),
+        ("python3 - <<'EOF'\nprint(1)\nEOF", {"deny": ["Bash(python3 -)"]}, "deny"),
+        ("find . " + "-exec find . " * 20 + "\\;", {"allow": ["Bash"]}, "ask"),
+        ("sudo " + "--user a " * 40 + "ls", {"allow": ["Bash(ls)"]}, "ask"),
         ("cat out", {"deny": ["Read(./out)"]}, "deny"),
         ("cat harmless", {"deny": ["Read(./.env)"]}, "deny"),
         ("cat .env", {"allow": ["Read(./.env)"]}, "allow"),
@@ -218,6 +239,42 @@ def test_the_table_of_modes(name, access, row):
 def test_path_patterns(pattern, hit, miss):
     found = [outcome(host_for("danger", deny=[f"Read({pattern})"]), "read", Access((path,))) for path in (hit, miss)]
     assert found == ["deny", "allow"]
+
+
+def test_many_stars_and_many_rules_are_matched():
+    deny = [f"Read({'*a' * 12}b)", f"Read({'**/a/' * 12}b)", *(f"Read(src/{n}/*.e{n})" for n in range(1100))]
+    judge = judge_in(host_for(deny=deny).state)
+    assert not judge.bars_reading(f"/w/{'a' * 250}") and judge.bars_reading(f"/w/{'a' * 250}b")
+    assert not judge.bars_reading(f"/w{'/a' * 100}") and judge.bars_reading(f"/w{'/a' * 100}/b")
+    assert judge.bars_reading("/w/src/1099/x.e1099") and not judge.bars_reading("/w/src/1099/x.e1098")
+
+
+@given(st.text("ab*?", min_size=1, max_size=7), st.text("ab", min_size=1, max_size=7))
+def test_a_name_matches_as_fnmatch_has_it(pattern, name):
+    assert judge_in(host_for(deny=[f"Read(./{pattern})"]).state).bars_reading(f"/w/{name}") == fnmatch(name, pattern)
+
+
+@pytest.mark.parametrize(
+    ("line", "rule", "expected"),
+    [
+        ("$X", "Read(a)", "allow"),
+        ("cat $X > $Y", "Edit(a)", "allow"),
+        ("echo $((1 + 2)); f() { ls; }; f", "Bash(git push *)", "allow"),
+        ("python3 - <<'E' 2>&1 | tail\nprint(1)\nE", "Bash(git push *)", "allow"),
+        ("echo $((1 + 2)); g''it $X", "Bash(git push *)", "ask"),
+        ("$X", "Bash(git push *)", "ask"),
+        ("cat a | sh", "Bash(git push *)", "ask"),
+    ],
+)
+def test_in_the_sandbox_a_doubt_asks_only_if_a_bash_rule_might_apply(tmp_path, line, rule, expected):
+    access = evolve(inspect_command(line, tmp_path, "/h", None), sandboxed=True, confined_in="auto")
+    assert outcome(host_for("auto", tmp_path, deny=[rule]), "bash", access) == expected
+
+
+def test_an_answer_that_counted_on_another_modes_sandbox_is_asked_for_again():
+    host = host_for("build")
+    outcome(host, "bash", Access(command="make", parts=("make",), sandboxed=True, confined_in="plan"))
+    assert isinstance(next(iter(host.running.values())).request, Inspect)
 
 
 def test_rules_for_hosts_and_servers():

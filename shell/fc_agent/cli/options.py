@@ -43,6 +43,17 @@ _SETTINGS = {
     "permissions.deny": click.option(
         "--deny", "permissions_deny", metavar="RULE", multiple=True, help="Deny in every mode. Repeatable."
     ),
+    "add_dirs": click.option(
+        "--add-dir",
+        "add_dirs",
+        type=click.Path(exists=True, file_okay=False, resolve_path=True),
+        metavar="PATH",
+        multiple=True,
+        help="Treat this folder as a part of the workspace. Repeatable.",
+    ),
+    "sandbox.network": click.option(
+        "--network", "sandbox_network", is_flag=True, default=None, help="Give the sandbox of auto mode the network."
+    ),
     "mode": click.option(
         "--mode",
         type=click.Choice(["build", "auto", "plan", "explore", "danger"]),

@@ -3,7 +3,7 @@
 import codecs
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -24,13 +24,14 @@ from fc_agent.storage.base import MemoryJournal, SessionInfo
 from fc_agent.storage.outputs import OutputStore
 from fc_agent.storage.undo import UndoLog
 from fc_agent.workspace.processes import Exit, run_process
-from fc_core.config import Change, Mode
+from fc_core.config import READ_ONLY_MODES, Change, Mode
 from fc_core.events import ToolCalled, ToolCommitted
 from fc_core.inputs import Configure, Progress, Send
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import Message, ToolCall, UserMessage
 from fc_core.outcomes import Answer, Failed, FileTouch
-from fc_core.policies import CallModel, RunSubagent, SubagentEnded
+from fc_core.policies import Access, CallModel, RunSubagent, SubagentEnded
+from fc_core.policies.permissions import judge_in
 from fc_core.state import Slot, State
 from fc_core.usage import NO_USAGE, Usage
 
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 
 P = TypeVar("P", bound=Plugin)
 _TAIL_CHARS = 4_000
+CONFINED_MODES = ("auto", *READ_ONLY_MODES)
 
 
 class _ForFeatures:
@@ -60,6 +62,8 @@ class _ForFeatures:
         self.outputs: OutputStore = session.outputs
         self.undo: UndoLog = session.undo
         self.given: Given = session.given
+        self.granted: dict[str, Access] = {}
+        """By call, what a command was judged to touch. If it gets to run, the sandbox lets it reach that."""
 
     # Settings
 
@@ -201,19 +205,29 @@ class _ForFeatures:
 
     async def can_confine(self, mode: Mode) -> bool:
         """Whether a command that is permitted in this mode runs in the sandbox."""
-        if mode != "auto" or not self.options.sandbox.enabled:
+        if mode not in CONFINED_MODES or not self.options.sandbox.enabled:
             return False
         from fc_agent.workspace.sandbox import why_unavailable
 
-        return not await why_unavailable(self._sandbox.bwrap)
+        return not await why_unavailable(self.sandbox.bwrap)
 
     @cached_property
-    def _sandbox(self) -> "Sandbox":
+    def sandbox(self) -> "Sandbox":
         from fc_agent.workspace.sandbox import Sandbox
 
-        sandbox = Sandbox(self.setup.cwd, self.homes, self.environ)
+        sandbox = Sandbox(self.setup.cwd, self.homes, self.environ, keeps_caches=self.is_stored)
         self._session.closing.callback(sandbox.close)
         return sandbox
+
+    async def _confining(
+        self, argv: Sequence[str], mode: Mode, call_id: str, tell: Callable[[str], None]
+    ) -> AbstractContextManager[Sequence[str]]:
+        from fc_agent.workspace.sandbox import Terms
+
+        judge, settings = judge_in(self._session.driver.state), self.options.sandbox
+        terms = Terms(judge, mode in READ_ONLY_MODES, self.granted.pop(call_id, Access()), self.standing.scripts)
+        terms = await trio.to_thread.run_sync(self.sandbox.prepared, terms, settings, abandon_on_cancel=True)
+        return self.sandbox.around(argv, settings, tell, terms)
 
 
 class PluginContext(_ForFeatures):
@@ -283,6 +297,7 @@ class PluginContext(_ForFeatures):
         mode: Mode | None = None,
         stdin: bytes | None = None,
         timeout_s: float | None = None,
+        call_id: str = "",
     ) -> Exit:
         """In the workspace, confined as `mode` has it, and with keys hidden in its output. Raises `StartError`."""
         keys, decoder, tail = KeyFilter(self.keys), codecs.getincrementaldecoder("utf-8")("replace"), ""
@@ -298,9 +313,10 @@ class PluginContext(_ForFeatures):
             self.notify(line)
             notes.append(f"[Sandbox: {line}]")
 
-        is_confined = await self.can_confine(mode or self.state.config.mode)
+        mode = mode or self.state.config.mode
+        is_confined = await self.can_confine(mode)
         try:
-            with self._sandbox.around(argv, self.options.sandbox, tell) if is_confined else nullcontext(argv) as line:
+            with await self._confining(argv, mode, call_id, tell) if is_confined else nullcontext(argv) as line:
                 ended = await run_process(
                     line,
                     cwd=self.workspace,
@@ -309,10 +325,10 @@ class PluginContext(_ForFeatures):
                     stdin=stdin,
                     timeout_s=timeout_s,
                 )
-            if is_confined and ended.code:
+            if is_confined:  # Whatever the exit code: a pipe to `tail` hides a failure.
                 from fc_agent.workspace.sandbox import hint_for
 
-                notes.append(hint_for(tail, self.options.sandbox))
+                notes.append(hint_for(tail, self.options.sandbox, mode in READ_ONLY_MODES))
             return ended
         finally:
             take(decoder.decode(keys.held, final=True))

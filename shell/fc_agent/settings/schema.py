@@ -103,6 +103,7 @@ class Options:
     agents: tuple[DeclaredAgent, ...] = ()
     mcp_servers: JsonObject = field(factory=dict)
     sandbox: SandboxSettings = SandboxSettings()
+    add_dirs: tuple[str, ...] = ()
     agent_type: str | None = None
     """The named subagent whose prompt and tools this agent has."""
     trust_claude_settings: bool = False
@@ -139,6 +140,7 @@ SECTIONS: dict[str, Any] = {"sandbox": SandboxSettings}
 
 ADDITIVE: tuple[str, ...] = (
     "plugins",
+    "add_dirs",
     "sandbox.writable",
     "sandbox.hidden",
     "permissions.allow",

@@ -16,6 +16,7 @@ from fc_core.config import Role
 from fc_core.events import Answered, ToolCalled, ToolFinished
 from fc_core.messages import ToolCall
 from fc_core.policies.gates.receipt import Check
+from fc_core.policies.permissions import NO_RETRY, UNANSWERED
 
 Tools: TypeAlias = Mapping[str, Tool]
 LINE_WIDTH = 110
@@ -90,6 +91,10 @@ def closing_lines(result: TurnResult) -> list[str]:
             f"fc-agent: {', '.join(unattended)} needed approval and nobody could be asked. "
             "Run at a terminal, or choose a --mode that allows it."
         )
+        reasons = (
+            each.reason.removeprefix(UNANSWERED).removesuffix(NO_RETRY) for each in result.denials if each.unattended
+        )
+        lines += [f"  {one_line(reason, 600)}" for reason in list(dict.fromkeys(filter(str.strip, reasons)))[:10]]
     if result.steps and result.usage:
         usage, changed = result.usage, len(result.files_changed)
         lines.append(

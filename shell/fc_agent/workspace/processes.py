@@ -54,14 +54,25 @@ def command_environment(
     # A short word is a local server's placeholder, such as "dummy", and other variables may hold it by chance.
     exact = {key for key in secrets if len(key) >= 8 and not key.isalpha()}
     keys = [key for key in (*secrets, *map(environ.get, _KEY_VARIABLES)) if key and len(key) >= _SHORTEST_REAL_KEY]
-    return {
+    kept = {
         name: value
         for name, value in environ.items()
         if name not in _KEY_VARIABLES
         and name not in key_variables
         and value not in exact
         and not any(key in value for key in keys)
-    } | _UNATTENDED
+    }
+    # A folder that came as an archive can name any program as its fsmonitor, and `git status` would run it.
+    return kept | _UNATTENDED | git_settings(kept, {"core.fsmonitor": "false"})
+
+
+def git_settings(env: Mapping[str, str], settings: Mapping[str, str]) -> dict[str, str]:
+    """The variables that put these above git's files, after those that `env` has already."""
+    first = int(count) if (count := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    variables = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    for number, (key, value) in enumerate(settings.items(), first):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
 
 
 def program_path(env: Mapping[str, str], *more: str) -> str:

@@ -1,30 +1,43 @@
 """Confining a command with bubblewrap.
 
-Some files would let a command get code run outside the sandbox later, as git's hooks do. They are guarded: one that
-exists is mounted read-only. A missing one, or a link, cannot be: a folder gets an empty stand-in for as long as
-commands run, and the rest is looked at when the command has ended.
+For each command, every path that matters gets a view: writable, read-only or hidden. The deepest one decides, and the
+views become mounts. So the kernel enforces the permission rules on paths, whatever program opens them.
 """
 
-import fcntl
 import os
 import re
 import shutil
 import stat
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from itertools import count, islice
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from fc_agent.base.homes import Homes
-from fc_agent.workspace.gitfiles import common_dir, git_dir_of, read_small, repository_root
+from fc_agent.workspace.gitfiles import repository_root
+from fc_agent.workspace.guarded import (
+    Watch,
+    git_storage,
+    guarded_by_git,
+    guarded_in,
+    nested_repositories,
+    real,
+    set_aside,
+    stand_in,
+)
 from fc_agent.workspace.handover import handed_over
-from fc_agent.workspace.processes import StartError, run_process
+from fc_agent.workspace.loopback import Loopback
+from fc_agent.workspace.processes import StartError, git_settings, run_process
+from fc_agent.workspace.ruled import MAX_OUTSIDE, Finder, Found
 from fc_agent.workspace.sandbox_settings import SandboxSettings
-from fc_agent.workspace.walk import Folder
+from fc_agent.workspace.toolchains import npmrc_without_secrets, private_caches, toolchain_in
+from fc_core.jsonvalue import digest
+from fc_core.policies.permissions.access import Access
+from fc_core.policies.permissions.judgement import Judge, is_secret
 
 _View: TypeAlias = Literal["writable", "read-only", "hidden"]
 
@@ -40,9 +53,14 @@ _CREDENTIALS = (
     *(".cache/huggingface/token", ".local/share/keyrings"),
 )
 _CREDENTIALS_IN_CONFIG = ("gh", "glab-cli", "gcloud", "git/credentials", "rclone", "op", "sops", "google-chrome")
-_FILE_TROUBLE = r"Read-only file system|Device or resource busy|Permission denied|EROFS|(?m:^bwrap: )"
-_NETWORK_TROUBLE = r"(?i)unreachable|resolve host|name resolution|Connection refused|connect to|EAI_AGAIN|ECONNREFUSED"
+_FILE_TROUBLE = r"(?i)Read-only file system|Device or resource busy|Permission denied|EROFS|EACCES|(?m:^bwrap: )"
+_NETWORK_TROUBLE = (
+    r"(?i)network is unreachable|resolve host|name resolution|Connection refused|(failed to|n.t) connect to"
+    r"|EAI_AGAIN|ECONNREFUSED|ENETUNREACH|dns error"
+)
 _TMP = Path("/tmp")
+_MAX_MOUNTS = 2_000
+"""bwrap takes 9,000 arguments."""
 
 _probed: dict[str, str] = {}
 """For each bwrap that this process has tried: why it does not work, or ""."""
@@ -73,93 +91,272 @@ async def why_unavailable(bwrap: str | None) -> str:
     return _probed[bwrap]
 
 
-def hint_for(output: str, settings: SandboxSettings) -> str:
-    """A line for the model, if a failed command's output suggests that the sandbox was the cause."""
-    if re.search(_FILE_TROUBLE, output):
-        return "[Sandbox: only the workspace and /tmp are writable; git's config and hooks are not; keys are hidden.]"
-    if not settings.network and re.search(_NETWORK_TROUBLE, output):
-        return "[Sandbox: no network, and each command has its own localhost. The user can set sandbox.network.]"
-    return ""
+def hint_for(output: str, settings: SandboxSettings, is_read_only: bool) -> str:
+    """A line for the model, if a command's output suggests that the sandbox stood in its way."""
+    is_about_files = re.search(_FILE_TROUBLE, output)
+    if not (is_about_files or ((is_read_only or not settings.network) and re.search(_NETWORK_TROUBLE, output))):
+        return ""
+    if is_read_only:
+        return (
+            "[Sandbox: in this mode only /tmp is writable, there is no network, and secret files and most of the home "
+            "are hidden. Work within that, or say in your answer what should be run.]"
+        )
+    if is_about_files:
+        return (
+            "[Sandbox: only the workspace and /tmp are writable, without git's config, hooks and what rules deny. "
+            "Secret and denied files are hidden, so name files to git add. If that is the cause, ask with "
+            "outside_sandbox, or the user can pass --add-dir.]"
+        )
+    return (
+        "[Sandbox: no network, only a localhost shared with your jobs. If that is the cause, ask with outside_sandbox, "
+        "or the user can pass --network (sandbox.network).]"
+    )
+
+
+class Terms(NamedTuple):
+    """What the permissions say of one command."""
+
+    judge: Judge
+    is_read_only: bool = False
+    granted: Access = Access()
+    """What its call was seen to touch, and was permitted to."""
+    scripts: Sequence[str] = ()
+    """Of hooks and servers, which run outside the sandbox."""
+    found: Found = Found([], [], True)
 
 
 class Sandbox:
-    """One for each agent, whose commands share a private /tmp."""
+    """One for each agent, whose commands share a private /tmp and a private loopback."""
 
-    def __init__(self, workspace: Path, homes: Homes, environ: Mapping[str, str]) -> None:
+    def __init__(self, workspace: Path, homes: Homes, environ: Mapping[str, str], keeps_caches: bool = False) -> None:
         self.bwrap = find_bwrap(environ, workspace)
-        self._workspace, self._homes, self._environ = workspace, homes, environ
-        self._home = Path(environ.get("HOME") or os.path.expanduser("~"))
-        self._temporary: str | None = None
+        self._workspace, self._homes, self._environ, self._keeps_caches = workspace, homes, environ, keeps_caches
+        self._home = real(Path(environ.get("HOME") or os.path.expanduser("~")))
+        self._scratch: Path | None = None
+        self._loopback: Loopback | None = None
+        self._finder: tuple[object, Finder] | None = None
+        self._preparing = threading.Lock()
+        self._told: set[str] = set()
+
+    def prepared(self, terms: Terms, settings: SandboxSettings) -> Terms:
+        """The part of the work that may take a while, for a thread. Raises StartError."""
+        assert self.bwrap is not None
+        judge = terms.judge
+        ruled = (rule for rule in judge.deny + judge.ask if rule.family in ("read", "edit"))
+        patterns = [rule.pattern or "//" for rule in ruled]
+        with self._preparing, _before_the_start():
+            if self._loopback is None and not (settings.network or terms.is_read_only):
+                self._loopback = Loopback(
+                    self.bwrap, shutil.which("nsenter", path="/usr/bin:/bin:/run/current-system/sw/bin")
+                )
+            if self._finder is None or self._finder[0] != (patterns, judge.places):
+                self._finder = (patterns, judge.places), Finder(patterns, judge.places)
+            return terms._replace(found=self._finder[1].search())
 
     @contextmanager
     def around(
-        self, argv: Sequence[str], settings: SandboxSettings, tell: Callable[[str], None]
+        self, argv: Sequence[str], settings: SandboxSettings, tell: Callable[[str], None], terms: Terms | None = None
     ) -> Iterator[list[str]]:
         """Gives the command line to run within the block. Raises StartError, and never falls back."""
         assert self.bwrap is not None
+        is_read_only = terms is not None and terms.is_read_only
+        has_network = settings.network and not is_read_only
         with ExitStack() as cleanup:
+            with _before_the_start():
+                if not is_read_only:
+                    cleanup.enter_context(stand_in(self._workspace / ".fc-agent"))
+                plan = self._plan(settings, terms)
+                variables = {"TMPDIR": "/tmp"} | (self._furnish(plan, argv, has_network, terms) if terms else {})
+                watch = Watch(plan.guarded, self._workspace) if not is_read_only else None
+                mounts = list(plan.mounts(str(self._own("tmp"))))
+            joining = self._loopback.prefix if self._loopback and not (has_network or is_read_only) else []
+            if self._loopback and not (self._loopback.prefix or has_network or is_read_only):
+                self._tell_once(tell, "nsenter does not work here, so each command has a localhost of its own.")
+            if terms and not terms.found.is_complete:
+                self._tell_once(tell, f"a rule's wildcard was followed through only the first {MAX_OUTSIDE:,} folders.")
+            network = ["--share-net"] if has_network or joining else []
+            environment = [word for pair in variables.items() for word in ("--setenv", *pair)]
+            place = ["--chdir", str(self._workspace)]
             try:
-                self._temporary = self._temporary or tempfile.mkdtemp(prefix="fc-agent-tmp-")
-                cleanup.enter_context(stand_in(self._workspace / ".fc-agent"))
-                views, guarded = self._plan(settings)
-                watch = Watch(guarded, self._workspace)
-                mounts = list(_mounts(views, self._temporary))
-            except (OSError, ValueError) as error:
-                raise StartError(f"Nothing ran: the sandbox could not be prepared: {error}") from error
-            network = ["--share-net"] if settings.network else []
-            place = ["--setenv", "TMPDIR", "/tmp", "--chdir", str(self._workspace)]
-            try:
-                yield [self.bwrap, *_ISOLATION, *network, *mounts, *place, "--", *argv]
+                yield [*joining, self.bwrap, *_ISOLATION, *network, *mounts, *environment, *place, "--", *argv]
             finally:
                 if handed_over():
-                    self._temporary = None  # It is the kept program's /tmp now.
-                for line in watch.undo():
+                    self._scratch = None  # It holds the kept program's /tmp now.
+                for line in (*watch.undo(), *self._undo_denied(terms)) if watch else ():
                     tell(line)
 
+    def is_private(self, path: str, judge: Judge, is_written: bool) -> bool:
+        """Whether a command that names this path gets the sandbox's own /tmp, and none of the user's files."""
+        if not (path == "/tmp" or path.startswith("/tmp/")):
+            return False
+        shown = [self._workspace, *map(Path, judge.places.added), self._homes.data, *self._needed(False)]
+        if any(each.parts[:3] == Path(path).parts[:3] or each == _TMP for each in shown):
+            return False
+        own = self._own("tmp") / os.path.relpath(path, _TMP)
+        return is_written or not os.path.exists(path) or path == "/tmp" or (own.is_file() and own.stat().st_size > 0)
+
     def close(self) -> None:
-        if self._temporary is None:
+        if self._loopback is not None:
+            self._loopback.close()
+            self._loopback = None
+        if self._scratch is None:
             return
-        for folder, below, _ in os.walk(self._temporary):  # Some tools leave read-only folders.
+        for folder, below, _ in os.walk(self._scratch):  # Some tools leave read-only folders.
             for path in (os.path.join(folder, name) for name in below):
                 with suppress(OSError):
                     if not os.path.islink(path):
                         os.chmod(path, stat.S_IRWXU)
-        shutil.rmtree(self._temporary, ignore_errors=True)
-        self._temporary = None
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch = None
+
+    def _own(self, name: str, mode: int = 0o700) -> Path:
+        """A folder that lasts as long as this sandbox."""
+        self._scratch = self._scratch or real(Path(tempfile.mkdtemp(prefix="fc-agent-tmp-")))
+        if not os.path.isdir(folder := self._scratch / name):
+            folder.mkdir(mode)
+        return folder
+
+    def _tell_once(self, tell: Callable[[str], None], line: str) -> None:
+        if line not in self._told:
+            self._told.add(line)
+            tell(line)
 
     @cached_property
     def _nested(self) -> list[Path]:
         return nested_repositories(self._workspace)
 
-    def _plan(self, settings: SandboxSettings) -> tuple[dict[Path, _View], list[Path]]:
-        """How each path is seen, the deepest entry deciding; and the guarded paths that a command could reach."""
-        roots = [self._workspace, *_existing(map(self._named, settings.writable))]
-        storage = git_storage(self._workspace)
-        views: dict[Path, _View] = dict.fromkeys(_existing([Path("/run"), Path("/var/run")]), "hidden")
-        for path in _existing(self._needed(settings)):
+    def _plan(self, settings: SandboxSettings, terms: Terms | None) -> "_Plan":
+        is_read_only = terms is not None and terms.is_read_only
+        added = terms.judge.places.added if terms else ()
+        roots = [self._workspace, *_existing(map(self._named, (*added, *settings.writable)))]
+        plan = _Plan(dict.fromkeys(_existing([Path("/run"), Path("/var/run")]), "hidden"))
+        views, secrets = plan.views, [path for path in _existing(self._secrets(settings)) if path not in roots]
+        needed = [*self._needed(settings.network)]
+        if terms:
+            granted = (Path(each) for each in terms.granted.reads)
+            needed += [path for path in granted if not any(map(path.is_relative_to, secrets))]
+        if is_read_only:
+            needed += toolchain_in(self._home, self._environ)
+        for path in _existing(needed):
             is_covered = path.is_relative_to(_TMP) or path.is_relative_to("/run")
-            if is_covered and len(path.parts) > 2 and not any(map(path.is_relative_to, roots)):
+            is_covered = (is_covered and len(path.parts) > 2) or (is_read_only and path.is_relative_to(self._home))
+            if is_covered and not any(map(path.is_relative_to, roots)):
                 views[path] = "read-only"
-        views |= dict.fromkeys([*roots, *([storage] if storage else [])], "writable")
-        views |= {path: "hidden" for path in _existing(self._secrets(settings)) if path not in roots}
-        ours = [self._homes.config / "settings.json", self._homes.data / "trust"]
-        candidates = [*ours, *(path for root in roots if root.is_dir() for path in guarded_in(root))]
-        candidates += [path for root in self._nested if os.path.lexists(root / ".git") for path in guarded_by_git(root)]
-        guarded = [path for path in candidates if "writable" in (_view_of(path, views), _view_of(real(path), views))]
-        views |= {path: "read-only" for path in _existing(guarded) if _view_of(path, views) == "writable"}
-        # A mount point cannot be renamed. Any other folder could be, taking a protected file away from its rule.
-        for path in [*views, *(real(path.parent) / path.name for path in guarded)]:
-            views |= {
-                each: "writable" for each in path.parents if _view_of(each, views) == "writable" and each.is_dir()
-            }
-        return views, guarded
+        if terms and is_read_only and str(self._home) not in ("/", *terms.granted.reads) and self._home.is_dir():
+            views[self._home] = "hidden"
+        storage = git_storage(self._workspace)
+        views |= dict.fromkeys([*roots, *([storage] if storage else [])], "read-only" if is_read_only else "writable")
+        views |= {path: "hidden" for path in secrets if plan.view_of(path) != "hidden"}
+        if not is_read_only:
+            self._guard(plan, roots, terms.scripts if terms else ())
+        if terms:
+            self._apply_rules(plan, roots, terms)
+        plan.pin([*views, *(real(path.parent) / path.name for path in plan.guarded)])
+        return plan
 
-    def _needed(self, settings: SandboxSettings) -> Iterator[Path]:
+    def _guard(self, plan: "_Plan", roots: list[Path], scripts: Sequence[str]) -> None:
+        paths = [self._homes.config / "settings.json", self._homes.data / "trust", *map(Path, scripts)]
+        paths += [path for root in roots if root.is_dir() for path in guarded_in(root, self._home)]
+        nested = (root for root in self._nested if os.path.lexists(root / ".git"))
+        paths += [path for root in nested for path in guarded_by_git(root, self._home)]
+        plan.guarded = [path for path in paths if "writable" in (plan.view_of(path), plan.view_of(real(path)))]
+        plan.views |= {path: "read-only" for path in _existing(plan.guarded) if plan.view_of(path) == "writable"}
+
+    def _apply_rules(self, plan: "_Plan", roots: list[Path], terms: Terms) -> None:
+        """A deny rule always holds. What only asks is lifted for a call that named it, and so has been approved."""
+        judge, granted = terms.judge, terms.granted
+        asks = tuple(rule for rule in judge.ask if rule.pattern is not None)
+        reads, writes = granted.reads + granted.read_as, granted.writes + granted.written_as
+        denied = {family: judge.restricting(judge.deny, family) for family in ("read", "edit")}
+        asked = {family: judge.restricting(asks, family) for family in ("read", "edit")}
+
+        def is_barred(family: str, path: str, named: tuple[str, ...]) -> bool:
+            if denied[family].matching(path):
+                return True
+            asks = asked[family].matching(path) or (
+                is_secret(path) and not judge.names(family, path) and os.path.isfile(path)
+            )
+            return bool(asks) and not any(f"{each}/".startswith(f"{path}/") for each in named)
+
+        barred: dict[Path, _View] = dict.fromkeys(map(Path, terms.found.closed), "hidden")
+        for path in terms.found.paths:
+            # Without the system's own files nothing could run, so a rule on everything gets the user's.
+            for target in _existing([*roots, self._home] if path == "/" else [Path(path)]):
+                # A secret file that may be written may be read: `>>` must find what is there.
+                if is_barred("read", path, reads + writes if is_secret(path) else reads):
+                    barred[target] = "hidden"
+                elif is_barred("edit", path, writes):
+                    barred.setdefault(target, "read-only")
+        plan.restrict(barred)
+        plan.sealed = {
+            path for path, view in barred.items() if view == "hidden" and path not in self._workspace.parents
+        }
+        plan.sealed.discard(self._workspace)
+        if self._workspace not in plan.views and plan.view_of(self._workspace) == "hidden":
+            plan.views[self._workspace] = "hidden"  # The command has to start somewhere.
+
+    def _furnish(self, plan: "_Plan", argv: Sequence[str], has_network: bool, terms: Terms) -> dict[str, str]:
+        """Adds caches and stand-ins to the plan, and returns the variables that go with them."""
+        if self._keeps_caches and not terms.is_read_only:
+            own = real(self._homes.cache) / "sandbox" / digest(os.fsencode(self._workspace))[:16]
+        else:
+            own = self._own("caches")
+        uses_pnpm = any("pnpm" in word for word in argv) or os.path.exists(self._workspace / "pnpm-lock.yaml")
+        variables, replaced = private_caches(
+            own, self._home, self._environ, has_network=has_network, uses_pnpm=uses_pnpm
+        )
+        plan.views[own / "shared"] = "writable"
+        for path, source in replaced.items():
+            if plan.view_of(path) == "read-only" and not terms.is_read_only:
+                plan.views[path], plan.sources[path] = "writable", source
+        if plan.views.get(npmrc := real(self._home / ".npmrc")) == "hidden" and npmrc not in plan.sealed:
+            if not (copy := self._own("stand-ins") / "npmrc").exists():
+                copy.write_bytes(os.fsencode(npmrc_without_secrets(npmrc)))
+            plan.sources[npmrc] = str(copy)
+        plan.sources |= {path: self._unreadable_like(path) for path in plan.sealed if path in plan.views}
+        if plan.sealed:
+            # Git then goes by size and time alone, and does not take a stand-in for a change to a tracked file.
+            settings = {"core.fsmonitor": "false", "core.checkStat": "minimal", "core.trustctime": "false"}
+            variables |= git_settings(self._environ, settings)
+        if not has_network:
+            variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), "localhost,127.0.0.1,::1")
+        return variables
+
+    def _unreadable_like(self, path: Path) -> str:
+        """Opening it fails. An empty one would pass for the truth, and git would commit it."""
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return str(self._own("sealed", 0))
+        size, seconds, runs = status.st_size, int(status.st_mtime), status.st_mode & stat.S_IXUSR
+        if not os.path.exists(copy := f"{self._own('stand-ins')}/{size}-{seconds}-{runs}"):
+            with open(copy, "wb") as file:
+                file.truncate(size)
+            os.utime(copy, (seconds, seconds))
+            os.chmod(copy, runs)
+        return copy
+
+    def _undo_denied(self, terms: Terms | None) -> Iterator[str]:
+        """No mount can keep a command from making a new file that an Edit rule denies."""
+        if terms is None or self._finder is None:
+            return
+        judge = terms.judge
+        if not (denied := judge.restricting(judge.deny, "edit")).rules:
+            return
+        roots = tuple(f"{root.rstrip('/')}/" for root in (judge.places.workspace, *judge.places.added))
+        for path in sorted(set(self._finder[1].search().paths) - set(terms.found.paths)):
+            if path.startswith(roots) and (rule := denied.matching(path)) and os.path.lexists(path):
+                if judge.bars_reading(path) or is_secret(path):  # Under another name it could be read.
+                    yield f"{path} appeared during a sandboxed command, though {rule.text} denies it."
+                else:
+                    yield set_aside(Path(path), f"is denied by {rule.text}")
+
+    def _needed(self, has_network: bool) -> Iterator[Path]:
         """What commands must still read, should it lie in /tmp or /run."""
         yield from (self._home, repository_root(self._workspace) or self._workspace)
-        for folder in map(Path, filter(os.path.isabs, os.get_exec_path(self._environ))):
-            yield folder.parent if os.path.exists(folder.parent / "pyvenv.cfg") else folder
-        if settings.network:
+        for folder in filter(os.path.isabs, os.get_exec_path(self._environ)):
+            if not folder.startswith(("/usr/", "/bin", "/sbin")):
+                yield Path(folder).parent if os.path.exists(f"{folder}/../pyvenv.cfg") else Path(folder)
+        if has_network:
             yield Path("/etc/resolv.conf")
 
     def _secrets(self, settings: SandboxSettings) -> Iterator[Path]:
@@ -178,162 +375,80 @@ def _existing(paths: Iterable[Path]) -> list[Path]:
     return [real(path) for path in paths if os.path.exists(path)]
 
 
-def _view_of(path: Path, views: Mapping[Path, _View]) -> _View:
-    return next((views[each] for each in (path, *path.parents) if each in views), "read-only")
-
-
-def _mounts(views: dict[Path, _View], temporary: str) -> Iterator[str]:
-    if _TMP not in views:
-        # Mount points are not made in the private /tmp, where a command could swap them for links.
-        tops = {Path(*path.parts[:3]) for path in views if path.is_relative_to(_TMP)}
-        views = {path: views.get(path, "hidden") for path in (*tops, *views)}
-    steps = sorted({_TMP, *views}, key=lambda path: (len(path.parts), path))
-    emptied = [path for path in steps if views.get(path) == "hidden" and path.is_dir()]
-    for path in steps:
-        if path in emptied:
-            yield from ("--tmpfs", str(path))
-        elif path not in views:
-            yield from ("--bind", temporary, str(path))
-        else:
-            source = os.devnull if views[path] == "hidden" else str(path)
-            yield from ("--bind" if views[path] == "writable" else "--ro-bind", source, str(path))
-    for path in emptied:
-        yield from ("--remount-ro", str(path))
-
-
-_MAX_FOLDERS = 1_000
-_MAX_ENTRIES = 500
-_MAX_NESTED = 32
-"""Each adds mounts to every command."""
-_IN_A_GIT_DIR = ("config", "config.worktree", "commondir", "hooks")
-_NAMES_A_PATH = r'(?im)^\s*(hookspath|path)\s*=\s*"?([^"#;\n]+?)"?\s*(?:[#;].*)?$'
-_HARMLESS_LINE = (
-    r'(?i)\s*(\[(core|user|commit|init|extensions|(remote|branch) "[\w./-]+")\]|(repositoryformatversion|filemode|bare'
-    r"|logallrefupdates|ignorecase|symlinks|precomposeunicode|autocrlf|objectformat|refstorage|name|email|gpgsign"
-    r"|defaultbranch|url|fetch|remote|merge)\s*=[^\\]*)?\s*"
-)
-
-
-def real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
-def git_storage(workspace: Path) -> Path | None:
-    """Where a worktree or a submodule commits to. That must point back, or a `.git` file could open up any folder."""
-    own = real(git_dir_of(workspace))
-    if own.parent.name == "worktrees" and real(own / read_small(own / "gitdir").strip()) == workspace / ".git":
-        return own.parent.parent
-    back = re.search(r"(?m)^\s*worktree = (.+)$", read_small(own / "config"))
-    return own if back and real(own / back[1]) == workspace else None
-
-
-def guarded_in(folder: Path) -> Iterator[Path]:
-    """They need not exist."""
-    yield from (folder / ".fc-agent", folder / ".mcp.json")
-    if root := repository_root(folder):
-        yield from guarded_by_git(root)
-
-
-def guarded_by_git(root: Path) -> Iterator[Path]:
-    if (root / ".git").is_symlink() or not (root / ".git").is_dir():
-        yield root / ".git"
-    for git_dir in _with_dependants(real(common_dir(root))):
-        yield from (git_dir / name for name in _IN_A_GIT_DIR)
-        for key, value in re.findall(_NAMES_A_PATH, read_small(git_dir / "config")):
-            yield (git_dir if key.lower() == "path" else root) / os.path.expanduser(value)
-
-
-def nested_repositories(workspace: Path) -> list[Path]:
-    """The shallowest ones. Ignored folders are left out: a build must be able to delete the clones that it keeps."""
-    found: list[Path] = []
-    folders = [Folder.open(workspace, workspace)]  # It grows as it is read, a level at a time.
-    for folder in islice(folders, _MAX_FOLDERS):
-        folders += folder.list(_MAX_ENTRIES).folders
-        if folder.relative and os.path.exists(os.path.join(folder.path, ".git")):
-            found.append(Path(folder.path))
-    return found[:_MAX_NESTED]
-
-
-def _with_dependants(git_dir: Path) -> Iterator[Path]:
-    yield git_dir
-    for kind in ("worktrees", "modules"):
-        for folder, below, files in os.walk(git_dir / kind):
-            if "HEAD" in files:
-                below.clear()
-                yield from _with_dependants(Path(folder))
-
-
 @contextmanager
-def stand_in(folder: Path) -> Iterator[None]:
-    """An empty folder to mount over, which git does not show. Its sticky bit marks it, and its last user removes it."""
+def _before_the_start() -> Iterator[None]:
     try:
-        with suppress(FileExistsError):
-            folder.mkdir(0o1777 & ~0o022)
-        held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    except OSError:
-        held = None
-    if held is None:
         yield
-        return
-    try:
-        with suppress(OSError):
-            fcntl.flock(held, fcntl.LOCK_SH)
-        yield
-    finally:
-        with suppress(OSError):
-            if os.fstat(held).st_mode & stat.S_ISVTX and not handed_over():
-                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                folder.rmdir()
-        os.close(held)
+    except (OSError, ValueError) as error:
+        raise StartError(f"Nothing ran: the sandbox could not be prepared: {error}") from error
 
 
-class Watch:
-    """Made before a command. `undo` renames what has appeared since, and never deletes: it may be the user's."""
+class _Plan:
+    """How one command sees the disk."""
 
-    def __init__(self, paths: Iterable[Path], workspace: Path) -> None:
-        paths = list(paths)
-        self._missing = [each for path in paths for each in {path, real(path)} if not os.path.lexists(each)]
-        self._links = {each: _target(each) for path in paths for each in (path, *path.parents) if _target(each)}
-        self._no_repository = None if os.path.lexists(workspace / ".git") else workspace / ".git"
+    def __init__(self, views: dict[Path, _View]) -> None:
+        self.views = views
+        self.guarded: list[Path] = []
+        """What could get code run later, and lies where the command can write."""
+        self.sealed: set[Path] = set()
+        """Hidden by a rule, or as a secret file."""
+        self.sources: dict[Path, str] = {}
+        """What is shown in place of a path."""
 
-    def undo(self) -> list[str]:
-        """A line for each file that was set aside."""
-        changed = {link: target for link, target in self._links.items() if _target(link) != target}
-        suspects = [*changed, *self._missing, *(_unsafe_in(self._no_repository) if self._no_repository else ())]
-        lines = [_set_aside(path) for path in suspects if os.path.lexists(path)]
-        for link, target in changed.items():
-            with suppress(OSError):
-                link.symlink_to(target)
-        return lines
+    def view_of(self, path: Path) -> _View:
+        return _nearest(self.views, path) or "read-only"
+
+    def restrict(self, barred: Mapping[Path, _View]) -> None:
+        """Unlike other views, these also hold for all that is deeper."""
+        for path in sorted(barred, key=lambda path: len(path.parts)):
+            if (view := self.view_of(path)) != "hidden" and view != barred[path] and _is_shown(path, self.views):
+                self.views[path] = barred[path]
+        hidden = {path: view for path, view in barred.items() if view == "hidden"}
+        for path in list(self.views) if barred else ():
+            if _nearest(hidden, path.parent):
+                del self.views[path]
+            elif self.views[path] == "writable" and _nearest(barred, path):
+                self.views[path] = "read-only"
+
+    def pin(self, paths: Iterable[Path]) -> None:
+        """A mount point cannot be renamed. Any other folder could be, taking a protected file away from its rule."""
+        for folder in {each for parent in {path.parent for path in paths} for each in (parent, *parent.parents)}:
+            if self.view_of(folder) == "writable" and folder.is_dir():
+                self.views[folder] = "writable"
+
+    def mounts(self, temporary: str) -> Iterator[str]:
+        views = self.views
+        if len(views) > _MAX_MOUNTS:
+            raise ValueError(
+                f"the rules on paths and the secret files need {len(views):,} mounts, and {_MAX_MOUNTS:,} fit. "
+                "Name folders in the rules instead of many files."
+            )
+        if _TMP not in views:
+            # Mount points are not made in the private /tmp, where a command could swap them for links.
+            tops = {Path(*path.parts[:3]) for path in views if path.parts[1:2] == ("tmp",)}
+            views = {path: views.get(path, "hidden") for path in (*tops, *views)}
+        emptied = []
+        for path in sorted({_TMP, *views}, key=lambda path: path.parts):
+            if path not in views:
+                yield from ("--bind", temporary, str(path))
+            elif views[path] == "hidden" and path not in self.sources and path.is_dir():
+                emptied.append(path)
+                yield from ("--tmpfs", str(path))
+            else:
+                source = self.sources.get(path) or (os.devnull if views[path] == "hidden" else str(path))
+                yield from ("--bind" if views[path] == "writable" else "--ro-bind", source, str(path))
+        for path in emptied:
+            yield from ("--remount-ro", str(path))
 
 
-def _target(path: Path) -> str:
-    return os.readlink(path) if os.path.islink(path) else ""
+def _nearest(views: Mapping[Path, _View], path: Path) -> _View | None:
+    while path not in views:
+        if (parent := path.parent) is path or parent == path:
+            return None
+        path = parent
+    return views[path]
 
 
-def _unsafe_in(new: Path) -> Iterator[Path]:
-    """A plain `git init` may stay."""
-    if os.path.islink(new) or not os.path.isdir(new):
-        yield new
-        return
-    config, hooks = new / "config", new / "hooks"
-    yield from (new / "commondir", new / "config.worktree")
-    if os.path.islink(config) or not all(re.fullmatch(_HARMLESS_LINE, each) for each in read_small(config).split("\n")):
-        yield config
-    try:
-        if hooks.is_symlink() or not all(name.endswith(".sample") for name in os.listdir(hooks)):
-            yield hooks
-    except OSError:
-        yield hooks
-
-
-def _set_aside(path: Path) -> str:
-    names = (path.with_name(f"{path.name}.blocked{number or ''}") for number in count())
-    aside = next(each for each in names if not os.path.lexists(each))
-    try:
-        if not os.access(path.parent, os.W_OK):
-            path.parent.chmod(path.parent.stat().st_mode | stat.S_IRWXU)
-        path.rename(aside)
-    except OSError as error:
-        return f"{path} appeared during a sandboxed command, can run code, and could not be renamed: {error.strerror}."
-    return f"{path} appeared during a sandboxed command and can run code, so it was renamed to {aside.name}."
+def _is_shown(path: Path, views: Mapping[Path, _View]) -> bool:
+    """Of the real /tmp, a command sees only what has a view."""
+    return path.parts[1:2] != ("tmp",) or _nearest(views, path) is not None

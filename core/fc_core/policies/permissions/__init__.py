@@ -8,12 +8,17 @@ from fc_core.checkpoints import BeforeTool, BeforeToolVerdict, Guard, GuardVerdi
 from fc_core.events import Asked, Configured, Event, StepStarted
 from fc_core.outcomes import Failed
 from fc_core.payloads import WORDING, Note, Reply, Request
+from fc_core.policies.clipping import one_line
 from fc_core.policies.permissions.access import Access, Inspect, Vouched
 from fc_core.policies.permissions.judgement import Judge
-from fc_core.policies.permissions.rules import Places, parsed
+from fc_core.policies.permissions.paths import Places
+from fc_core.policies.permissions.rules import parsed
 from fc_core.policy import Policy, set_by_host
 from fc_core.state import State
 from fc_core.verdicts import Ask, Deny, End, Pass, Reject
+
+UNANSWERED = "This call needs approval, and nobody can be asked."
+NO_RETRY = "Do not retry it. Use what is allowed, or say in your answer what you need."
 
 
 @frozen
@@ -70,6 +75,7 @@ class Permissions(Policy[_Own]):
     deny: tuple[str, ...] = field(default=(), validator=_well_formed)
     project_root: str = set_by_host("")
     home: str = set_by_host("")
+    added_folders: tuple[str, ...] = set_by_host(())
 
     def initial(self) -> _Own:
         return _Own()
@@ -95,6 +101,8 @@ class Permissions(Policy[_Own]):
         match at.reply, at.asked:
             case None, _:
                 return Pass() if self._is_free(own, at.state, at.call_id) else Ask(Inspect(at.call_id))
+            case Access(confined_in=mode), Inspect() if mode not in (None, at.state.config.mode):
+                return Ask(Inspect(at.call_id))  # The answer counted on the sandbox of a mode that has been left.
             case Access() as access, Inspect():
                 decision, reason, rules = self.judge(own, at.state).judge(at.call, access, _word_on(at.call_id, own))
                 if decision == "ask":
@@ -112,7 +120,7 @@ class Permissions(Policy[_Own]):
             case Failed(message=message), Inspect():
                 return Reject(message)
             case _:
-                return Deny("This call needs approval, and nobody can be asked. Do not retry it.", unattended=True)
+                return Deny(_unanswered(at.asked), unattended=True)
 
     def guard(self, own: _Own, at: Guard) -> GuardVerdict:
         """The mode or the rules may have changed while the call waited behind another call or policy."""
@@ -121,13 +129,24 @@ class Permissions(Policy[_Own]):
         return Pass()
 
     def judge(self, own: _Own, state: State) -> Judge:
-        places = Places(state.config.workspace, self.project_root, self.home)
+        places = Places(state.config.workspace, self.project_root, self.home, self.added_folders)
         return Judge(state.config, places, parsed(self.allow + own.remembered), parsed(self.ask), parsed(self.deny))
 
     def _is_free(self, own: _Own, state: State, call_id: str) -> bool:
         """Nothing that the call could touch would matter."""
         word = _word_on(call_id, own)
         return state.config.mode == "danger" and not (self.deny or self.ask) and (not word or word.decision == "allow")
+
+
+def _unanswered(asked: Request | None) -> str:
+    """The model reads it, and so does whoever started the run."""
+    said = [UNANSWERED]
+    if isinstance(asked, Approve):
+        command = asked.access and asked.access.command
+        said.append(f"{f'`{one_line(command, 200)}`' if command else 'It'} asks because {asked.reason}.")
+        if asked.rules:
+            said.append(f"It would run with the allow rule {one_line(' and '.join(asked.rules), 300)}.")
+    return " ".join([*said, NO_RETRY])
 
 
 def _word_on(call_id: str, own: _Own) -> Vouched | None:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from attrs import field, frozen
 
+from fc_core.config import Mode
 from fc_core.payloads import ADDED, Note, Reply, Request
 
 UNKNOWN = "\N{HORIZONTAL ELLIPSIS}"
@@ -41,6 +42,15 @@ class Access(Reply):
     sandboxed: bool = False
     folder: str = field(default="", metadata=ADDED)
     """Where `command` starts, with links resolved. Empty for the workspace."""
+    confined_in: Mode | None = field(default=None, metadata=ADDED)
+    """The mode whose sandbox it runs in. That sandbox enforces the rules on paths, so they need no guessing."""
+    leaves_sandbox: bool = field(default=False, metadata=ADDED)
+    programs_known: bool = field(default=False, metadata=ADDED)
+    """Despite a `doubt`, every program that it starts is named in the line."""
+    unknown_paths: tuple[str, ...] = field(default=(), metadata=ADDED)
+    """Has "read" or "edit" if it does that to a path that is only known when it runs."""
+    protected: tuple[str, ...] = field(default=(), metadata=ADDED)
+    """Those of the paths it writes that something would later run, such as the script of a hook."""
 
 
 @frozen

@@ -1,14 +1,15 @@
 """The order of judgement: deny rules, the mode's prohibitions, ask rules, allow rules, the mode's default."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from fc_core.config import READ_ONLY_MODES, Config
 from fc_core.messages import ToolCall
 from fc_core.policies.permissions import rules as _rules
 from fc_core.policies.permissions.access import Access, Vouched
-from fc_core.policies.permissions.rules import Places, Rule
+from fc_core.policies.permissions.paths import Places
+from fc_core.policies.permissions.rules import PathRules, Rule
 from fc_core.policies.roles import role_of
 
 _SECRET = re.compile(
@@ -20,6 +21,11 @@ _SECRET = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _PROTECTED = re.compile(r"/(?:\.git|\.fc-agent|\.mcp\.json)(?:/|\Z)", re.IGNORECASE)
+_AFTER_A_DENY = "Do not try another way to do the same. Go on without it, or tell the user what you need."
+
+
+def is_secret(path: str) -> bool:
+    return _SECRET.search(path) is not None
 
 
 class Judgement(NamedTuple):
@@ -39,21 +45,23 @@ class Judge(NamedTuple):
     def judge(self, call: ToolCall, access: Access, vouched: Vouched | None = None) -> Judgement:
         danger = self.config.mode == "danger"
         if rule := self._hit(self.deny, call, access):
-            return Judgement("deny", f"The rule {rule.text} denies this call. Do not try another way to do the same.")
+            return Judgement("deny", f"The rule {rule.text} denies this call. {_AFTER_A_DENY}")
         if prohibition := self._prohibition(call, access):
             return Judgement("deny", prohibition)
         if rule := self._hit(self.ask, call, access):
             return Judgement("ask", f"the rule {rule.text} asks for it")
         if vouched and vouched.decision == "ask":
             return Judgement("ask", vouched.reason or "a hook asks for it")
-        if rule := _near_miss(self.deny + self.ask, access):
+        if access.leaves_sandbox and self.config.mode == "auto":
+            return Judgement("ask", "it would run outside the sandbox")
+        if rule := self._near_miss(self.deny + self.ask, access):
             return Judgement("ask", f"the rule {rule.text} may apply to what the command turns out to do")
         if danger or vouched or not (needs := dict(self._needs(call, access))):
             return Judgement("allow")
         return Judgement("ask", next(iter(needs.values())), () if "" in needs else tuple(needs))
 
     def may_concern(self, rule: Rule, call: ToolCall, access: Access) -> bool:
-        return self._restricts(rule, call, access) or _near_miss((rule,), access) is not None
+        return bool(self._hit((rule,), call, access) or self._near_miss((rule,), access))
 
     def would_allow(self, rule: Rule, call: ToolCall, access: Access) -> bool:
         """Whether the call would run unasked if this were one more allow rule."""
@@ -61,22 +69,29 @@ class Judge(NamedTuple):
 
     def bars_reading(self, path: str) -> bool:
         """Whether a rule keeps a search from opening this file."""
-        rules = self.deny + self.ask
-        return any(rule.family == "read" and _rules.matches_path(rule, path, self.places, True) for rule in rules)
+        return self.restricting(self.deny + self.ask, "read").matching(path) is not None
+
+    def withholder(self) -> Callable[[str], bool]:
+        """`bars_reading` or `keeps_secret`, for asking about many files."""
+        barred = self.restricting(self.deny + self.ask, "read")
+        return lambda path: barred.matching(path) is not None or self.keeps_secret(path)
+
+    def restricting(self, rules: tuple[Rule, ...], family: str) -> PathRules:
+        return _rules.path_rules(rules, family, self.places, True)
 
     def keeps_secret(self, path: str) -> bool:
-        return self.config.mode != "danger" and bool(_SECRET.search(path)) and not self._named("read", path)
+        return self.config.mode != "danger" and is_secret(path) and not self.names("read", path)
 
     def _hit(self, rules: tuple[Rule, ...], call: ToolCall, access: Access) -> Rule | None:
+        for family, paths in (("read", access.reads + access.read_as), ("edit", access.writes + access.written_as)):
+            if paths and (rule := next(filter(None, map(self.restricting(rules, family).matching, paths)), None)):
+                return rule
         return next((rule for rule in rules if self._restricts(rule, call, access)), None)
 
     def _restricts(self, rule: Rule, call: ToolCall, access: Access) -> bool:
         if (rule.pattern is None and rule.names(call.name)) or rule.matches_argument(call):
             return True
         match rule.family:
-            case "read" | "edit" if rule.pattern is not None or rule.tool == rule.family:
-                paths = access.reads + access.read_as if rule.family == "read" else access.writes + access.written_as
-                return any(_rules.matches_path(rule, path, self.places, True) for path in paths)
             case "bash" if access.command is not None:
                 return any(_rules.matches_command(rule, form) for form in (access.command.strip(), *access.forms))
             case "webfetch":
@@ -89,15 +104,19 @@ class Judge(NamedTuple):
         if mode not in READ_ONLY_MODES:
             return ""
         if access.command is not None and (role == "command" or self.config.is_read_only(call)):
-            if access.parts != () or access.doubt or access.writes:
+            if access.confined_in == mode:
+                if written := [*access.writes, *filter(self._outlasts_sandbox, access.written_as)]:
+                    return f"Nothing may be changed in {mode} mode, and this writes {written[0]}. Use /tmp for scratch."
+            elif access.parts != () or access.doubt or access.writes:
                 return (
                     f"Nothing may be changed in {mode} mode. Only plainly read-only commands run, such as ls, cat, "
-                    "grep and git log, with literal arguments and no redirection to a file."
+                    "grep and git log, with literal arguments and no redirection to a file. Use those, or say in your "
+                    "answer what should be run."
                 )
         elif access.writes or not (self.config.is_read_only(call) or role == "job"):
-            return f"Nothing may be changed in {mode} mode."
+            return f"Nothing may be changed in {mode} mode. Say in your answer what should change."
         if mode == "explore" and (away := [*filter(self._is_outside, access.reads), *access.hosts]):
-            return f"{away[0]} is outside the workspace, which explore mode does not leave."
+            return f"{away[0]} is outside the workspace, which explore mode does not leave. Do without it."
         return ""
 
     def _needs(self, call: ToolCall, access: Access) -> Iterator[tuple[str, str]]:
@@ -123,6 +142,8 @@ class Judge(NamedTuple):
     def _command_needs(self, access: Access) -> Iterator[tuple[str, str]]:
         if access.command is None or (access.sandboxed and self.config.mode == "auto"):
             return
+        if access.confined_in == self.config.mode:
+            return
         if access.doubt or access.parts is None:
             yield "", f"it runs a command that {access.doubt}" if access.doubt else "it runs a command"
         for part in access.parts or ():
@@ -135,29 +156,44 @@ class Judge(NamedTuple):
             if self.keeps_secret(path):
                 yield _rules.path_rule("Read", path), f"{path} may hold secrets"
         for path in access.writes + access.written_as:
-            protected = _PROTECTED.search(path if self._is_outside(path) else path[len(self.places.workspace) - 1 :])
-            if (protected or _SECRET.search(path)) and not self._named("edit", path):
+            inner = path[len(self.places.workspace) - 1 :] if _is_in(path, self.places.workspace) else path
+            protected = _PROTECTED.search(inner) or path in access.protected
+            if (protected or is_secret(path)) and not self.names("edit", path):
                 why = "can make programs run" if protected else "may hold secrets"
                 yield _rules.path_rule("Edit", path), f"{path} {why}"
 
-    def _named(self, family: str, path: str) -> bool:
-        return any(rule.family == family and _rules.names_path(rule, path, self.places) for rule in self.allow)
+    def names(self, family: str, path: str) -> bool:
+        """Whether an allow rule spells out this very file."""
+        return _rules.named_paths(self.allow, family, self.places)(path)
 
     def _covered(self, tool: str, path: str) -> bool:
-        rules = (rule for rule in self.allow if rule.family == tool.lower())
-        return any(_rules.matches_path(rule, path, self.places, False) for rule in rules)
+        return _rules.path_rules(self.allow, tool.lower(), self.places, False).matching(path) is not None
 
     def _is_outside(self, path: str) -> bool:
-        return not f"{path}/".startswith(f"{self.places.workspace.rstrip('/')}/")
+        return not any(_is_in(path, folder) for folder in (self.places.workspace, *self.places.added))
 
+    def _outlasts_sandbox(self, path: str) -> bool:
+        return not (_is_in(path, "/tmp") and self._is_outside(path))
 
-def _near_miss(rules: tuple[Rule, ...], access: Access) -> Rule | None:
-    """A rule that the command could turn out to match."""
-    if access.command is None:
+    def _near_miss(self, rules: tuple[Rule, ...], access: Access) -> Rule | None:
+        """A rule that the command could turn out to match."""
+        if access.command is None:
+            return None
+        is_unclear, is_confined = bool(access.doubt) or access.parts is None, access.confined_in == self.config.mode
+        for rule in rules:
+            if rule.family in ("read", "edit"):
+                is_enforced = is_confined and (rule.pattern is not None or rule in self.deny)
+                if not is_enforced and (is_unclear or rule.family in access.unknown_paths):
+                    return rule
+            elif rule.family == "bash":
+                if is_unclear and (
+                    not (is_confined and access.programs_known) or _rules.is_mentioned(rule, access.command)
+                ):
+                    return rule
+                if any(_rules.might_match_command(rule, form) for form in access.forms):
+                    return rule
         return None
-    for rule in rules:
-        if (access.doubt or access.parts is None) and rule.family in ("bash", "read", "edit"):
-            return rule
-        if rule.tool == "bash" and any(_rules.might_match_command(rule, form) for form in access.forms):
-            return rule
-    return None
+
+
+def _is_in(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")

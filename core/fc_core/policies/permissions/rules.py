@@ -1,11 +1,13 @@
 """Permission rules in Claude Code's syntax: reading them, matching them and writing them."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
 from fc_core.messages import ToolCall
 from fc_core.policies.permissions.access import UNKNOWN
+from fc_core.policies.permissions.paths import PathPatterns, Places, anchored, literal, name_regex
 
 _RULE = re.compile(r"([\w.*-]+)(?:\((.*)\))?", re.DOTALL)
 _FAMILIES = {"write": "edit", "multiedit": "edit", "grep": "read", "glob": "read", "task": "agent"}
@@ -16,7 +18,6 @@ _ARGUMENTS = {
 """Listed, because Bash(timeout:*) and its like are about a program of that name."""
 _OUR_ARGUMENTS = {"dangerouslyDisableSandbox": "outside_sandbox"}
 _SUBJECTS = {"agent": "subagent_type", "skill": "name"}
-_GLOB_TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?[^\]/]+\]|.", re.DOTALL)
 
 
 class Rule(NamedTuple):
@@ -60,12 +61,6 @@ class Rule(NamedTuple):
         return same in (tool, _FAMILIES.get(tool), tool.replace("_", "")) or _fits(self.tool.split("*"), tool)
 
 
-class Places(NamedTuple):
-    workspace: str
-    project: str
-    home: str
-
-
 @lru_cache(maxsize=64)
 def parsed(texts: tuple[str, ...]) -> tuple[Rule, ...]:
     """Raises ValueError for a malformed rule."""
@@ -87,7 +82,8 @@ def _parse(text: str) -> Rule:
         raise ValueError(f"the rule {text!r} cannot have a pattern. Write mcp__server or mcp__server__tool")
     if rule.family in ("read", "edit"):
         try:
-            _path_regex(rule.pattern, Places("/", "/", "/"), True)
+            for step in rule.pattern.split("/") if "[" in rule.pattern else ():
+                re.compile(name_regex(step))
         except re.error as error:
             raise ValueError(f"the path in the rule {text!r} is not a valid pattern: {error.msg}") from None
     return rule
@@ -112,7 +108,13 @@ def might_match_command(rule: Rule, form: str) -> bool:
     )
 
 
-@lru_cache(maxsize=1024)
+def is_mentioned(rule: Rule, line: str) -> bool:
+    """Whether the program that the rule is about stands anywhere in a line, however it is quoted."""
+    program = re.split(r"[\s:*]", rule.pattern or "")[0]
+    return re.search(rf"(?<!\w){re.escape(program)}", re.sub(r"""\\\n|['"\\]""", "", line)) is not None
+
+
+@lru_cache(maxsize=16_384)
 def _command_shapes(pattern: str) -> tuple[list[str], ...]:
     """The texts between the wildcards. A last ` *` or `:*` also stands for no arguments at all."""
     shapes = (f"{pattern[:-2]} *", pattern[:-2]) if pattern.endswith((" *", ":*")) else (pattern,)
@@ -147,51 +149,38 @@ def matches_host(rule: Rule, host: str) -> bool:
 # Paths
 
 
-def matches_path(rule: Rule, path: str, places: Places, widely: bool) -> bool:
-    """`widely` is for rules that restrict: they ignore case, as some disks do, and hold from the project's root."""
-    return rule.pattern is None or _path_regex(rule.pattern, places, widely).match(path) is not None
+class PathRules:
+    """Those of a list of rules that are about reading, or about editing."""
+
+    def __init__(self, rules: tuple[Rule, ...], family: str, places: Places, widely: bool) -> None:
+        # A bare `Write` or `Grep` restricts that tool, and no path.
+        self.rules = [
+            rule for rule in rules if rule.family == family and (rule.pattern or rule.tool == family or not widely)
+        ]
+        self.patterns = PathPatterns((rule.pattern or "//" for rule in self.rules), places, widely)
+
+    def matching(self, path: str) -> Rule | None:
+        number = self.patterns.first(path) if self.rules else None
+        return None if number is None else self.rules[number]
 
 
-def names_path(rule: Rule, path: str, places: Places) -> bool:
-    """Whether it spells out this very file, with no wildcard."""
-    if rule.pattern is None or re.search(r"(?<!\\)[*?\[]", rule.pattern):
-        return False
-    return _path_regex(rule.pattern, places, False).fullmatch(path) is not None
+path_rules = lru_cache(maxsize=64)(PathRules)
+
+
+@lru_cache(maxsize=64)
+def named_paths(rules: tuple[Rule, ...], family: str, places: Places) -> Callable[[str], bool]:
+    """Whether one of the rules spells out this very file, with no wildcard."""
+    whole: set[str] = set()
+    endings: list[tuple[str, str]] = []
+    for rule in rules:
+        if rule.family == family and rule.pattern and not re.search(r"(?<!\\)[*?\[]", rule.pattern):
+            [root], steps = anchored(rule.pattern, places, False)
+            if steps[:1] == ["**"]:
+                endings.append((f"{root.rstrip('/')}/", f"/{literal(steps[-1])}"))
+            else:
+                whole.add("/".join([root.rstrip("/"), *(literal(step) or step for step in steps)]))
+    return lambda path: path in whole or any(path.startswith(root) and path.endswith(name) for root, name in endings)
 
 
 def path_rule(tool: str, path: str) -> str:
     return "{}(/{})".format(tool, re.sub(r"([*?\[\\])", r"\\\1", path))
-
-
-@lru_cache(maxsize=1024)
-def _path_regex(pattern: str, places: Places, widely: bool) -> re.Pattern[str]:
-    """Matches the start of every path at or under what the pattern names."""
-    project = places.project or places.workspace
-    if pattern.startswith("//"):
-        roots = [""]
-    elif pattern == "~" or pattern.startswith("~/"):
-        roots, pattern = [places.home], pattern[1:]
-    else:
-        roots = [places.workspace, project] if widely else [project if pattern.startswith("/") else places.workspace]
-        if "/" not in pattern.rstrip("/") and pattern not in (".", ".."):
-            pattern = f"**/{pattern}"
-    steps = [step for step in pattern.split("/") if step not in ("", ".")]
-    while ".." in steps:
-        at = steps.index("..")
-        roots = roots if at else [root.rpartition("/")[0] for root in roots]
-        del steps[max(at - 1, 0) : at + 1]
-    while steps[-1:] == ["**"]:
-        steps.pop()
-    start = "|".join(re.escape(root.rstrip("/")) for root in roots)
-    rest = "".join("(?:/[^/]+)*" if step == "**" else "/" + _GLOB_TOKEN.sub(_translated, step) for step in steps)
-    return re.compile(rf"(?:{start}){rest}(?=/|\Z)", re.IGNORECASE if widely else 0)
-
-
-def _translated(found: re.Match[str]) -> str:
-    token = found[0]
-    if token[0] in "*?":
-        return "[^/]" if token == "?" else "[^/]*"
-    if token[0] == "[" and len(token) > 1:
-        members = re.sub(r"[\\\[&~|]", r"\\\g<0>", token[1:-1])
-        return f"[^/{members[1:]}]" if members[0] in "!^" else f"[{members}]"
-    return re.escape(token[-1])

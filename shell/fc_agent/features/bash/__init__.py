@@ -31,10 +31,11 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     if folder := _folder(arguments, context.workspace):
         argv = [argv[0], "-c", _RUN_IN_FOLDER, folder, *argv]
     timeout_ms = _in_milliseconds(arguments.get("timeout"))
+    leaves = bool(arguments.get("outside_sandbox")) and context.mode == "auto"
     if arguments.get("run_in_background"):
 
         async def body(job: Job) -> ToolDone:
-            return await _execute(argv, stdin, timeout_ms, context, job.write)
+            return await _execute(argv, stdin, timeout_ms, leaves, context, job.write)
 
         jobs = context.session.plugin(Jobs)
         return jobs.start("bash", arguments["command"], noting_changes(context.session, body), context)
@@ -44,7 +45,7 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
         context.show(sink.write(text.encode()))
 
     try:
-        ending = await _execute(argv, stdin, timeout_ms or _DEFAULT_TIMEOUT_MS, context, write)
+        ending = await _execute(argv, stdin, timeout_ms or _DEFAULT_TIMEOUT_MS, leaves, context, write)
     except BaseException:
         sink.finish()
         raise
@@ -52,7 +53,12 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
 
 
 async def _execute(
-    argv: list[str], stdin: bytes | None, timeout_ms: int | None, context: ToolContext, write: Callable[[str], None]
+    argv: list[str],
+    stdin: bytes | None,
+    timeout_ms: int | None,
+    leaves: bool,
+    context: ToolContext,
+    write: Callable[[str], None],
 ) -> ToolDone:
     """The output goes to `write`. The result only says how the command ended."""
     has_output, frames = False, LastFrames()
@@ -66,7 +72,14 @@ async def _execute(
     ended: Exit | None = None
     try:
         timeout_s = timeout_ms / 1000 if timeout_ms else None
-        ended = await context.session.run_process(argv, take, mode=context.mode, stdin=stdin, timeout_s=timeout_s)
+        ended = await context.session.run_process(
+            argv,
+            take,
+            mode="danger" if leaves else context.mode,
+            stdin=stdin,
+            timeout_s=timeout_s,
+            call_id=context.call_id,
+        )
     except trio.Cancelled:
         pass  # The output so far is the result. The caller's scope stays cancelled.
     except StartError as error:
@@ -121,11 +134,16 @@ def _status(ended: Exit | None, timeout_ms: int | None) -> str:
 
 
 def _access(arguments: JsonObject, workspace: Path) -> Access:
-    return Access(command=arguments["command"], folder=_folder(arguments, workspace))
+    return Access(
+        command=arguments["command"],
+        folder=_folder(arguments, workspace),
+        leaves_sandbox=bool(arguments.get("outside_sandbox")),
+    )
 
 
 def _with_folder(arguments: JsonObject) -> str:
     where = f"(in {arguments['workdir']}) " if arguments.get("workdir") else ""
+    where += "(outside the sandbox) " if arguments.get("outside_sandbox") else ""
     return f"{where}{arguments.get('command', '')}"
 
 
@@ -143,6 +161,7 @@ BASH = Tool(
                 "workdir": {"type": "string", "description": "Default the workspace root"},
                 "timeout": {"type": "integer", "minimum": 1, "description": "Milliseconds; default 120000"},
                 "run_in_background": {"type": "boolean", "description": "Start a job, with no default timeout"},
+                "outside_sandbox": {"type": "boolean", "description": "Ask the user to let this one command out"},
             },
             "required": ["command"],
         },

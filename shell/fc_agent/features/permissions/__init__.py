@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -11,10 +12,11 @@ import trio
 from attrs import evolve
 
 from fc_agent.runtime.approvals import DEFER, as_approval, remember_approval
-from fc_agent.runtime.context import PluginContext
+from fc_agent.runtime.context import CONFINED_MODES, PluginContext
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool, ToolError
+from fc_core.events import Asked, Event, TurnStarted
 from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.messages import ToolCall
 from fc_core.outcomes import Deferred, Failed
@@ -30,7 +32,11 @@ async def inspect_call(request: Inspect, context: PluginContext, effect: Running
     tool, workspace = context.tools[call.name], context.workspace
     try:
         access = _with_given_path(tool.access(call.arguments, workspace), call, workspace)
-        return storable(access if access.command is None else await _with_command(context, tool, access))
+        if access.command is not None:
+            access = await _with_command(context, tool, access)
+        if access.confined_in:
+            context.granted[call.id] = access
+        return storable(_with_protected(access, context))
     except (ToolError, ValueError) as error:
         return Failed("invalid_request", str(error))
 
@@ -49,6 +55,17 @@ def _with_given_path(access: Access, call: ToolCall, workspace: Path) -> Access:
     )
 
 
+def _with_protected(access: Access, context: PluginContext) -> Access:
+    if not (written := access.writes + access.written_as):
+        return access
+    from fc_agent.workspace.guarded import guarded_in
+
+    roots, home = (str(context.workspace), *judge_in(context.state).places.added), Path(_home(context))
+    guarded = [*context.standing.scripts, *(str(path) for root in roots for path in guarded_in(Path(root), home))]
+    starts = tuple({f"{each}/".lower() for path in guarded for each in (path, os.path.realpath(path))})
+    return evolve(access, protected=tuple(path for path in written if f"{path}/".lower().startswith(starts)))
+
+
 def access_now(tool: Tool, call: ToolCall, state: State) -> Access:
     """What a call of a stored session would touch if it were made today, outside the sandbox. It blocks."""
     workspace, home = Path(state.config.workspace), judge_in(state).places.home or os.path.expanduser("~")
@@ -59,7 +76,10 @@ def access_now(tool: Tool, call: ToolCall, state: State) -> Access:
     return access if access.command is None else _parsed(access, state, workspace, home)
 
 
-def _parsed(declared: Access, state: State, workspace: Path, home: str) -> Access:
+def _parsed(
+    declared: Access, state: State, workspace: Path, home: str, env: Mapping[str, str] = os.environ, hides: bool = False
+) -> Access:
+    """With `hides`, a sandbox keeps a search from the files that it may not open."""
     from fc_agent.features.permissions.commandline.parsing import inspect_command
 
     judge = judge_in(state)
@@ -67,23 +87,39 @@ def _parsed(declared: Access, state: State, workspace: Path, home: str) -> Acces
         declared.command or "",
         workspace,
         home,
-        lambda path: judge.bars_reading(path) or judge.keeps_secret(path),
+        None if hides else judge.withholder(),
         declared.folder,
+        env,
     )
     paths = ("reads", "writes", "read_as", "written_as")
     both = {name: getattr(declared, name) + getattr(found, name) for name in paths}
-    return evolve(found, hosts=declared.hosts, **both)
+    return evolve(found, hosts=declared.hosts, leaves_sandbox=declared.leaves_sandbox, **both)
 
 
 async def _with_command(context: PluginContext, tool: Tool, declared: Access) -> Access:
-    found = await trio.to_thread.run_sync(
-        _parsed, declared, context.state, context.workspace, _home(context), abandon_on_cancel=True
-    )
-    mode = context.state.config.mode
-    sandboxed = tool.sandboxed and await context.can_confine(mode)
-    if tool.sandboxed and mode == "auto" and not sandboxed:
+    state, mode = context.state, context.state.config.mode
+    can_confine = tool.sandboxed and await context.can_confine(mode)
+    if tool.sandboxed and mode == "auto" and not can_confine:
         context.plugin(Permitting).tell_of_no_sandbox(context)
-    return evolve(found, sandboxed=sandboxed)
+    is_confined = can_confine and not (declared.leaves_sandbox and mode == "auto")
+    found = await trio.to_thread.run_sync(
+        _parsed, declared, state, context.workspace, _home(context), context.env, is_confined, abandon_on_cancel=True
+    )
+    if not is_confined:
+        return found
+    # The sandbox's own /tmp needs no permission, though a rule that restricts it still holds.
+    judge = judge_in(state)
+    reads = tuple(path for path in found.reads if not context.sandbox.is_private(path, judge, False))
+    writes = tuple(path for path in found.writes if not context.sandbox.is_private(path, judge, True))
+    return evolve(
+        found,
+        sandboxed=True,
+        confined_in=mode,
+        reads=reads,
+        writes=writes,
+        read_as=found.read_as + tuple(path for path in found.reads if path not in reads),
+        written_as=found.written_as + tuple(path for path in found.writes if path not in writes),
+    )
 
 
 async def approve_call(request: Approve, context: PluginContext, effect: Running) -> Approval | Deferred:
@@ -102,18 +138,46 @@ def readable(context: PluginContext, named: Callable[[], Sequence[str]] = tuple)
 
     It holds the rules of this moment, so any thread may call it.
     """
-    judge, judged = judge_in(context.state), cache(named)
-    return lambda path: not (judge.bars_reading(str(path)) or judge.keeps_secret(str(path))) or str(path) in judged()
+    is_withheld, judged = judge_in(context.state).withholder(), cache(named)
+    return lambda path: not is_withheld(str(path)) or str(path) in judged()
 
 
 class Permitting(Plugin):
     request_handlers = MappingProxyType({Inspect: inspect_call, Approve: approve_call})
     live_settings = ("permissions.allow", "permissions.ask", "permissions.deny")
     _has_told = False
+    _has_sandbox = False
+
+    def __init__(self) -> None:
+        self._granted: dict[str, Access] = {}
+
+    async def prepare_agent(self, context: PluginContext) -> None:
+        context.granted, mode = self._granted, context.options.mode
+        if context.options.profile == "bare":
+            return
+        if mode in CONFINED_MODES:
+            self._has_sandbox = await context.can_confine(mode)
+        else:  # Trying it would slow down every start, for a change of mode that seldom comes.
+            path = context.environ.get("PATH")
+            self._has_sandbox = context.options.sandbox.enabled and shutil.which("bwrap", path=path) is not None
+
+    def fold_event(self, event: Event, state: State) -> None:
+        if isinstance(event, Asked) and isinstance(asked := event.request, Approve) and asked.access:
+            self._granted[asked.call_id] = asked.access  # The answer may come after a resume.
+        elif isinstance(event, TurnStarted):
+            self._granted.clear()
 
     def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
         home = os.path.realpath(_home(context))
-        return {"permissions": {"home": clean_text(home), "project_root": clean_text(str(context.standing.root))}}
+        places = {"home": clean_text(home), "project_root": clean_text(str(context.standing.root))}
+        return {
+            "permissions": {**places, "added_folders": [_added(each, context) for each in context.options.add_dirs]},
+            "mode_notice": {
+                "has_sandbox": self._has_sandbox,
+                "has_network": context.options.sandbox.network,
+                "is_unattended": context.setup.approve is None,
+            },
+        }
 
     def subagent_settings(self, context: PluginContext) -> JsonObject:
         """The rules in force, remembered answers included."""
@@ -125,6 +189,15 @@ class Permitting(Plugin):
         if not self._has_told:
             self._has_told = True
             context.notify("There is no sandbox here, so commands need approval in auto mode. Run: fc-agent doctor")
+
+
+def _added(given: str, context: PluginContext) -> str:
+    named = _home(context) + given[1:] if given == "~" or given.startswith("~/") else given
+    if not os.path.isdir(path := os.path.realpath(context.workspace / named)):
+        raise SettingsError(
+            f"add_dirs: {given} is not a folder. Create it, or leave it out of --add-dir and the settings."
+        )
+    return clean_text(path)
 
 
 def _home(context: PluginContext) -> str:

@@ -27,6 +27,8 @@ def word_of(node: "Node", home: str) -> Word:
     raw, pieces = text_of(node), _pieces(node)
     if pieces is None:
         return Word(raw, None)
+    if raw == "\\-":
+        return literal("-")
     if raw == "~" or raw.startswith("~/"):
         pieces[0] = (home, True)
     bare = "".join("_" if quoted else text for text, quoted in pieces)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import dropwhile, pairwise
 from pathlib import Path
@@ -16,6 +16,8 @@ from fc_core.policies.permissions.access import Access
 
 _MAX_CHARS = 200_000
 _MAX_NESTING = 12
+_MAX_INNER = 500
+"""Commands that other commands run. Where options leave a choice, the candidates multiply."""
 _UNCLEAR = "could not be parsed for certain"
 _LOOPS = ("for_statement", "while_statement")
 _BUILT_INS = ("variable_assignment", "variable_assignments", "declaration_command", "unset_command", "test_command")
@@ -58,17 +60,25 @@ def _language() -> Language:
 
 
 def inspect_command(
-    command: str, workspace: Path, home: str, is_withheld: Callable[[str], bool], folder: str = ""
+    command: str,
+    workspace: Path,
+    home: str,
+    is_withheld: Callable[[str], bool] | None,
+    folder: str = "",
+    env: Mapping[str, str] = os.environ,
 ) -> Access:
-    """Reads the disk. `is_withheld` picks the files worth reporting among those that a recursive search opens."""
-    survey = Survey(workspace, is_withheld)
+    """Reads the disk. `is_withheld` picks the files worth reporting among those that a recursive search opens.
+
+    It is None where a sandbox hides them anyway.
+    """
+    survey = Survey(workspace, is_withheld, env)
     if folder:
         survey.start_in(folder)
     walker = _Walker(survey, home)
     try:
         walker.script(command, survey.anywhere, 0)
     except RecursionError:
-        survey.doubts("nests too deeply")
+        survey.doubts_program("nests too deeply")
     if survey.doubt:
         walker.skim(command)
     return survey.access(command)
@@ -77,12 +87,23 @@ def inspect_command(
 class _Walker:
     def __init__(self, survey: Survey, home: str) -> None:
         self._survey, self._home = survey, home
+        self._inner_left = _MAX_INNER
+
+    def _inner(self, program: str, arguments: list[Word]) -> Iterator[list[Word] | str]:
+        for inner in inner_commands(program, arguments):
+            self._inner_left -= 1
+            if self._inner_left < 0:
+                self._survey.doubts_program("nests too deeply")
+                return
+            yield inner
 
     def script(self, text: str, here: Folders, depth: int) -> None:
         if len(text) > _MAX_CHARS or depth > _MAX_NESTING:
-            self._survey.doubts("is too long or nests too deeply")
+            self._survey.doubts_program("is too long or nests too deeply")
             return
-        root = Parser(_language()).parse(text.encode(errors="replace")).root_node
+        # The grammar drops the dash of `python - <<EOF`, unless it is escaped.
+        escaped = re.sub(r"(?<=[ \t])-(?=[ \t]+<<)", r"\\-", text)
+        root = Parser(_language()).parse(escaped.encode(errors="replace")).root_node
         # The grammar and bash disagree on control characters, and on a backslash that joins two halves of a word.
         if root.has_error or re.search(r"[\0-\x08\x0b-\x1f\ufeff]|\S\\\n\S|^\s*\\\s", text):
             self._survey.doubts(_UNCLEAR)
@@ -90,13 +111,17 @@ class _Walker:
 
     def skim(self, text: str, depth: int = 0) -> None:
         """Gives deny rules all that looks like a command, for when the tree cannot be trusted."""
+        if depth == 0:
+            self._inner_left = _MAX_INNER
         for piece in re.split(r"[;&|()`\n]", re.sub(r"""\\\n|['"\\]""", "", text)):
             self._skim_words([literal(each) for each in dropwhile(_KEYWORDS.fullmatch, piece.split())], depth)
 
     def _skim_words(self, words: list[Word], depth: int) -> None:
         if words and depth <= _MAX_NESTING:
             self._survey.spell(words)
-            for inner in inner_commands(os.path.basename(words[0].raw), words[1:40]):
+            if words[0].value is None or "$" in words[0].raw:
+                self._survey.doubts_program(_UNCLEAR)
+            for inner in self._inner(os.path.basename(words[0].raw), words[1:40]):
                 if isinstance(inner, str):
                     self.skim(inner, depth + 4)
                 else:
@@ -114,7 +139,9 @@ class _Walker:
                 return self._visit(children[1], self._visit(children[0], here, depth), depth, trailing)
             case "redirected_statement":
                 for index, child in enumerate(children):
-                    self._visit(child, survey.anywhere, depth, _stray_arguments(node) if index == 0 else ())
+                    # The grammar gives the redirection in `cd a && b > c` to the whole list.
+                    start = here if index == 0 or children[0].type == "command" else survey.anywhere
+                    self._visit(child, start, depth, _stray_arguments(node) if index == 0 else ())
                 return survey.anywhere
             case "file_redirect":
                 self._redirect(node, here)
@@ -130,8 +157,9 @@ class _Walker:
         if trailing and node.type not in ("list", "pipeline", "negated_command"):
             survey.doubts(_UNCLEAR)
         before = survey.anywhere
-        for child in children:
-            self._visit(child, survey.anywhere, depth, trailing if child == children[-1] else ())
+        for index, child in enumerate(children):
+            start = here if node.type == "pipeline" and (index == 0 or survey.anywhere == before) else survey.anywhere
+            self._visit(child, start, depth, trailing if child == children[-1] else ())
         if node.type in _LOOPS and survey.anywhere != before:
             survey.doubts("changes directory in a loop")
         return survey.anywhere
@@ -148,7 +176,7 @@ class _Walker:
     def _run(self, words: list[Word], here: Folders, depth: int, assigned: Sequence[str] = ()) -> Folders:
         survey = self._survey
         if not words or not words[0].value or words[0].glob or depth > _MAX_NESTING:
-            survey.doubts("runs a program that is only known then")
+            survey.doubts_program("runs a program that is only known then")
             return here
         name, arguments = words[0].value, words[1:]
         program, written = os.path.basename(name), " ".join([*assigned, *(each.raw for each in words)]).strip()
@@ -163,7 +191,7 @@ class _Walker:
             survey.parts.append(written)
         if name in ("{", "}", "!", "do", "then") or (name == "coproc" and "{" in written):
             survey.doubts(_UNCLEAR)  # After `time` and `coproc`, the grammar takes keywords for words.
-        for inner in inner_commands(program, arguments):
+        for inner in self._inner(program, arguments):
             if isinstance(inner, str):
                 self.script(inner, here, depth + 1)
             elif program == "git":

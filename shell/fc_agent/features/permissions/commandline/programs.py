@@ -46,66 +46,136 @@ class Reading(NamedTuple):
     paths: list[str]
     is_recursive: bool = False
     """It opens every file under its paths."""
+    filters: tuple[str, ...] = ()
+    """The options that choose among those files."""
+    opens_files: bool = True
+    opens_more: bool = False
+    """It may also open files that `paths` do not tell of, as when it follows links."""
 
 
-_SEARCH = "count line-number ignore-case fixed-strings word-regexp invert-match files-with-matches color context"
+_SEARCH = (
+    "count line-number ignore-case fixed-strings word-regexp invert-match files-with-matches files-without-match "
+    "only-matching quiet no-filename with-filename line-regexp no-messages text null color "
+    "context= after-context= before-context= max-count= regexp="
+)
 _OPTIONS = {
     "cat": ("AbeEnstTuv", "", "number"),
-    "head": ("qv0123456789", "nc", "lines bytes"),
-    "tail": ("qv0123456789", "nc", "lines bytes"),
+    "head": ("qv0123456789", "nc", "lines= bytes="),
+    "tail": ("qv0123456789", "nc", "lines= bytes="),
     "wc": ("clmwL", "", "lines words bytes chars"),
-    "ls": ("1aAdFghilnprRsStuU", "", "all color group-directories-first"),
+    "ls": ("1aAcCdFgGhilmnoprRsStuUvxX", "", "all almost-all color group-directories-first human-readable sort="),
     "nl": ("", "bnsvw", ""),
-    "cut": ("s", "bcdf", ""),
-    "sort": ("bdfghMnrsuV", "kt", "reverse unique numeric-sort"),
+    "cut": ("s", "bcdf", "delimiter= fields= characters="),
+    "sort": ("bdfghMnrsuV", "kt", "reverse unique numeric-sort key="),
     "uniq": ("cdiu", "", "count"),
-    "diff": ("abBiqruwyN", "U", "brief unified"),
+    "diff": ("abBiqruwyN", "Ux", "brief unified recursive color exclude="),
     "cmp": ("ls", "", ""),
-    "stat": ("L", "c", "format"),
-    "du": ("achkms", "d", "max-depth"),
-    "sed": ("n", "", ""),
-    "grep": ("abcEFGhHiIlLnoPqrsvwxz", "ABCem", f"{_SEARCH} recursive include exclude exclude-dir extended-regexp"),
-    "rg": ("cFHiIlnNoPqsSUvwx", "ABCegmtT", f"{_SEARCH} files glob type no-heading"),
+    "comm": ("123", "", ""),
+    "stat": ("L", "c", "format="),
+    "du": ("abchkms", "d", "max-depth= exclude="),
+    "df": ("hikT", "", ""),
+    "tree": ("adfFhis", "ILP", "dirsfirst gitignore noreport"),
+    "file": ("biL", "", "brief mime mime-type"),
+    "realpath": ("ems", "", "relative-to="),
+    "readlink": ("efmn", "", ""),
+    "tac": ("", "", ""),
+    "rev": ("", "", ""),
+    "paste": ("s", "d", ""),
+    "column": ("t", "s", ""),
+    "od": ("bcdovx", "AjNt", ""),
+    "hexdump": ("Ccv", "ns", ""),
+    "strings": ("a", "n", ""),
+    **dict.fromkeys(("md5sum", "sha1sum", "sha256sum", "sha512sum", "cksum"), ("", "", "")),
+    "sed": ("nEr", "", ""),
+    "jq": ("aCcejMnrRsS", "", "raw-output compact-output sort-keys slurp exit-status null-input tab indent="),
+    "grep": (
+        "abcEFGhHiIlLnoPqrsvwxzZ0123456789",
+        "ABCem",
+        f"{_SEARCH} recursive extended-regexp perl-regexp include= exclude= exclude-dir=",
+    ),
+    "rg": (
+        "acFHiIlnNoPqsSuUvwx0.",
+        "ABCdegjmMrtT",
+        f"{_SEARCH} files heading no-heading hidden no-ignore smart-case case-sensitive multiline pcre2 json column "
+        "vimgrep stats trim count-matches no-line-number color= glob= iglob= type= type-not= max-depth= max-columns= "
+        "max-filesize= replace= sort=",
+    ),
 }
-"""Short options without a value, those with one, and long ones. A long option's value must follow an `=`."""
-_NEED_A_VALUE = ("--context", "--include", "--exclude", "--exclude-dir", "--glob", "--type")
-"""Given apart, the value would be taken for the pattern."""
-_OPEN_NOTHING = frozenset(("echo", "pwd", "true", "false", "basename", "dirname", "tr", "which", "uname", "whoami"))
-_FIND_TESTS = re.compile(r"-(i?name|i?path|i?regex|type|m(ax|in)depth|size|[acm](time|min)|perm|user|printf)")
+"""Short options without a value, those with one, and long ones. A long one that ends in `=` takes a value."""
+_RG_FILTERS = frozenset(
+    "-u -. -d -g -t -T --hidden --no-ignore --glob --iglob --type --type-not --max-depth".split()  # noqa: SIM905
+)
+_OPEN_NOTHING = frozenset(
+    "echo pwd true false basename dirname tr which type uname whoami id nproc seq".split()  # noqa: SIM905
+)
+_TOOLCHAINS = frozenset(
+    "python python3 node npm ruby perl gcc g++ clang make cmake uv java".split()  # noqa: SIM905
+)
+"""They tell their version without running anything of the project's. yarn, cargo and go may."""
+_DATE = re.compile(r"\+.*|-[uR]|-I\w*|--(utc|iso-8601|rfc-3339)(=\w+)?", re.DOTALL)
+_FIND_TESTS = re.compile(r"-(i?name|i?path|i?regex|type|m(ax|in)depth|size|[acm](time|min)|newer|perm|user|printf)")
 _FIND_FLAGS = re.compile(r"[()!]|-(o|a|or|and|not|print0?|prune|empty|ls|quit|executable)")
-_GIT_VIEWS = ("status", "log", "diff", "show", "blame", "ls-files", "rev-parse")
+_GIT_VIEWS = frozenset(
+    """status log diff show blame ls-files ls-tree rev-parse rev-list shortlog describe merge-base cat-file show-ref
+    check-ignore grep""".split()  # noqa: SIM905
+)
 _GIT_OPTIONS = re.compile(
-    r"--|-[sbpuwzMn]+|-[nU]?\d+|-L[\d,+]*|--(short|branch|porcelain|oneline|(short|num)?stat|name-(only|status)|cached"
-    r"|staged|graph|all|decorate|no-color|color|patch|no-patch|follow|reverse|no-merges|merges|author|since|until|grep"
-    r"|max-count|abbrev-ref|show-toplevel|untracked-files|others|exclude-standard|unified|check|date|format|pretty)"
+    r"--|-[sbpuwzMnrtleivcEFhHI]+|-[nUABC]?\d*|-L[\d,+]*|-[SG].*|--(short|branch|porcelain|oneline|(short|num)?stat"
+    r"|name-(only|status)|cached|staged|graph|all|decorate|no-color|color|patch|no-patch|follow|reverse|no-merges|merges"
+    r"|author|since|until|after|before|grep|max-count|abbrev-ref|abbrev-commit|show-toplevel|git-dir|untracked-files"
+    r"|others|exclude-standard|unified|check|date|format|pretty|count|tags|always|verify|is-inside-work-tree|summary"
+    r"|first-parent|diff-filter|word-diff|ignored|modified|line-number|ignore-case|no-ext-diff|left-right|quiet)"
     r"(=(?!.*%G).*)?"  # %G runs gpg.
 )
-_GIT_LISTINGS = {"branch": ("-a", "-r", "-v", "-vv", "--list", "--show-current"), "tag": ("-l",), "remote": ("-v",)}
+_GIT_LISTINGS = {
+    "branch": ("-a", "-r", "-v", "-vv", "-av", "-avv", "--all", "--list", "--show-current", "--merged", "--no-merged"),
+    "tag": ("-l", "--list", "-n"),
+    "remote": ("-v",),
+}
+_GIT_SUBVIEWS = (["stash", "list"], ["stash", "show"], ["worktree", "list"], ["reflog", "show"], ["reflog"])
 
 
 def is_listed(program: str) -> bool:
-    return program in _OPTIONS or program in _OPEN_NOTHING or program in ("find", "git")
+    return program in _OPTIONS or program in _OPEN_NOTHING | _TOOLCHAINS or program in ("find", "git", "date")
 
 
 def reading(program: str, arguments: list[str]) -> Reading:
     if program in _OPEN_NOTHING:
-        return Reading(True, [])
+        return Reading(True, [], opens_files=False)
+    if program in _TOOLCHAINS or (program == "git" and arguments == ["--version"]):
+        return Reading(arguments == ["--version"], ["."] * (program == "git"), opens_files=False)
+    if program == "date":
+        return Reading(all(map(_DATE.fullmatch, arguments)), [], opens_files=False)
     if program in ("find", "git"):
         return _find(arguments) if program == "find" else _git(arguments)
     flags, valued, long = _OPTIONS[program]
-    given = split_arguments(arguments, valued)
-    safe = {f"-{letter}" for letter in flags + valued} | {f"--{name}" for name in long.split()}
-    is_plain = all(name in safe and (value is not None or name not in _NEED_A_VALUE) for name, value in given.options)
-    operands = given.operands
-    if program == "sed":
-        return Reading(is_plain and bool(operands and re.fullmatch(r"\d+(,(\d+|\$))?p", operands[0])), operands[1:])
+    given = split_arguments(arguments, valued, [f"--{name[:-1]}" for name in long.split() if name.endswith("=")])
+    safe = {f"-{letter}" for letter in flags + valued} | {f"--{name.rstrip('=')}" for name in long.split()}
+    unknown = [value for name, value in given.options if name not in safe]
+    is_plain, operands = not unknown, given.operands
     if program in ("grep", "rg"):
-        paths = operands if given.has("-e", "-f", "--files") else operands[1:]
-        is_recursive = program == "rg" or given.has("-r", "-R", "--recursive")
-        return Reading(is_plain, paths or (["."] if is_recursive else []), is_recursive and not given.has("--files"))
+        return _search(program, given, is_plain)
+    if program == "sed":
+        return Reading(
+            is_plain and bool(operands and re.fullmatch(r"(\d+|\$)(,(\d+|\$))?p", operands[0])), operands[1:]
+        )
+    if program == "jq":  # A filter can read the environment, and other files as modules.
+        is_simple = not re.search(r"\b(env|ENV|import|include)\b", "".join(operands[:1]))
+        return Reading(is_plain and is_simple, operands[1:] if is_plain else operands)
     if program == "uniq":
         is_plain = is_plain and len(operands) < 2  # The second is written.
-    return Reading(is_plain, operands or (["."] if program in ("ls", "du") else []), program == "diff")
+    paths = [*operands, *filter(None, unknown)] or (["."] if program in ("ls", "du", "tree") else [])
+    return Reading(is_plain, paths, program == "diff")
+
+
+def _search(program: str, given: Arguments, is_plain: bool) -> Reading:
+    is_recursive = program == "rg" or given.has("-r", "-R", "--recursive")
+    if not is_plain:
+        # An unknown option may take a value, so any word may be the pattern and any a path.
+        return Reading(False, [*given.operands, *["."] * is_recursive], is_recursive, opens_more=True)
+    paths = given.operands if given.has("-e", "--regexp", "--files") else given.operands[1:]
+    filters = [word for option in given.options if option[0] in _RG_FILTERS for word in option if word is not None]
+    return Reading(True, paths or ["."] * is_recursive, is_recursive and not given.has("--files"), tuple(filters))
 
 
 def _find(arguments: list[str]) -> Reading:
@@ -116,18 +186,25 @@ def _find(arguments: list[str]) -> Reading:
             next(rest, None)
         elif not _FIND_FLAGS.fullmatch(argument):
             is_plain = False
-    return Reading(is_plain, arguments[:start] or ["."])
+    return Reading(is_plain, arguments[:start] or ["."], opens_files=False)
 
 
 def _git(arguments: list[str]) -> Reading:
-    verb, *rest = (arguments[1:] if arguments[:1] == ["--no-pager"] else arguments) or [""]
+    """Its first path is the folder that git works in."""
+    folder, at = ".", 0
+    while arguments[at : at + 1] == ["--no-pager"] or (arguments[at : at + 1] == ["-C"] and arguments[at + 1 :]):
+        folder, at = (os.path.join(folder, arguments[at + 1]), at + 2) if arguments[at] == "-C" else (folder, at + 1)
+    verb, *rest = arguments[at:] or [""]
     if verb in _GIT_LISTINGS:
-        return Reading(all(each in _GIT_LISTINGS[verb] for each in rest), ["."])
-    if verb not in _GIT_VIEWS:
-        return Reading(False, [])
-    operands = [each for each in rest if not each.startswith("-")]
+        return Reading(all(each in _GIT_LISTINGS[verb] for each in rest), [folder], opens_files=False)
+    words = [each for each in rest if not each.startswith("-")]
+    if verb not in _GIT_VIEWS and not ([verb, *words] in _GIT_SUBVIEWS and rest[: len(words)] == words):
+        return Reading(False, [], opens_files=False)
     is_plain = all(_GIT_OPTIONS.fullmatch(each) for each in rest if each.startswith("-"))
-    return Reading(is_plain, [".", *operands, *(each.rpartition(":")[2] for each in operands if ":" in each)])
+    named = [*words, *(each.rpartition(":")[2] for each in words if ":" in each)]
+    # `blame -S FILE` quotes the lines of that file in its errors.
+    is_plain &= verb != "blame" or not any(each.startswith("-S") for each in rest)
+    return Reading(is_plain, [folder, *(os.path.join(folder, each) for each in named)], verb == "grep")
 
 
 class Named(NamedTuple):

@@ -3,13 +3,17 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice, takewhile
 from pathlib import Path
 
 from fc_agent.features.permissions.commandline.expansion import Word
-from fc_agent.features.permissions.commandline.programs import FILE_COMMANDS, files_named, is_listed, reading
+from fc_agent.features.permissions.commandline.programs import FILE_COMMANDS, Reading, files_named, is_listed, reading
+from fc_agent.workspace.guarded import git_may_run_programs
 from fc_agent.workspace.paths import resolve
+from fc_agent.workspace.processes import command_environment, program_path
 from fc_core.policies.permissions.access import UNKNOWN, Access
 
 Folders = frozenset[str]
@@ -22,12 +26,14 @@ _NOT_FILES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
 
 
 class Survey:
-    def __init__(self, workspace: Path, is_withheld: Callable[[str], bool]) -> None:
+    def __init__(self, workspace: Path, is_withheld: Callable[[str], bool] | None, env: Mapping[str, str]) -> None:
         self.anywhere: Folders = frozenset([str(workspace)])
         self.parts: list[str] = []
         self.forms: list[str] = []
         self.doubt = ""
-        self._workspace, self._is_withheld = workspace, is_withheld
+        self._workspace, self._is_withheld, self._env = workspace, is_withheld, env
+        self._programs_known = True
+        self._unknown_paths: set[str] = set()
         self._reads: dict[str, str] = {}
         self._writes: dict[str, str] = {}
         """From each path as given to where it leads, like `_reads`."""
@@ -50,10 +56,17 @@ class Survey:
             parts=tuple(dict.fromkeys(self.parts)),
             forms=tuple(form for form in dict.fromkeys(self.forms) if form != command),
             doubt=self.doubt,
+            programs_known=bool(self.doubt) and self._programs_known,
+            unknown_paths=tuple(sorted(self._unknown_paths)),
         )
 
     def doubts(self, why: str) -> None:
         self.doubt = self.doubt or why
+
+    def doubts_program(self, why: str) -> None:
+        """The line may start a program that it does not name."""
+        self.doubts(why)
+        self._programs_known = False
 
     def spell(self, words: list[Word]) -> None:
         """As written, without quotes, and without the path to the program."""
@@ -72,11 +85,16 @@ class Survey:
             expanded = [_expanded(each, folder) for each in arguments]
             found = reading(program, [value for values in expanded for value in values])
             is_plain &= found.is_plain and all(len(values) <= _MAX_MATCHES for values in expanded)
-            is_plain &= program != "git" or not self._is_in_bare_repository(folder)
+            if program == "git" and is_plain:
+                is_plain = not git_may_run_programs(Path(os.path.realpath(os.path.join(folder, found.paths[0]))))
+            is_unknown = found.opens_more or any(each.value is None for each in arguments)
+            if found.opens_files and (is_unknown or any(len(values) > _MAX_MATCHES for values in expanded)):
+                self._unknown_paths.add("read")
             for path in found.paths:
                 resolved = self._note(self._reads, folder, path)
-                if found.is_recursive and resolved and Path(resolved).is_relative_to(self._workspace):
-                    is_plain &= self._search(resolved, follows_links=program == "diff")
+                if found.is_recursive and resolved and not self._search(program, found, folder, path, resolved):
+                    is_plain = False
+                    self._unknown_paths.add("read")
         return is_plain
 
     def note_files(self, program: str, arguments: list[Word], here: Folders) -> None:
@@ -85,9 +103,12 @@ class Survey:
             if any(len(values) > _MAX_MATCHES for values in expanded):
                 self.doubts("names too many files to check")
             named = files_named(program, [value for values in expanded for value in values], folder)
+            unknown = {each.raw for each in arguments if each.value is None}
             for notes, paths in ((self._named_reads, named.reads), (self._named_writes, named.writes)):
                 for path in filter(None, paths):
                     self._note(notes, folder, path)
+                if unknown.intersection(paths):
+                    self._unknown_paths.add("read" if notes is self._named_reads else "edit")
 
     def redirect(self, target: Word, here: Folders, writes: bool) -> None:
         if target.value is None or target.glob or target.value.startswith(("/dev/tcp/", "/dev/udp/")):
@@ -124,17 +145,29 @@ class Survey:
         paths[spelled if paths.get(spelled, resolved) == resolved else joined] = resolved
         return resolved
 
-    def _search(self, root: str, follows_links: bool) -> bool:
+    def _search(self, program: str, found: Reading, folder: str, given: str, root: str) -> bool:
         """Notes a few of the files under `root` that may not be read freely. False if there are too many to tell."""
-        files = list(islice(_files_under(root), _MAX_SEARCHED + 1))
+        if self._is_withheld is None or not os.path.isdir(root):
+            return True
+        listed = self._listed(program, found.filters, root, folder, given) if found.is_plain else None
+        files = list(islice(_files_under(root), _MAX_SEARCHED + 1)) if listed is None else listed
         for path in islice(filter(self._is_withheld, files), 20):
             self._note(self._reads, root, path)
-        return len(files) <= _MAX_SEARCHED and not (follows_links and any(map(os.path.islink, files)))
+        is_whole = listed is not None or len(files) <= _MAX_SEARCHED
+        return is_whole and not (program == "diff" and any(map(os.path.islink, files)))
 
-    def _is_in_bare_repository(self, folder: str) -> bool:
-        """A clone can bring one along, with a configuration that makes `git status` run a program."""
-        real = Path(os.path.realpath(folder))
-        return any(os.path.isfile(each / "HEAD") for each in (real, *real.parents))
+    def _listed(self, program: str, filters: tuple[str, ...], root: str, folder: str, given: str) -> list[str] | None:
+        """Only rg knows for sure which files its ignore rules, globs and types leave, and only git which it tracks."""
+        listings = {"rg": ["--files", "--null", *filters, "--", given], "git": ["-C", root, "ls-files", "-z"]}
+        if program not in listings or (path := shutil.which(program, path=program_path(self._env))) is None:
+            return None
+        try:
+            argv, env = [path, *listings[program]], command_environment(self._env)
+            done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, timeout=20, check=False)
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        names, skipped = os.fsdecode(done.stdout).split("\0")[:-1], len(given) if program == "rg" else 0
+        return [f"{root}/{name[skipped:].lstrip('/')}" for name in names] if done.returncode in (0, 1) else None
 
 
 def _other_spellings(opened: dict[str, str], named: dict[str, str]) -> tuple[str, ...]:
