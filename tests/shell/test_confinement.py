@@ -128,7 +128,7 @@ async def test_a_denied_path_is_never_read_or_changed(place, seed):
 async def test_files_that_come_later_are_covered_too(place):
     def later(*_):
         place.plant({"src/new/.env": "marker", "src/x.secret": "marker"})
-        return call("bash", command="grep -rs marker .; touch src/new.lock")
+        return call("bash", command=hidden("grep -rs marker .; touch src/new.lock"))
 
     place.plant({"src/a": ""})
     _, result = await place.run("true", later, permissions={"deny": ["Read(*.secret)", "Edit(*.lock)"]})
@@ -240,7 +240,7 @@ async def test_a_server_in_a_job_answers_and_pip_installs_from_it(place):
         f"{pip} install --no-index -f http://127.0.0.1:8123 --target lib tiny",
         hidden(
             'for d in "$PIP_CACHE_DIR" "$UV_CACHE_DIR" "$npm_config_cache"; '
-            'do mkdir -p $d && touch $d/x || exit; done; cat ~/.npmrc'
+            "do mkdir -p $d && touch $d/x || exit; done; cat ~/.npmrc"
         ),
         path=f"{os.path.dirname(sys.executable)}:/usr/bin:/bin",
     )

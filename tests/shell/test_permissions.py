@@ -92,7 +92,7 @@ PLAIN = lines(r"""
     grep -rn x src · grep -e .env a.py · rg -n 'a|b' src · find . -name '*.py' -type f · sort -u a.py · sed -n 1,5p a.py
     ls 2>&1 · ls >/dev/null 2>&1 · ls &>/dev/null · echo touch x · echo 'a; touch x' · ls # touch x · wc < a.py
     cat <<'E'¶$(touch x)¶E · cat <<E¶hello¶E · echo "it's" · ls \¶ src · cat .env.example
-    git grep x src · git -C src log · git stash list · jq .a a.py · rg --glob '*.py' x src
+    git -C src grep x · git -C src log · git stash list · jq .a a.py · rg --glob '*.py' x src
     date +%F · python3 --version
     cd src && cat ../a.py | head · cd src && cat ../a.py 2>&1 | head · grep -r --include '*.py' x src · sha256sum a.py
 """)

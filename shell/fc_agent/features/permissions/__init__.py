@@ -11,6 +11,7 @@ from types import MappingProxyType
 import trio
 from attrs import evolve
 
+from fc_agent.base.errors import SettingsError
 from fc_agent.runtime.approvals import DEFER, as_approval, remember_approval
 from fc_agent.runtime.context import CONFINED_MODES, PluginContext
 from fc_agent.runtime.driver import Running
