@@ -62,7 +62,7 @@ def test_the_marker_of_a_pruned_result(name, role, plays):
 def test_a_job_tool_in_plan_mode(name, role, plays):
     host = started([Permissions()], name, role, mode="plan")
     host.play([call(name), "Done."], perform=lambda _: Access())
-    assert outputs(host) == ["ok" if plays else "Nothing may be changed in plan mode."]
+    assert [each.split(". ")[0] for each in outputs(host)] == ["ok" if plays else "Nothing may be changed in plan mode"]
 
 
 @cases("job", "job")

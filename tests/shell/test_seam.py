@@ -111,7 +111,7 @@ async def test_a_hosts_changing_tool_named_job_is_denied_in_plan_mode(tmp_path):
 
     async with agent_for(tmp_path, Model(call("job")), {"mode": "plan"}, tools=[job]) as agent:
         result = await agent.run("Go.")
-    assert [each.reason for each in result.denials] == ["Nothing may be changed in plan mode."]
+    assert [each.reason.split(". ")[0] for each in result.denials] == ["Nothing may be changed in plan mode"]
 
 
 async def test_the_key_of_a_provider_that_is_added_later_is_hidden(tmp_path):

@@ -76,7 +76,7 @@ class ModeNotice(CompactionPartner[_Told | None]):
             said.append("There is no sandbox, so most commands need the user's approval.")
         elif mode in READ_ONLY_MODES and self.has_sandbox:
             said.append("Commands, tests too, run in a read-only sandbox with no network. Only /tmp is writable.")
-        if self.is_unattended and (mode == "build" or (mode == "auto" and not self.has_sandbox)):
+        if self.is_unattended and ((mode == "build" and judge.allow) or (mode == "auto" and not self.has_sandbox)):
             rules = clipped(", ".join(rule.text for rule in judge.allow), _MAX_RULES_CHARS, " ... ")
             more = f", and what these rules match: {rules}" if rules else ""
             said.append(f"Nobody can approve in this run. Allowed are read-only commands such as git diff{more}.")

@@ -135,8 +135,10 @@ class Watch:
 
     def __init__(self, paths: Iterable[Path], workspace: Path) -> None:
         paths = list(paths)
-        self._missing = [each for path in paths for each in {path, real(path)} if not os.path.lexists(each)]
-        self._links = {each: _target(each) for path in paths for each in (path, *path.parents) if _target(each)}
+        missing = [path for path in paths if not os.path.exists(path)]
+        self._missing = [each for path in missing for each in {path, real(path)} if not os.path.lexists(each)]
+        steps = {*paths, *(each for parent in {path.parent for path in paths} for each in (parent, *parent.parents))}
+        self._links = {each: target for each in steps if (target := _target(each))}
         self._no_repository = None if os.path.lexists(workspace / ".git") else workspace / ".git"
 
     def undo(self) -> list[str]:

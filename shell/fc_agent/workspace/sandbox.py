@@ -13,7 +13,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -259,7 +259,7 @@ class Sandbox:
         paths += [path for root in roots if root.is_dir() for path in guarded_in(root, self._home)]
         nested = (root for root in self._nested if os.path.lexists(root / ".git"))
         paths += [path for root in nested for path in guarded_by_git(root, self._home)]
-        plan.guarded = [path for path in paths if "writable" in (plan.view_of(path), plan.view_of(real(path)))]
+        plan.guarded = [path for path in paths if plan.view_of(path) == "writable" or plan.view_of(real(path)) == "writable"]
         plan.views |= {path: "read-only" for path in _existing(plan.guarded) if plan.view_of(path) == "writable"}
 
     def _apply_rules(self, plan: "_Plan", roots: list[Path], terms: Terms) -> None:
@@ -289,9 +289,8 @@ class Sandbox:
                     barred.setdefault(target, "read-only")
         plan.restrict(barred)
         plan.sealed = {
-            path for path, view in barred.items() if view == "hidden" and path not in self._workspace.parents
+            path for path, view in barred.items() if view == "hidden" and path not in _lineage(self._workspace)
         }
-        plan.sealed.discard(self._workspace)
         if self._workspace not in plan.views and plan.view_of(self._workspace) == "hidden":
             plan.views[self._workspace] = "hidden"  # The command has to start somewhere.
 
@@ -412,7 +411,7 @@ class _Plan:
 
     def pin(self, paths: Iterable[Path]) -> None:
         """A mount point cannot be renamed. Any other folder could be, taking a protected file away from its rule."""
-        for folder in {each for parent in {path.parent for path in paths} for each in (parent, *parent.parents)}:
+        for folder in {each for parent in {path.parent for path in paths} for each in _lineage(parent)}:
             if self.view_of(folder) == "writable" and folder.is_dir():
                 self.views[folder] = "writable"
 
@@ -442,11 +441,13 @@ class _Plan:
 
 
 def _nearest(views: Mapping[Path, _View], path: Path) -> _View | None:
-    while path not in views:
-        if (parent := path.parent) is path or parent == path:
-            return None
-        path = parent
-    return views[path]
+    return next((views[each] for each in _lineage(path) if each in views), None)
+
+
+@lru_cache(maxsize=8_192)
+def _lineage(path: Path) -> tuple[Path, ...]:
+    """The path and the folders above it. Every command asks for the same ones, and pathlib is slow."""
+    return (path, *_lineage(path.parent)) if path.name else (path,)
 
 
 def _is_shown(path: Path, views: Mapping[Path, _View]) -> bool:
