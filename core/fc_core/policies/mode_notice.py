@@ -79,7 +79,7 @@ class ModeNotice(CompactionPartner[_Told | None]):
         if self.is_unattended and ((mode == "build" and judge.allow) or (mode == "auto" and not self.has_sandbox)):
             rules = clipped(", ".join(rule.text for rule in judge.allow), _MAX_RULES_CHARS, " ... ")
             more = f", and what these rules match: {rules}" if rules else ""
-            said.append(f"Nobody can approve in this run. Allowed are read-only commands such as git diff{more}.")
+            said.append(f"Nobody is here to approve. Allowed are read-only commands such as git diff{more}.")
         elif self.is_unattended and mode == "auto":
-            said.append("Nobody can approve outside_sandbox in this run.")
+            said.append("Nobody is here to approve outside_sandbox.")
         return " ".join(said)
