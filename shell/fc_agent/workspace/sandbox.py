@@ -259,7 +259,9 @@ class Sandbox:
         paths += [path for root in roots if root.is_dir() for path in guarded_in(root, self._home)]
         nested = (root for root in self._nested if os.path.lexists(root / ".git"))
         paths += [path for root in nested for path in guarded_by_git(root, self._home)]
-        plan.guarded = [path for path in paths if plan.view_of(path) == "writable" or plan.view_of(real(path)) == "writable"]
+        plan.guarded = [
+            path for path in paths if plan.view_of(path) == "writable" or plan.view_of(real(path)) == "writable"
+        ]
         plan.views |= {path: "read-only" for path in _existing(plan.guarded) if plan.view_of(path) == "writable"}
 
     def _apply_rules(self, plan: "_Plan", roots: list[Path], terms: Terms) -> None:
