@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fc_core.policies.adaptation import Adaptation
 from fc_core.policies.arguments import Coercion, Validation
 from fc_core.policies.calendar import Calendar
 from fc_core.policies.context.cache_watch import CacheWatch
@@ -76,6 +77,7 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
         Pruning(),
         ReadDedup(),
         Compaction(),
+        Adaptation(),
         Recovery(),
         ModeNotice(),
         Memory(),

@@ -141,7 +141,11 @@ class LiveSession:
     async def _ask_provider(self, request: ModelRequest, attempt: Attempt) -> Answer | Failed:
         route = request.header.route
         if (custom := self.assembly.providers.get(route.provider)) is None:
-            return await self._http.complete(request, attempt, self.settings.options)
+            said = await self._http.complete(request, attempt, self.settings.options)
+            if printed := self.host.around.connections.key_commands.printed.difference(self.keys):
+                self.keys = tuple(sorted({*self.keys, *printed}))
+                vars(self).pop("env", None)
+            return said
         outcome = await custom(request, attempt)
         if not isinstance(outcome, Answer | Failed):
             raise TypeError(f"a provider must return Answer or Failed, not {type(outcome).__name__}")
