@@ -83,7 +83,7 @@ async def test_reasoning_goes_back(scene):
 @pytest.mark.parametrize("empty", [say(""), say(" \n"), say(reasoning="Hm.")], ids=["nothing", "blank", "thought"])
 async def test_empty_output_and_an_empty_answer_leave_a_usable_history(scene, empty):
     async with scene.play(say(" ", call("echo", text="")), empty, "Done.", "Done.") as agent:
-        await agent.run("Go.")
+        assert (await complete(agent, "Go.")).text == "Done."
         assert (await complete(agent, "Again.")).text == "Done."
     assert scene.requests[-1].results[0].strip()
 

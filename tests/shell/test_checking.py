@@ -78,3 +78,14 @@ async def test_a_check_gets_no_key_and_its_time_and_output_are_bounded(tmp_path)
 async def test_a_trusted_script_runs_without_a_sandbox(tmp_path):
     _, checks, _ = await run(tmp_path, [write()], {"package.json": PACKAGE}, mode="auto", trust=True)
     assert checks == [Checked("passed", "npm run check")]
+
+
+async def test_no_check_is_guessed_for_prose(tmp_path):
+    result, checks, _ = await run(tmp_path, [write("README.md")], {"package.json": PACKAGE})
+    assert (result.stop_reason, checks) == ("completed", [])
+
+
+async def test_what_a_guessed_check_rewrites_is_listed_and_not_checked_again(tmp_path):
+    result, checks, notices = await run(tmp_path, [write()], {"package.json": PACKAGE, "ran": "old"})
+    assert (result.files_changed, len(checks), len(result.checks)) == (("a.txt", "ran"), 1, 1)
+    assert "`npm run check` changed 1 file: ran" in notices

@@ -74,6 +74,11 @@ def test_what_is_no_alarm(name, text):
     assert fault_in(PurePath(name), text.encode()) is None
 
 
+def test_tags_in_the_strings_of_a_file_that_parsed_make_it_no_template():
+    earlier = b'PAGE = "{% if a %}"\n'
+    assert fault_in(PurePath("a.py"), earlier + b"def broken(:\n", earlier).line == 2
+
+
 def write(path, content="def broken(:\n"):
     return call("write", file_path=path, content=content)
 

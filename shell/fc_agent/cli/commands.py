@@ -1,5 +1,6 @@
 """Every command and its options. Each imports its implementation only when it runs."""
 
+import re
 import sys
 from functools import partial
 from importlib import import_module
@@ -49,6 +50,22 @@ class _LazyGroup(click.Group):
         return super().get_command(ctx, cmd_name)
 
 
+class _TakesPrompt(click.Command):
+    """An argument such as "- [ ] task" is a prompt, since no option has a space in its name."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [each for each in self.params if isinstance(each, click.Option) and not each.is_flag]
+        take_a_value = {name for option in options for name in option.opts}
+        # A real argument cannot hold NUL, so that hides the dash from click and can be taken off again.
+        hidden = [
+            f"\0{arg}" if re.match(r"-(?!C)[^\s=]*\s", arg) and before not in take_a_value else arg
+            for before, arg in zip(["", *args], args, strict=False)
+        ]
+        rest = super().parse_args(ctx, hidden)
+        ctx.params["prompt"] = tuple(word.removeprefix("\0") for word in ctx.params["prompt"])
+        return rest
+
+
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.pass_context
 @click.version_option(package_name="fc-agent", message="%(package)s %(version)s")
@@ -62,7 +79,7 @@ def root(context: click.Context) -> None:
         ready()
 
 
-@root.command()
+@root.command(cls=_TakesPrompt)
 @click.argument("prompt", nargs=-1)
 @setting_options
 @session_options
@@ -70,12 +87,14 @@ def root(context: click.Context) -> None:
 @output_option
 @click.option("--output-schema", metavar="FILE", help="The answer is a JSON value that fits this JSON Schema.")
 @record_option
+@click.option("--keep-jobs", is_flag=True, help="Leave background commands running at exit, and name them.")
 def run(
     prompt: tuple[str, ...],
     images: tuple[str, ...],
     output: str,
     output_schema: str | None,
     record: str | None,
+    keep_jobs: bool,
     **given: Any,
 ) -> int:
     """Do one task. The answer goes to stdout, activity to stderr.
@@ -85,7 +104,7 @@ def run(
     from fc_agent.cli.run import run_command, run_turn
     from fc_agent.cli.session_choice import SessionChoice
 
-    settings = take_settings(given)
+    settings = take_settings(given) | ({"job_gate.keep_commands": True} if keep_jobs else {})
     command = partial(
         run_command, " ".join(prompt), settings, SessionChoice(**given), output, images, output_schema=output_schema
     )
@@ -105,7 +124,7 @@ def demo(output: str) -> int:
     return demo_command(output)
 
 
-@click.command(context_settings=root.context_settings)
+@click.command(cls=_TakesPrompt, context_settings=root.context_settings)
 @click.argument("prompt", nargs=-1)
 @setting_options
 @session_options

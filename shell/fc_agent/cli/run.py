@@ -60,7 +60,8 @@ def run_command(
     schema = None if output_schema is None else schema_at(output_schema)
     prompt = UserMessage(read_prompt(given_prompt), tuple(map(image_at, images)), output_schema=schema)
     around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
-    return run(prompt, settings, choice, output, around)
+    headless = {"job_gate.headless": True} | ({"verify.always": True} if "verify.command" in settings else {})
+    return run(prompt, settings | headless, choice, output, around)
 
 
 def schema_at(given: str) -> JsonObject:

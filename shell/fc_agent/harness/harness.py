@@ -349,7 +349,8 @@ def run(
 
     async def one_turn() -> TurnResult:
         async with opening(store=store, approve=approve, ask=ask, environ=environ, cassette=cassette) as harness:
-            return await (await harness.create(cwd)).run(prompt, output_type=output_type, deps=deps)
+            agent = await harness.create(cwd, settings={"job_gate.headless": True})
+            return await agent.run(prompt, output_type=output_type, deps=deps)
 
     # Ctrl-C must reach the caller's task, never the driver in the middle of a transition.
     return trio.run(one_turn, restrict_keyboard_interrupt_to_checkpoints=True)

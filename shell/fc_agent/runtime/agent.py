@@ -252,7 +252,7 @@ class Agent:
         if watch.ended is None:
             return TurnResult(session_id=self.session_id, stop_reason="aborted", detail="Its turn never started.")
         failure = self._driver.storage_failure
-        result = TurnResult.of(self.session_id, watch.ended, await self._accounting.cost_of(watch.ended.turn))
+        result = watch.result(self.session_id, await self._accounting.cost_of(watch.ended.turn))
         if failure:
             return evolve(result, stop_reason="error", error=failure)
         if schema is None or result.stop_reason != "completed":

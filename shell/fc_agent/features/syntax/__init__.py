@@ -34,11 +34,8 @@ def _new_fault(file: Path, before: str, content_of: Callable[[str], bytes | None
     """Raises OSError if the file is there and cannot be read."""
     if file.is_symlink() or not file.is_file() or file.stat().st_size > MAX_BYTES:
         return None
-    fault = fault_in(file, file.read_bytes())
-    if fault is None or not before:
-        return fault
-    old = content_of(before)
-    return fault if old is not None and len(old) <= MAX_BYTES and fault_in(file, old) is None else None
+    earlier = content_of(before) if before else b""
+    return None if earlier is None or len(earlier) > MAX_BYTES else fault_in(file, file.read_bytes(), earlier)
 
 
 async def _check(request: CheckSyntax, context: PluginContext, effect: Running) -> Parsed:

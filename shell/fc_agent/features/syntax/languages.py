@@ -12,6 +12,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from fc_agent.base.text import decode_text
+from fc_core.jsonvalue import clean_text
 
 
 class Fault(NamedTuple):
@@ -22,6 +23,10 @@ class Fault(NamedTuple):
 class Source(NamedTuple):
     path: PurePath
     text: str
+
+    @classmethod
+    def of(cls, path: PurePath, data: bytes) -> "Source":
+        return cls(path, clean_text(decode_text(data)).removeprefix("\ufeff").replace("\r\n", "\n"))
 
     def line(self, number: int) -> str:
         return "".join(self.text.split("\n")[number - 1 : number])
@@ -43,13 +48,19 @@ _LENIENT_JSON = r"[tj]sconfig|\.vscode/|\.zed/|devcontainer|eslintrc|babelrc|den
 _STRICT_JSON = ("package.json", "package-lock.json", "composer.json")
 
 
-def fault_in(path: PurePath, data: bytes) -> Fault | None:
-    source = Source(path, decode_text(data).removeprefix("\ufeff").replace("\r\n", "\n"))
+def fault_in(path: PurePath, data: bytes, earlier: bytes = b"") -> Fault | None:
+    """None also if `earlier`, the file's content before the change, did not parse either."""
+    source, parse = Source.of(path, data), LANGUAGES[path.suffix.lower()]
     try:
-        fault = LANGUAGES[path.suffix.lower()](source)
+        if (fault := parse(source)) is None:
+            return None
+        old = Source.of(path, earlier)
+        if earlier and parse(old):
+            return None
     except (RecursionError, MemoryError):  # Nested more deeply than the parser can follow.
         return None
-    if fault is None or "{{" in str(path) or re.search(_TEMPLATE_TAG, source.text):
+    # Tags that the file had while it parsed lie in its strings, and do not make it a template.
+    if "{{" in str(path) or len(re.findall(_TEMPLATE_TAG, source.text)) > len(re.findall(_TEMPLATE_TAG, old.text)):
         return None
     return None if re.search(_PLACEHOLDER, source.line(fault.line)[:2_000]) else fault
 

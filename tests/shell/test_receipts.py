@@ -1,0 +1,60 @@
+"""What a turn's result says besides the model's last words: its checks, and a report that came earlier."""
+
+import pytest
+
+from fc_agent.views.calls import closing_lines
+from fc_core.testing import answer, call
+from support.embedding import Model, agent_for
+
+pytestmark = pytest.mark.anyio
+
+WRITE = call("write", file_path="a.txt", content="a")
+REPORT = "The leak is in pool.py, line 40."
+
+
+def bash(command, **more):
+    return call("bash", command=command, **more)
+
+
+def wait_for_job(request, attempt):
+    return call("job", action="output", id=request.messages[-1].output.split()[2].rstrip("."), wait=True)
+
+
+async def run(root, *replies, **settings):
+    model = Model(*replies)
+    async with agent_for(root, model, {"provider": "model", "model": "m", "mode": "danger", **settings}) as agent:
+        return await agent.run("Go."), model
+
+
+@pytest.mark.parametrize(
+    ("replies", "settings", "checks"),
+    [
+        ([bash("true"), WRITE, "All tests pass."], {}, []),
+        ([WRITE, bash("true"), bash("echo b > a.txt")], {}, []),
+        ([WRITE, bash("exit 3"), bash("true")], {"verify.command": ":"}, [("exit 3", 3), ("true", 0), (":", 0)]),
+        ([WRITE, bash("sleep 0.2; exit 2", run_in_background=True), wait_for_job], {}, [("sleep 0.2; exit 2", 2)]),
+    ],
+)
+async def test_checks_are_what_ran_after_the_last_change(tmp_path, replies, settings, checks):
+    result, _ = await run(tmp_path, *replies, **settings)
+    assert [(each.command, each.exit_code) for each in result.checks] == checks
+    line = closing_lines(result)[0]
+    assert all(f"`{command}` exit {code}" in line for command, code in checks)
+    assert ("Nothing ran" in line) == (not checks)
+
+
+async def test_the_user_gets_a_report_that_the_todo_gate_interrupted(tmp_path):
+    plan, tick = (call("todowrite", todos=[{"content": "a", "status": each}]) for each in ("pending", "completed"))
+    result, _ = await run(tmp_path, plan, REPORT, tick, "See above.")
+    assert result.text == f"{REPORT}\n\nSee above."
+
+
+async def test_the_parent_gets_a_report_from_beside_the_last_call(tmp_path):
+    child = answer(REPORT, call("glob", pattern="*")), "", "Done."
+    _, model = await run(tmp_path, call("agent", prompt="Find the leak."), *child)
+    assert model.results == [f"{REPORT}\n\nDone."]
+
+
+async def test_an_agent_that_lives_on_is_not_asked_about_its_jobs(tmp_path):
+    result, _ = await run(tmp_path, bash("sleep 60", run_in_background=True), "Started.")
+    assert (result.text, result.steps) == ("Started.", 2)
