@@ -124,11 +124,7 @@ async def test_queued_prompts_each_have_their_own_type_and_deps(tmp_path):
     async with harness_for(tmp_path, model, tools=[pay], approve=lambda *_: True) as harness:
         agent = await harness.create(deps="shop-token")
         async with trio.open_nursery() as nursery:
-            for name, given in [
-                ("a", {"output_type": Refund, "deps": "ann"}),
-                ("b", {}),
-                ("c", {"output_type": Plain, "deps": "cy"}),
-            ]:
+            for name, kind, deps in [("a", Refund, "ann"), ("b", None, None), ("c", Plain, "cy")]:
                 with agent.updates() as updates:
                     nursery.start_soon(ask, name, kind, deps)
                     async for update in updates:

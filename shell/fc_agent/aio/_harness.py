@@ -11,7 +11,7 @@ from typing import Any
 import trio
 
 from fc_agent.aio._agent import Agent, face_of
-from fc_agent.aio._parts import provider_on_loop, tool_on_loop
+from fc_agent.aio._parts import callback_on_loop, provider_on_loop, tool_on_loop
 from fc_agent.aio._plugins import original_of, plugin_on_loop
 from fc_agent.aio._portal import Portal, patiently
 from fc_agent.aio._stores import store_on_loop
@@ -123,6 +123,12 @@ class Harness:
 
         return await self._portal.in_trio(go_back)
 
+    async def undo_rewind(self, source_id: str, *, dry_run: bool = False) -> Rewound:
+        return await self._portal.in_trio(partial(self._inner.undo_rewind, source_id, dry_run=dry_run))
+
+    async def diff(self, session_id: str, *, turn: int | None = None) -> str:
+        return await self._portal.in_trio(partial(self._inner.diff, session_id, turn=turn))
+
     async def _start(
         self,
         make: Callable[..., Awaitable[agent.Agent]],
@@ -145,8 +151,8 @@ def setup_on_loop(portal: Portal, setup: SetupFunction | None) -> SetupFunction 
         parts.tools = [tool_on_loop(portal, each) for each in parts.tools]
         parts.plugins = [plugin_on_loop(portal, each) for each in parts.plugins]
         parts.providers = {name: provider_on_loop(portal, each) for name, each in parts.providers.items()}
-        parts.approve = partial(portal.on_loop, parts.approve) if parts.approve else None
-        parts.ask = partial(portal.on_loop, parts.ask) if parts.ask else None
+        parts.approve = callback_on_loop(portal, parts.approve)
+        parts.ask = callback_on_loop(portal, parts.ask)
         return last_check
 
     return run
@@ -180,8 +186,8 @@ async def open_harness(
             plugins=[plugin_on_loop(portal, each) for each in plugins],
             providers={name: provider_on_loop(portal, each) for name, each in (providers or {}).items()},
             store=store_on_loop(portal, store),
-            approve=partial(portal.on_loop, approve) if approve else None,
-            ask=partial(portal.on_loop, ask) if ask else None,
+            approve=callback_on_loop(portal, approve),
+            ask=callback_on_loop(portal, ask),
             environ=environ,
             progress=partial(portal.post_to_loop, progress) if progress else None,
             declared=declared,

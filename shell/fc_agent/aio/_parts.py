@@ -30,6 +30,10 @@ def tool_on_loop(portal: Portal, tool: Tool) -> Tool:
     return evolve(tool, run=run) if isinstance(tool, Tool) and not tool.in_thread else tool
 
 
+def callback_on_loop(portal: Portal, callback: Any) -> Any:
+    return partial(portal.on_loop, callback) if callable(callback) else callback
+
+
 def provider_on_loop(portal: Portal, provider: Provider) -> Provider:
     @wraps(provider, assigned=(), updated=())
     async def complete(request: ModelRequest, attempt: Attempt) -> Answer | Failed:
@@ -41,7 +45,7 @@ def provider_on_loop(portal: Portal, provider: Provider) -> Provider:
         finally:
             attempt.usage = own.usage
 
-    return complete
+    return complete if callable(provider) else provider
 
 
 def tool_context_on_loop(portal: Portal, context: ToolContext) -> ToolContext:

@@ -1,6 +1,6 @@
 """Makes a plugin that is asyncio code run on the application's loop, where it gets the asyncio face of its agent."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, cast
 
@@ -8,12 +8,11 @@ from fc_agent.aio._agent import face_of
 from fc_agent.aio._libraries import is_for_trio
 from fc_agent.aio._parts import context_on_loop, provider_on_loop, tool_context_on_loop, tool_on_loop
 from fc_agent.aio._portal import Portal
-from fc_agent.providers.base import Provider
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import LISTENABLE, Announcement, Handler, Plugin, overriding
-from fc_agent.runtime.tool import Tool, ToolContext
+from fc_agent.runtime.tool import ToolContext
 from fc_core.messages import ToolCall
 from fc_core.outcomes import ToolDone
 from fc_core.payloads import Request
@@ -43,7 +42,6 @@ def original_of(plugin: Plugin) -> Plugin:
 class _OnLoop(Plugin):
     def __init__(self, portal: Portal, original: Plugin) -> None:
         self.portal, self.original = portal, original
-        self._take_parts()
 
     @property
     def name(self) -> str:
@@ -52,23 +50,25 @@ class _OnLoop(Plugin):
     async def prepare_agent(self, context: PluginContext) -> None:
         if overriding([self.original], "prepare_agent"):
             await self.portal.on_loop(self.original.prepare_agent, context_on_loop(self.portal, context))
-        self._take_parts()
 
     async def announce(self, what: Announcement, agent: Agent) -> None:
         face = face_of(self.portal, agent)  # Made here in any case, so that its context can give it later.
         if overriding([self.original], "announce"):
             await self.portal.on_loop(self.original.announce, what, face)
 
-    def _take_parts(self) -> None:
-        portal, original = self.portal, self.original
-        self.policies, self.instructions = original.policies, original.instructions
-        self.tools: Sequence[Tool] = [tool_on_loop(portal, each) for each in original.tools]
-        self.providers: Mapping[str, Provider] = {
-            name: provider_on_loop(portal, each) for name, each in original.providers.items()
-        }
-        self.request_handlers: Mapping[type[Request], Handler] = {
-            kind: partial(self._handle, each) for kind, each in original.request_handlers.items()
-        }
+    def __getattribute__(self, name: str) -> Any:
+        """Its parts are the original's as they are now: a plugin may change them before it configures its agent."""
+        match name:
+            case "policies" | "instructions":
+                return getattr(self.original, name)
+            case "tools":
+                return [tool_on_loop(self.portal, each) for each in self.original.tools]
+            case "providers":
+                return {key: provider_on_loop(self.portal, each) for key, each in self.original.providers.items()}
+            case "request_handlers":
+                return {kind: partial(self._handle, each) for kind, each in self.original.request_handlers.items()}
+            case _:
+                return super().__getattribute__(name)
 
     async def _handle(self, handler: Handler, request: Request, context: PluginContext, effect: Running) -> Any:
         return await self.portal.on_loop(handler, request, context_on_loop(self.portal, context), effect)

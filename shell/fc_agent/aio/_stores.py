@@ -13,7 +13,7 @@ _ALWAYS_ASYNC = ("create", "open", "read", "delete", "append", "sync", "close")
 
 def store_on_loop(portal: Portal, store: Store | None) -> Store | None:
     # What is not a store is left for the harness to refuse.
-    if store is None or not hasattr(store, "create") or is_for_trio(store):
+    if isinstance(store, type) or not hasattr(store, "create") or is_for_trio(store):
         return store
     return cast(Store, _OnLoop(portal, store))
 

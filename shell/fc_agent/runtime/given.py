@@ -47,6 +47,8 @@ class Given:
         if shape is not None:
             if schema is None:
                 raise TypeError("This turn was started without an output_type. Answer it without one.")
+            if _outline(shape.schema) != _outline(schema):
+                raise TypeError("This turn was started with another output_type. Give that one, or none.")
             self._shapes[canonical(schema)] = shape
         if deps is not None:
             self._of_turn = deps
@@ -67,3 +69,8 @@ class Given:
         elif isinstance(event, Claimed | Discarded):
             for deps in [self._of_queued.pop(each) for each in event.ids if each in self._of_queued]:
                 self._of_turn = deps if isinstance(event, Claimed) else self._of_turn
+
+
+def _outline(schema: JsonObject) -> object:
+    """What must agree. A deploy in between may well have reworded a description."""
+    return schema.get("type"), set(schema.get("properties", ()))

@@ -1,5 +1,6 @@
 """The parts that an agent is made of."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -64,8 +65,30 @@ class Assembly:
     warnings: tuple[str, ...]
 
 
+def not_a_provider(name: str) -> TypeError:
+    return TypeError(f"The provider {name!r} must be async: async def complete(request, attempt) -> Answer | Failed.")
+
+
+def _cannot_be_async(provider: object) -> bool:
+    """A plain function may hand on another's coroutine. Unless it plainly does not, its first call will tell."""
+    if not callable(provider) or isinstance(provider, type):
+        return True
+    if not inspect.isfunction(provider) or inspect.iscoroutinefunction(provider):
+        return False
+    names = {*provider.__code__.co_names, *provider.__code__.co_freevars}
+    return not (names or provider.__defaults__) or bool(names & {"Answer", "Failed"})
+
+
+def refuse_unless_store(store: object) -> None:
+    if store is not None and (isinstance(store, type) or not hasattr(store, "create")):
+        raise TypeError(f"{store!r:.80} is not a store. Pass fc_agent.FileStore(FOLDER) or fc_agent.SqlStore(URL).")
+
+
 def check_parts(setup: Setup) -> None:
     """A class for an instance, or a bare function for a tool, would otherwise fail far from its cause."""
+    for name, callback in (("approve", setup.approve), ("ask", setup.ask)):
+        if callback and not callable(callback):
+            raise TypeError(f"{name} must be a function, as in {name}=lambda *_: {callback!r:.40}.")
     for plugin in setup.plugins:
         if not isinstance(plugin, Plugin):
             raise TypeError(f"{plugin!r} is not a plugin. Pass an instance of a subclass of fc_agent.Plugin.")
@@ -74,6 +97,9 @@ def check_parts(setup: Setup) -> None:
         for tool in owner.tools:
             if not isinstance(tool, Tool):
                 raise TypeError(f"{tool!r} is not a tool. Decorate a function with @fc_agent.tool.")
+        for name, provider in owner.providers.items():
+            if _cannot_be_async(provider):
+                raise not_a_provider(name)
         for policy in owner.policies:
             if not isinstance(policy, Policy) or not hasattr(policy, "name"):
                 raise TypeError(f"{policy!r} is not a policy. Pass an instance of a Policy subclass that has a name.")
