@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fc_agent.base.atomic import make_private_directory, privately, sync_directory
+from fc_agent.base.atomic import make_private_directory, privately, sync_directory, sync_file
 from fc_core.jsonvalue import digest
 
 _LOG = "changes.jsonl"
