@@ -9,6 +9,7 @@ from attrs import evolve
 from fc_core import events as e
 from fc_core import verdicts as v
 from fc_core._draft import Draft
+from fc_core._spelling import understood
 from fc_core.checkpoints import AfterTool, BeforeTool, Guard
 from fc_core.effects import Dispatch, RunToolBatch
 from fc_core.messages import AssistantMessage, Part, ToolCall
@@ -118,9 +119,11 @@ def _commit_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
 
 def _start_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
     slot = _first_before(Stage.RUNNING, slots)
-    if slot is None or (slot.stage is not Stage.SCREENING and not _has_room(draft.state, slot)):
+    if slot is None:
         return None
-    call = slot.call
+    call = understood(draft.state.config, slot.call) if slot.stage is Stage.QUEUED else slot.call
+    if slot.stage is not Stage.SCREENING and not _has_room(draft.state, slot, _may_share(draft.state, slot, call)):
+        return None
     if draft.is_suspended(BeforeTool, call.id):
         return None
     if slot.stage is Stage.QUEUED:
@@ -130,23 +133,32 @@ def _start_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
         screened = draft.consult(BeforeTool, call.id)
         if not isinstance(screened, v.Pass):
             return _refuse(draft, call, screened)
-        # A policy may have revised the arguments, and with them whether the call is a barrier.
-        if not _has_room(draft.state, draft.state.turn.slot(call.id)):
+        # A policy may have revised the arguments or looked into them, and so changed whether the call is a barrier.
+        slot = draft.state.turn.slot(call.id)
+        if not _has_room(draft.state, slot, draft.state.is_read_only(slot)):
             draft.emit(e.ToolCleared(call.id))
             return None
     guarded = verdict or draft.consult(Guard, call.id)
     if not isinstance(guarded, v.Pass):
         return _refuse(draft, call, guarded)
-    _dispatch(draft, draft.state.turn.slot(call.id).call)
+    _dispatch(draft, draft.state.turn.slot(call.id))
     return None
 
 
-def _has_room(state: State, slot: Slot) -> bool:
+def _may_share(state: State, slot: Slot, call: ToolCall) -> bool:
+    """Until it is screened, a call that may turn out to be read-only is given the benefit of the doubt."""
+    if slot.stage is not Stage.QUEUED:
+        return state.is_read_only(slot)
+    tool = state.config.tool(call.name)
+    return tool is not None and (tool.may_be_read_only or tool.is_read_only(call.arguments))
+
+
+def _has_room(state: State, slot: Slot, shares: bool) -> bool:
     ahead = [each for each in state.turn.slots if each.stage in (Stage.RUNNING, Stage.FINISHED)]
     if slot.parent or not ahead:
         return True
     running = sum(each.stage is Stage.RUNNING for each in ahead)
-    return running < state.turn.pool and all(state.config.is_read_only(each.call) for each in (slot, *ahead))
+    return running < state.turn.pool and shares and all(map(state.is_read_only, ahead))
 
 
 def unrunnable(state: State, call: ToolCall) -> v.Reject | None:
@@ -166,9 +178,9 @@ def _refuse(draft: Draft, call: ToolCall, verdict: v.Final | None) -> v.End | No
     return verdict if isinstance(verdict, v.End) else None
 
 
-def _dispatch(draft: Draft, call: ToolCall) -> None:
-    dispatch = Dispatch(draft.next_id, call, draft.state.config.is_read_only(call), draft.state.config.mode)
-    draft.emit(e.ToolStarted(dispatch.id, call.id))
+def _dispatch(draft: Draft, slot: Slot) -> None:
+    dispatch = Dispatch(draft.next_id, slot.call, draft.state.is_read_only(slot), draft.state.config.mode)
+    draft.emit(e.ToolStarted(dispatch.id, slot.call.id))
     for index, effect in enumerate(draft.effects):
         if isinstance(effect, RunToolBatch):
             draft.effects[index] = RunToolBatch((*effect.calls, dispatch))

@@ -43,11 +43,11 @@ def _awaiting(state: State, pending: Pending) -> Changes:
     return {"pending": (*state.pending, pending)}
 
 
-def _moved(slot: Slot, event: e.ToolEvent, **changes: Any) -> Slot:
+def _moved(slot: Slot, event: e.ToolEvent | e.FoundReadOnly, **changes: Any) -> Slot:
     return Slot(**{**vars(slot), **changes, "stage": STAGES[slot.stage].get(type(event), slot.stage)})
 
 
-def _slot(state: State, event: e.ToolEvent, **changes: Any) -> Changes:
+def _slot(state: State, event: e.ToolEvent | e.FoundReadOnly, **changes: Any) -> Changes:
     """Changes to the turn, for the call that `event` is about."""
     turn = state.turn
     if turn.nested is not None and turn.nested.call.id == event.id:
@@ -259,13 +259,22 @@ def _tool_called(state: State, event: e.ToolCalled) -> Changes:
     if event.parent:
         nested = _moved(Slot(ToolCall(event.id, event.name, event.arguments), parent=event.parent), event)
         return {"call_ids": state.call_ids.adding(event.id), **_turn(state, nested=nested)}
-    return _turn(state, **_slot(state, event))
+    given = state.turn.slot(event.id).call
+    if (given.name, given.arguments) == (event.name, event.arguments):
+        return _turn(state, **_slot(state, event))
+    call = evolve(given, name=event.name, arguments=event.arguments)
+    return _turn(state, **_slot(state, event, call=call, called_as="" if given.name == call.name else given.name))
+
+
+@_reducer
+def _found_read_only(state: State, event: e.FoundReadOnly) -> Changes:
+    return _turn(state, **_slot(state, event, found_read_only=True))
 
 
 @_reducer
 def _tool_revised(state: State, event: e.ToolRevised) -> Changes:
     call = evolve(state.turn.slot(event.id).call, arguments=event.arguments)
-    return _turn(state, **_slot(state, event, call=call))
+    return _turn(state, **_slot(state, event, call=call, found_read_only=False))
 
 
 @_reducer
@@ -276,7 +285,7 @@ def _tool_cleared(state: State, event: e.ToolCleared) -> Changes:
 @_reducer
 def _tool_started(state: State, event: e.ToolStarted) -> Changes:
     slot, running = state.turn.slot(event.id), _slot(state, event)
-    read_only = state.config.is_read_only(slot.call)
+    read_only = state.is_read_only(slot)
     pending = Pending(event.effect, call_id=event.id, read_only=read_only, mode=state.config.mode)
     # A barrier stays one, even if its tool is replaced by a read-only one while it runs.
     pool = state.turn.pool if slot.parent or read_only else 1
@@ -313,7 +322,7 @@ def _tool_committed(state: State, event: e.ToolCommitted) -> Changes:
     turn, slot = state.turn, state.turn.slot(event.id)
     assert slot.result is not None
     output = slot.result.output if slot.amended is None else slot.amended
-    result = ToolResult(event.id, slot.call.name, output, slot.result.is_error)
+    result = ToolResult(event.id, slot.called_as or slot.call.name, output, slot.result.is_error)
     held = turn.held
     if slot.result.images:
         held += (UserMessage(f"From the {slot.call.name} call {event.id}:", slot.result.images, source="tool"),)
@@ -326,7 +335,7 @@ def _tool_committed(state: State, event: e.ToolCommitted) -> Changes:
             state,
             **_slot(state, event),
             held=() if is_last else held,
-            pool=turn.pool if state.config.is_read_only(slot.call) else state.config.max_parallel,
+            pool=turn.pool if state.is_read_only(slot) else state.config.max_parallel,
         ),
     }
 

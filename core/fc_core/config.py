@@ -19,7 +19,7 @@ Profile: TypeAlias = Literal["coding", "bare"]
 """Which parts the shell gives an agent. The machine only keeps it."""
 
 Role: TypeAlias = Literal[
-    "plain", "read", "write", "edit", "search", "command", "program", "fetch", "todos", "output", "job"
+    "plain", "read", "write", "edit", "patch", "search", "command", "program", "fetch", "todos", "output", "job"
 ]
 """The part that a tool plays. Policies go by this, and never by a tool's name."""
 
@@ -101,6 +101,12 @@ class ToolSpec:
     """The shell always declares one. Read it with `fc_core.policies.roles.role_of`."""
     concludes: bool = False
     """A step that only calls it, with success, is the model's last word: the stop gates decide what follows."""
+    may_be_read_only: bool = False
+    """Some of its calls change nothing, and only a look at their `Access` can tell which."""
+    other_names: tuple[str, ...] = ()
+    """What models call it out of habit. Case, `_` and `-` make no difference, here or below."""
+    other_arguments: Mapping[str, str] = field(factory=dict)
+    """From a habit to what it means: `NAME`; for a flag, `not NAME` or `NAME=CHOICE`; or "" for a mere caption."""
 
     @property
     def as_sent(self) -> tuple[str, str, JsonObject]:

@@ -279,6 +279,14 @@ class ToolRevised(Tagged):
 
 
 @frozen
+class FoundReadOnly(Note):
+    """A policy's word that this call changes nothing. It is the one note that the scheduler heeds."""
+
+    type = "tool/read_only"
+    id: str
+
+
+@frozen
 class ToolCleared(Tagged):
     """Allowed, but it has to wait for the calls in front of it."""
 

@@ -72,6 +72,9 @@ class Slot:
     result: e.ToolFinished | None = None
     amended: str | None = None
     parent: str = ""
+    called_as: str = ""
+    """The model's name for the tool, if that is not its real one."""
+    found_read_only: bool = False
 
     @property
     def shown(self) -> str:
@@ -232,6 +235,9 @@ class State:
     def policies(self) -> "tuple[Policy[Any], ...]":
         """Those that decide, in their order and with the settings in force."""
         return tuple(each for each in self.roster.policies if each.name in self.roster.active)
+
+    def is_read_only(self, slot: Slot) -> bool:
+        return slot.found_read_only or self.config.is_read_only(slot.call)
 
     def policy(self, kind: type[_Kind]) -> _Kind | None:
         return next((each for each in self.policies if isinstance(each, kind)), None)

@@ -30,6 +30,7 @@ from fc_core.policies.memory import Memory
 from fc_core.policies.mode_notice import ModeNotice
 from fc_core.policies.permissions import Approval, Approve, Permissions
 from fc_core.policies.permissions.access import Access, Inspect
+from fc_core.policies.pooling import Pooling
 from fc_core.policies.recovery import Recovery
 from fc_core.policies.requests import AskUser, CallModel, RunSubagent, SubagentEnded, UserSaid
 from fc_core.policy import Policy
@@ -92,6 +93,7 @@ def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ..
         Receipts(),
         Restating(),
         FileInstructions(),
+        Pooling(),
     )
     built_in = {policy.name for policy in early + late}
     replacing = {policy.name: policy for policy in extra if policy.name in built_in}

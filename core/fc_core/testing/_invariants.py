@@ -333,8 +333,11 @@ class Calls:
                     self._nest(event)
                 require(not self._call(event.id).announced, "pairing", f"call {event.id} is announced twice")
                 self._call(event.id).announced = True
+                self._call(event.id).name, self._call(event.id).arguments = event.name, event.arguments
+            case e.FoundReadOnly():
+                self._call(event.id).safe = True
             case e.ToolRevised():
-                self._call(event.id).arguments = event.arguments
+                self._call(event.id).arguments, self._call(event.id).safe = event.arguments, False
             case e.ToolStarted():
                 self._start(event.id)
             case e.ToolFinished():
@@ -379,7 +382,7 @@ class Calls:
         ahead = self._ahead(id)
         require(all(each.started or each.finished for each in ahead), "scheduling", f"call {id} jumps the queue")
         running = [each for each in ahead if not each.finished]
-        call.started, call.safe = True, tools[call.name].is_read_only(call.arguments)
+        call.started, call.safe = True, call.safe or tools[call.name].is_read_only(call.arguments)
         require(not running or all(each.safe for each in (call, *running)), "scheduling", f"{id} crosses a barrier")
         require(len(running) < self.step_limit, "scheduling", f"call {id} overfills a pool of {self.step_limit}")
 

@@ -191,6 +191,7 @@ class LiveSession:
                 return
             live = [key for plugin in self.plugins for key in plugin.live_settings]
             await self.set_policy_fields({key: saved.value_of(key) for key in live})
+            await self.driver.submit(Configure(Change(max_parallel=saved.options.max_parallel_tool_calls)))
             self.standing = standing
             for warning in standing.warnings:
                 if warning not in old.warnings:

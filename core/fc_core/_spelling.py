@@ -1,0 +1,105 @@
+"""A call as its tool would have it spelt.
+
+Each family of models has its own names for the same few tools. A tool declares the ones that can only mean itself, and
+they are put right before anything judges the call, so no spelling gets round a rule or a hook. Whatever is in doubt is
+left as it came, for validation to refuse.
+"""
+
+import posixpath
+import re
+import shlex
+from typing import Any
+
+from attrs import evolve
+
+from fc_core.config import Config, ToolSpec
+from fc_core.jsonvalue import JsonObject
+from fc_core.messages import ToolCall
+
+_HEREDOC_START = re.compile(
+    r"""(?:cd\ +(?P<folder>[\w./-]+|'[^']+'|"[^"$`\\]+")\ *&&\ *)?
+        apply_?patch\ *<<-?\ *(?P<quote>['"]?)(?P<end>\w+)(?P=quote)""",
+    re.VERBOSE,
+)
+_FLAGS: dict[str, bool] = {"true": True, "false": False}
+
+
+def understood(config: Config, call: ToolCall) -> ToolCall:
+    tool = config.tool(call.name) or _meant_by(config, call.name)
+    if call.fault or tool is None or not (tool.other_names or tool.other_arguments):
+        return call
+    call = evolve(call, name=tool.name, arguments=_respelt(tool, call.arguments))
+    return _as_patch(config, _as_one_line(call)) if tool.role == "command" else call
+
+
+def _folded(name: str) -> str:
+    """`filePath` is `file_path`, but `-c` is not `-C`."""
+    return name if name.startswith("-") else re.sub(r"[_-]", "", name).lower()
+
+
+def _meant_by(config: Config, name: str) -> ToolSpec | None:
+    wanted = _folded(name.removeprefix("functions."))
+    declaring = (tool for tool in config.tools + config.inner_tools if tool.other_names or tool.other_arguments)
+    fitting = [tool for tool in declaring if wanted in map(_folded, (tool.name, *tool.other_names))]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _respelt(tool: ToolSpec, given: JsonObject) -> JsonObject:
+    own = tool.parameters.get("properties", {})
+    if given.keys() <= own.keys():
+        return given
+    meanings = {_folded(name): meaning for name, meaning in (*tool.other_arguments.items(), *zip(own, own, strict=True))}
+    spelt = {name: value for name, value in given.items() if name in own}
+    for name, value in given.items():
+        if name not in own:
+            meant = _meaning(meanings[_folded(name)], value) if _folded(name) in meanings else None
+            agrees = meant is not None and all(spelt.get(key) in (None, each) for key, each in meant.items())
+            spelt |= meant if meant is not None and agrees else {name: value}
+    return spelt
+
+
+def _meaning(meaning: str, value: Any) -> dict[str, Any] | None:
+    """The forms are those of `ToolSpec.other_arguments`. None if the value does not fit."""
+    if not meaning or value is None:
+        return {}
+    name, _, choice = meaning.removeprefix("not ").partition("=")
+    if name == meaning:
+        return {name: value}
+    if (flag := _FLAGS.get(str(value).lower())) is None:
+        return None
+    return ({name: choice} if flag else {}) if choice else {name: not flag}
+
+
+def _as_one_line(call: ToolCall) -> ToolCall:
+    """Some models give a command as a list of words."""
+    match call.arguments.get("command"):
+        case ["bash" | "sh", "-c" | "-lc", str(line)]:
+            pass
+        case ["apply_patch", str(patch)]:
+            line = f"apply_patch <<'END_OF_PATCH'\n{patch}\nEND_OF_PATCH"
+        case [str(program), *words] if " " not in program and all(_is_word(word) for word in words):
+            line = shlex.join([program, *words])
+        case _:
+            return call
+    return evolve(call, arguments={**call.arguments, "command": line})
+
+
+def _is_word(word: object) -> bool:
+    return isinstance(word, str) and word not in ("&&", "||", "|", ";", ">", ">>", "<")
+
+
+def _as_patch(config: Config, call: ToolCall) -> ToolCall:
+    """A command that does nothing but feed a here-document to `apply_patch` is a call of that tool."""
+    command, folder = call.arguments.get("command"), call.arguments.get("workdir") or ""
+    if not (isinstance(command, str) and isinstance(folder, str) and "*** Begin Patch" in command):
+        return call
+    tool = next((each for each in config.tools + config.inner_tools if each.role == "patch"), None)
+    first, *lines = command.strip().split("\n")
+    start = _HEREDOC_START.fullmatch(first.strip())
+    if tool is None or start is None or lines[-1:] != [start["end"]] or start["end"] in lines[:-1]:
+        return call
+    if any(value for name, value in call.arguments.items() if name not in ("command", "workdir", "timeout")):
+        return call
+    folder = posixpath.join(folder, start["folder"].strip("'\"")) if start["folder"] else folder
+    arguments = {"input": "\n".join(lines[:-1])} | ({"workdir": folder} if folder else {})
+    return evolve(call, name=tool.name, arguments=arguments)
