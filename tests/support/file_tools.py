@@ -24,8 +24,11 @@ class FileTools:
     def edit(self, old, new, **arguments):
         return self._call("edit", old_string=old, new_string=new, **arguments)
 
+    def patch(self, body, **arguments):
+        return self._call("apply_patch", input=f"*** Begin Patch\n{body}\n*** End Patch", **arguments)
+
     def _call(self, name, **arguments):
         tool = next(each for each in self.files.tools if each.spec.name == name)
         done = trio.run(tool.run, {"file_path": self.path.name, **arguments}, self.context)
-        self.files.ledger.record(tool.spec.role, done.files)
+        self.files.ledger.record(tool.spec.role, done.files, done.details)
         return done

@@ -1,6 +1,6 @@
 """What a tool is, what it is given and what it gives back."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -84,6 +84,8 @@ class Tool:
     """In `auto` mode it runs its command confined. Only then may that command go unasked."""
     delegates: bool = field(default=False, kw_only=True)
     """It changes nothing itself. The calls made on its behalf are judged, and report their own changes."""
+    stands_for: Callable[[JsonObject], Iterable[tuple[str, JsonObject]]] | None = field(default=None, kw_only=True)
+    """The calls of other tools, by name and arguments, that one of its own amounts to. Hooks are shown those."""
     is_inner: bool = field(default=False, kw_only=True)
     """No request offers it. Only another tool can call it."""
     in_thread: bool = field(default=False, kw_only=True)

@@ -1,6 +1,7 @@
 """A text file as the model sees it, and changes to that view carried back to the exact bytes."""
 
 import re
+from array import array
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -31,7 +32,8 @@ class Document:
         if self.line_end == "\r":
             self._text = self._text.replace("\r", "\n")
         self.view = mask_invalid(self._text).replace("\r\n", "\n")
-        self._crlf_offsets = [found.start() - index for index, found in enumerate(re.finditer("\r\n", self._text))]
+        crlfs = re.finditer("\r\n", self._text) if len(self.view) < len(self._text) else ()
+        self._crlf_offsets = array("I", (found.start() - index for index, found in enumerate(crlfs)))
 
     @classmethod
     def parse(cls, data: bytes) -> "Document | None":
@@ -51,13 +53,21 @@ class Document:
 
     def spliced(self, splices: Iterable[Splice]) -> bytes:
         """The file after these changes, which are in order and do not overlap."""
-        parts, done = [], 0
+        parts: list[str] = []
+        joined, done, feed = [], 0, -1
         for splice in splices:
             start, end = self._exact_offset(splice.start), self._exact_offset(splice.end)
-            line_end = self._line_end_after(start) if "\n" in splice.text else "\n"
+            if self._crlf_offsets and feed < start and (feed := self._text.find("\n", start)) < 0:
+                feed = len(self._text)
+            line_end = self._line_end_at(feed) if "\n" in splice.text else "\n"
             parts += [self._text[done:start], _carry_over(self._text[start:end], splice.text, line_end)]
             done = end
-        return self._encode("".join(parts) + self._text[done:]) + self._tail
+            if len(parts) > 10_000:  # A million small strings would take many times the file's size.
+                joined.append("".join(parts))
+                parts.clear()
+        text = "".join([*joined, *parts, self._text[done:]])
+        del joined, parts
+        return self._encode(text) + self._tail
 
     def rewritten(self, content: str) -> bytes:
         """The file with all its text replaced."""
@@ -71,11 +81,10 @@ class Document:
     def _exact_offset(self, offset: int) -> int:
         return offset + bisect_left(self._crlf_offsets, offset)
 
-    def _line_end_after(self, offset: int) -> str:
+    def _line_end_at(self, feed: int) -> str:
         if not self._crlf_offsets:
             return "\n"
-        feed = self._text.find("\n", offset)
-        return self.line_end if feed < 0 else "\r\n" if self._text.endswith("\r", 0, feed) else "\n"
+        return self.line_end if feed == len(self._text) else "\r\n" if self._text.endswith("\r", 0, feed) else "\n"
 
     def _encode(self, text: str) -> bytes:
         encoding = self._encoding

@@ -1,12 +1,16 @@
 """The `edit` tool: replace one piece of a file and leave every other byte alone."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
+from fc_agent.features.files.advice import advice, numbered
 from fc_agent.features.files.document import Document, Splice
-from fc_agent.features.files.matching import exact_matches, nearest_row, tolerant_matches
-from fc_agent.features.files.target import PATH_SCHEMA, FileLedger, Target, run_on_file, writes_file
+from fc_agent.features.files.ledger import FileLedger
+from fc_agent.features.files.matching import FINDERS, exact_matches, tolerant_matches
+from fc_agent.features.files.target import OTHER_ARGUMENTS, PATH_SCHEMA, Target, diff_of, edits_file, run_on_file
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.views.wording import counted
 from fc_core.config import ToolSpec
@@ -14,8 +18,6 @@ from fc_core.jsonvalue import JsonObject, digest
 from fc_core.outcomes import ToolDone
 
 _LISTED_MATCHES = 10
-_SHOWN_LINES = 30
-_SHOWN_LINE_CHARS = 300
 
 
 def _edit(ledger: FileLedger, target: Target, arguments: JsonObject, context: ToolContext) -> ToolDone:
@@ -23,60 +25,57 @@ def _edit(ledger: FileLedger, target: Target, arguments: JsonObject, context: To
         touch = target.save(arguments["new_string"].encode(), None, context)
         return ToolDone(f"Created {target.name}.", files=(touch,))
     data = target.load()
-    before = digest(data)
-    if ledger.changed_by_others(target.name, before):
+    if ledger.changed_by_others(target.name, digest(data)):
         raise target.stale()
+    edited, report = _edited(target.name, data, arguments)
+    return ToolDone(report, files=(target.save(edited, data, context),))
+
+
+def _edited(name: str, data: bytes, arguments: JsonObject) -> tuple[bytes, str]:
+    """The file's new bytes, and what to tell the model."""
     document = Document.parse(data)
     if document is None:
-        raise ToolError(f"{target.name} is a binary file, which cannot be edited as text.")
+        raise ToolError(f"{name} is a binary file, which cannot be edited as text.")
+    view, replace_all = document.view, arguments.get("replace_all", False)
     old, new = document.as_viewed(arguments["old_string"]), document.as_viewed(arguments["new_string"])
     if old == new:
         raise ToolError("old_string and new_string are the same, line ends aside, so there is nothing to change.")
-    splices, is_exact = _locate(target.name, document.view, old, new, arguments.get("replace_all", False))
-    edited = document.spliced(splices)
-    if edited == data:
-        raise ToolError(f"{target.name} already reads like new_string. To change its whitespace, copy that exactly.")
-    touch = target.save(edited, data, context)
-    return ToolDone(_report(target.name, document.view, splices, is_exact), files=(touch,))
+    if view and not old:
+        raise ToolError(f"old_string is empty, but {name} is not. Give the text to replace, or use write.")
+    for find in FINDERS:
+        matches = find(view, old, new, overlapping=not (replace_all and old))
+        if first := list(islice(matches, _LISTED_MATCHES + 1)):
+            break
+    else:
+        raise ToolError(f"old_string was not found in {name}. Nothing was changed. {advice(view, old)}")
+    if len(first) > 1 and not replace_all:
+        raise ToolError(
+            f"old_string matches more than once in {name}, at {_places(view, first)}. Nothing was changed. "
+            "Add neighbouring lines to single one out, or set replace_all."
+        )
+    count = 0
+
+    def counting() -> Iterator[Splice]:
+        """There may be too many to hold."""
+        nonlocal count
+        for splice in chain(first, matches):
+            count += 1
+            yield splice
+
+    if (edited := document.spliced(counting())) == data:
+        raise ToolError(f"{name} already reads like new_string. To change its spaces or quotes, copy them exactly.")
+    report = f"Edited {name}: {counted(count, 'replacement')}, at {_places(view, first)}."
+    if find is exact_matches:
+        return edited, report
+    how = "whitespace, so the file's indentation was" if find is tolerant_matches else "quotes, dashes or spaces, so the file's were"
+    return edited, f"{report} old_string differed in {how} kept. It now reads:\n{_lines_after(view, first[0])}"
 
 
-def _locate(name: str, view: str, old: str, new: str, replace_all: bool) -> tuple[list[Splice], bool]:
-    """The changes to make, and whether `old` matched exactly."""
-    if not old:
-        if view:
-            raise ToolError(f"old_string is empty, but {name} is not. Give the text to replace, or use write.")
-        return [Splice(0, 0, new)], True
-    for find in (exact_matches, tolerant_matches):
-        matches = find(view, old, new, overlapping=not replace_all)
-        splices = list(matches if replace_all else islice(matches, _LISTED_MATCHES + 1))
-        if len(splices) > 1 and not replace_all:
-            raise ToolError(
-                f"old_string matches more than once in {name}, at {_places(view, splices)}. Nothing was changed. "
-                "Add neighbouring lines to single one out, or set replace_all."
-            )
-        if splices:
-            return splices, find is exact_matches
-    raise ToolError(f"old_string was not found in {name}. Nothing was changed. {_advice(view, old)}")
-
-
-def _advice(view: str, old: str) -> str:
-    lines = view.removesuffix("\n").split("\n")
-    row = nearest_row(lines, old)
-    if row is None:
-        return "No line is close to it. Read the file and copy the text from there."
-    start = max(0, row - 2)
-    nearest = _numbered(lines[start : row + old.count("\n") + 3], start + 1)
-    return f"The nearest lines follow; copy from them, without the line numbers.\n{nearest}"
-
-
-def _report(name: str, view: str, splices: list[Splice], is_exact: bool) -> str:
-    report = f"Edited {name}: {counted(len(splices), 'replacement')}, at {_places(view, splices)}."
-    if is_exact:
-        return report
-    start, end, text = splices[0]
-    lines = view[view.rfind("\n", 0, start) + 1 : start] + text + view[end:].partition("\n")[0]
-    shown = _numbered(lines.split("\n"), view.count("\n", 0, start) + 1)
-    return f"{report} old_string differed in whitespace, so the file's indentation was kept. It now reads:\n{shown}"
+def _lines_after(view: str, splice: Splice) -> str:
+    start, end, text = splice
+    line_end = view.find("\n", end)
+    lines = view[view.rfind("\n", 0, start) + 1 : start] + text + view[end : len(view) if line_end < 0 else line_end]
+    return numbered(lines.split("\n"), view.count("\n", 0, start) + 1)
 
 
 def _places(view: str, splices: list[Splice]) -> str:
@@ -85,20 +84,15 @@ def _places(view: str, splices: list[Splice]) -> str:
     return f"{'line' if len(splices) == 1 else 'lines'} {numbers}{more}"
 
 
-def _numbered(lines: list[str], first: int) -> str:
-    return "\n".join(
-        f"{number}\t{line[:_SHOWN_LINE_CHARS]}{' [line cut]' if len(line) > _SHOWN_LINE_CHARS else ''}"
-        for number, line in enumerate(lines[:_SHOWN_LINES], first)
-    )
-
-
 def _preview(arguments: JsonObject, workspace: Path | None) -> str:
-    from difflib import unified_diff
-
-    diff = list(unified_diff(arguments["old_string"].split("\n"), arguments["new_string"].split("\n"), lineterm=""))
-    return "\n".join(
-        [f"edit {arguments['file_path']}{' (every match)' if arguments.get('replace_all') else ''}", *diff[3:]]
-    )
+    heading = f"edit {arguments['file_path']}{' (every match)' if arguments.get('replace_all') else ''}"
+    if workspace is not None:
+        with suppress(ToolError, OSError, UnicodeError):  # The call will fail in the same way, and say why.
+            if (target := Target.find(workspace, arguments["file_path"])).is_small:
+                data = target.load()
+                return "\n".join([heading, *diff_of(data, _edited(target.name, data, arguments)[0])])
+            heading += " (the file is large, so only the arguments are shown)"
+    return "\n".join([heading, *diff_of(arguments["old_string"].encode(), arguments["new_string"].encode())[1:]])
 
 
 _SPEC = ToolSpec(
@@ -119,9 +113,16 @@ _SPEC = ToolSpec(
         "additionalProperties": False,
     },
     role="edit",
+    other_names=("edit_file", "replace", "str_replace", "search_replace", "replace_string_in_file"),
+    other_arguments={
+        **OTHER_ARGUMENTS,
+        **dict.fromkeys(("old_str", "old_text", "old"), "old_string"),
+        **dict.fromkeys(("new_str", "new_text", "new"), "new_string"),
+        "instruction": "",
+    },
 )
 
 
 def edit_tool(ledger: FileLedger) -> Tool:
     run = partial(run_on_file, "edit", partial(_edit, ledger))
-    return Tool(_SPEC, run, writes_file, title="file_path", preview=_preview, reports_changes=True)
+    return Tool(_SPEC, run, edits_file, title="file_path", preview=_preview, reports_changes=True)

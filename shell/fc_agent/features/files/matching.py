@@ -1,28 +1,38 @@
-"""Finding the text that an edit means: exactly, then apart from whitespace, and failing that what is nearest."""
+"""Finding the text that an edit means: exactly, then apart from whitespace, then apart from typography.
+
+Each way takes time and memory in proportion to the file.
+"""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator
-from heapq import nlargest
-from itertools import islice, pairwise
+from functools import lru_cache
+from itertools import pairwise
 
 from fc_agent.features.files.document import Splice
 
-_BLANKS = re.compile(r"[ \t]+")
+_BLANKS = re.compile(r"[ \t]*")
 _WORD = re.compile(r"\w+")
+_TYPOGRAPHIC = {
+    **dict.fromkeys("\u2018\u2019\u201a\u201b", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e\u201f", '"'),
+    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"),
+    **dict.fromkeys("\u00a0\u2007\u2009\u202f", " "),
+}
 
 
 def exact_matches(view: str, old: str, new: str, *, overlapping: bool) -> Iterator[Splice]:
-    return (Splice(start, start + len(old), new) for start in _find_all(view, old, 1 if overlapping else len(old)))
+    start = view.find(old)
+    while start >= 0:
+        yield Splice(start, start + len(old), new)
+        start = view.find(old, start + (1 if overlapping else len(old)))
 
 
 def tolerant_matches(view: str, old: str, new: str, *, overlapping: bool) -> Iterator[Splice]:
     """Matches that differ in indentation, trailing blanks or the length of a gap, with `new` indented to fit."""
     if not old.strip():
         return
-    lines = view.split("\n")
-    haystack = _squeeze("\n " + view.replace("\n", " \n ") + " ")
-    needle = _squeeze(old.replace("\n", " \n "))
+    haystack = _squeeze(f"\n{view} ")
+    needle = _squeeze(old)
     if needle.startswith(" \n"):
         needle = needle[1:]
     if old.endswith("\n"):
@@ -30,74 +40,72 @@ def tolerant_matches(view: str, old: str, new: str, *, overlapping: bool) -> Ite
     # Indented text begins a line: "    return" must not be found in "# return".
     anchor = "\n" if needle.startswith(" ") else ""
     file_has_tabs = view.count("\n\t") > view.count("\n ")
-    row, row_start, counted_to, free_from = -1, 0, 0, 0
-    for found in _find_all(haystack, anchor + needle, 1):
-        start, end = found + len(anchor), found + len(anchor) + len(needle)
-        if not start or _splits_word(haystack, start) or _splits_word(haystack, end):
-            continue
-        if start < free_from and not overlapping:
-            continue
-        next_row = row + haystack.count("\n", counted_to, start)
-        row_start += sum(len(line) + 1 for line in lines[max(row, 0) : next_row])
-        row, counted_to, free_from = next_row, start, end
-        last_row = row + needle.count("\n")
-        first = row_start + _column(lines[row], haystack, start)
-        last = row_start + sum(len(line) + 1 for line in lines[row:last_row]) + _column(lines[last_row], haystack, end)
-        yield Splice(first, last, reindent(view[first:last], old, new, bool(anchor), file_has_tabs))
+    fitted = lru_cache(maxsize=64)(lambda found: reindent(found, old, new, bool(anchor), file_has_tabs))
+    starts, ends, search_from = _Cursor(view, haystack), _Cursor(view, haystack), 1
+    while (found := haystack.find(anchor + needle, search_from)) >= 0:
+        start, end, search_from = found + len(anchor), found + len(anchor) + len(needle), found + 1
+        if start > 1 and not (_splits_word(haystack, start) or _splits_word(haystack, end)):
+            first, last = starts.offset_of(start), ends.offset_of(end)
+            yield Splice(first, last, fitted(view[first:last]))
+            search_from = search_from if overlapping else max(search_from, end - len(anchor))
 
 
-def nearest_row(lines: list[str], old: str) -> int | None:
-    """The index of the line at which `old` fits best, if any has something in common with it."""
-    wanted = [line.strip() for line in old.split("\n")]
-    offsets = {line: offset for offset, line in enumerate(wanted) if _WORD.search(line)}
-    places = defaultdict(list)
-    for row, line in enumerate(lines):
-        if (stripped := line.strip()) in offsets:
-            places[stripped].append(row)
-    # Each line in common votes for a start, and the rarer it is the more it counts.
-    votes: defaultdict[int, float] = defaultdict(float)
-    for line, rows in places.items():
-        for row in rows:
-            votes[max(0, row - offsets[line])] += len(line) / len(rows)
-    if votes:
-        return max(votes, key=votes.__getitem__)
-    longest = max(wanted, key=len)
-    similar = _most_similar(lines, longest[:200])
-    return None if similar is None else max(0, similar - wanted.index(longest))
+def look_alike_matches(view: str, old: str, new: str, *, overlapping: bool) -> Iterator[Splice]:
+    """Matches that differ in the shape of quotes, dashes or spaces. What `new` leaves alone keeps the file's shapes."""
+    plain_view, plain_old = _plain(view), _plain(old)
+    if (plain_view, plain_old) == (view, old):
+        return
+    find = exact_matches if plain_old in plain_view else tolerant_matches
+    for start, end, text in find(plain_view, plain_old, new, overlapping=overlapping):
+        yield Splice(start, end, _with_shapes(view[start:end], text))
 
 
-def _most_similar(lines: list[str], wanted: str) -> int | None:
-    """Shared fragments pick a shortlist, because difflib is too slow for every line of a large file."""
-    from difflib import SequenceMatcher
-
-    fragments = {part for word in _WORD.findall(wanted) for part in (word, word[:4], word[-4:])}
-    shared: Counter[int] = Counter()
-    for fragment in sorted(fragments, key=lambda part: (-len(part), part))[:12]:
-        shared.update([row for row, line in enumerate(lines) if fragment in line])
-    shortlist = nlargest(30, shared, key=shared.__getitem__)
-    return max(shortlist, key=lambda row: SequenceMatcher(None, wanted, lines[row].strip()[:200]).ratio(), default=None)
+FINDERS = (exact_matches, tolerant_matches, look_alike_matches)
+"""The strictest first."""
 
 
-def _find_all(text: str, part: str, step: int) -> Iterator[int]:
-    start = text.find(part)
-    while start >= 0:
-        yield start
-        start = text.find(part, start + step)
+def _plain(text: str) -> str:
+    for fancy, plain in _TYPOGRAPHIC.items():
+        text = text.replace(fancy, plain)
+    return text
+
+
+def _with_shapes(found: str, new: str) -> str:
+    from fc_agent.base.diff import Matcher
+
+    theirs, ours = (re.findall(r"\w+|\W", text) for text in (found, new))
+    for start, new_start, size in Matcher([*map(_plain, theirs)], [*map(_plain, ours)]).get_matching_blocks():
+        ours[new_start : new_start + size] = theirs[start : start + size]
+    return "".join(ours)
 
 
 def _squeeze(text: str) -> str:
-    return _BLANKS.sub(" ", text)
+    """One space for each gap, and one on both sides of each line end. A regex would hold every piece in memory."""
+    text = text.replace("\t", " ").replace("\n", " \n ")
+    while "  " in text:
+        text = text.replace("  ", " ")
+    return text
 
 
 def _splits_word(text: str, offset: int) -> bool:
     return offset < len(text) and _WORD.fullmatch(text, offset - 1, offset + 1) is not None
 
 
-def _column(line: str, haystack: str, offset: int) -> int:
-    """The column in `line` of an offset into its padded and squeezed form."""
-    squeezed_column = offset - haystack.rfind("\n", 0, offset) - 1
-    unit = next(islice(re.finditer(r"[ \t]+|.", f" {line} "), squeezed_column, None), None)
-    return len(line) if unit is None else max(0, unit.start() - 1)
+class _Cursor:
+    """Carries rising offsets from the squeezed text back to the view. Both have the same characters, blanks aside."""
+
+    def __init__(self, view: str, haystack: str) -> None:
+        self._view, self._haystack = view, haystack
+        self._in_view, self._in_haystack = 0, len(" \n")  # After the line end that was put in front.
+
+    def offset_of(self, offset: int) -> int:
+        to_pass = offset - self._in_haystack - self._haystack.count(" ", self._in_haystack, offset)
+        self._in_haystack = offset
+        while to_pass:
+            start, self._in_view = self._in_view, self._in_view + to_pass
+            to_pass = self._view.count(" ", start, self._in_view) + self._view.count("\t", start, self._in_view)
+        gap = self._haystack[offset - 1] == " " and _BLANKS.match(self._view, self._in_view)
+        return gap.end() if gap else self._in_view
 
 
 _TAB = 4
@@ -106,7 +114,7 @@ _TAB = 4
 
 def reindent(found: str, old: str, new: str, starts_line: bool, file_has_tabs: bool) -> str:
     """`new`, indented as `found` is in place of `old`. Lines that it leaves as they were keep the file's spelling."""
-    from difflib import SequenceMatcher
+    from fc_agent.base.diff import Matcher
 
     found_lines, old_lines, new_lines = found.split("\n"), old.split("\n"), new.split("\n")
     skipped = 0 if starts_line else 1  # A match that begins inside a line says nothing of that line's indentation.
@@ -120,7 +128,7 @@ def reindent(found: str, old: str, new: str, starts_line: bool, file_has_tabs: b
     tabs = "\t" in in_file if in_file else file_has_tabs
     scale = _scale(indents, [_indent(line) for line in new_lines[skipped:] if line.strip()], tabs)
     result: list[str] = []
-    for kind, start, end, new_start, new_end in SequenceMatcher(None, old_lines, new_lines).get_opcodes():
+    for kind, start, end, new_start, new_end in Matcher(old_lines, new_lines).get_opcodes():
         # The lines that these replace are the best guide to their indentation.
         nearby = indents | dict(pairs[row] for row in reversed(range(start, end)) if row in pairs)
         for row in range(new_start, new_end):

@@ -2,17 +2,16 @@
 
 import codecs
 import os
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import blake2b
-from itertools import accumulate, chain
+from itertools import chain
 from typing import BinaryIO
 
 import trio
 
 from fc_agent.base.text import Encoding, detect_encoding, usual_line_end
-from fc_agent.features.files.target import MAX_CHANGE_BYTES, PATH_SCHEMA, Target, reads_file, run_on_file
+from fc_agent.features.files.target import MAX_CHANGE_BYTES, OTHER_ARGUMENTS, PATH_SCHEMA, Target, reads_file, run_on_file
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.views.wording import counted
 from fc_agent.workspace.images import MAX_FILE_BYTES, UnusableImage, fit, looks_like_image
@@ -23,19 +22,26 @@ from fc_core.outcomes import FileTouch, ToolDone
 _DEFAULT_LINES = 2000
 _LINE_CHARS = 2000
 _CHUNK_BYTES = 2**20
-_CUT = " [line cut]"
+_CUT = " [line cut: read on with offset={}, column={}]"
 _FOOTER_CHARS = 100
 
 
 class _Page:
     """Is given every line in turn, and keeps those that were asked for and fit."""
 
-    def __init__(self, arguments: JsonObject, max_chars: int, *, numbered: bool) -> None:
+    def __init__(self, arguments: JsonObject, max_chars: int, *, numbered: bool, size: int = 0) -> None:
         self._first = int(arguments.get("offset") or 1)  # Models often count from 0.
+        self._column = int(arguments.get("column") or 1)
         self._limit = int(arguments.get("limit", _DEFAULT_LINES))
         self._room = max_chars - _FOOTER_CHARS
+        # Long lines are cut so that they do not crowd out the others. Here they cannot, or are what was asked for.
+        has_room = size <= self._room // 2 or "column" in arguments or self._limit == 1
+        self._width = max(self._room, 1) if has_room else _LINE_CHARS
+        self.longest_needed = self._column + self._width + 1
         self._numbered = numbered
         self._shown: list[str] = []
+        self._cuts: dict[int, int] = {}
+        """By line, the first column that is not shown."""
         self._total = 0
         self.is_full = False
 
@@ -44,21 +50,22 @@ class _Page:
         self._total += len(lines)
         if self.is_full or not (waiting := lines[start:]):
             return
-        rows = self._rows(waiting[: self._limit - len(self._shown)])
-        if not self._shown and len(rows[0]) > self._room:  # A page always makes progress.
-            rows[0], fitting = rows[0][: max(0, self._room - len(_CUT))] + _CUT, 1
-        else:
-            fitting = bisect_right(list(accumulate([len(row) + 1 for row in rows])), self._room + 1)
-        self._shown += rows[:fitting]
-        self._room -= sum(map(len, rows[:fitting])) + fitting
+        fitting = 0
+        for line in waiting[: self._limit - len(self._shown)]:
+            number, column = self._first + len(self._shown), 1 if self._shown else self._column
+            label, line = f"{number}\t" if self._numbered else "", line[column - 1 :]
+            width = self._width
+            if not self._shown and len(label) + min(len(line), width + len(_CUT) + 20) > self._room:
+                width = min(width, max(1, self._room - len(label) - len(_CUT) - 20))  # A page always makes progress.
+            row = label + (line if len(line) <= width else line[:width] + _CUT.format(number, column + width))
+            if self._shown and len(row) > self._room:
+                break
+            if len(line) > width:
+                self._cuts[number] = column + width
+            self._shown.append(row)
+            self._room -= len(row) + 1
+            fitting += 1
         self.is_full = fitting < len(waiting)
-
-    def _rows(self, lines: list[str]) -> list[str]:
-        if max(map(len, lines), default=0) > _LINE_CHARS:
-            lines = [line[:_LINE_CHARS] + _CUT if len(line) > _LINE_CHARS else line for line in lines]
-        if not self._numbered:
-            return lines
-        return [f"{number}\t{line}" for number, line in enumerate(lines, self._first + len(self._shown))]
 
     def render(self, name: str, *, saw_all: bool = True) -> str:
         if not self._total:
@@ -71,6 +78,15 @@ class _Page:
         last = self._first + len(self._shown) - 1
         total = f" of {self._total}" if saw_all else ""
         return f"{text}\n[Lines {self._first}-{last}{total}. Read on with offset={last + 1}.]"
+
+    @property
+    def details(self) -> JsonObject:
+        """For the ledger, unless this is the whole file: each stretch shown, from a line and column up to another."""
+        starts = [(self._first, self._column), *((number + 1, 1) for number in self._cuts)]
+        ends = [*self._cuts.items(), (self._first + len(self._shown), 1)]
+        if not self._total or (starts, ends) == ([(1, 1)], [(self._total + 1, 1)]):
+            return {}
+        return {"shown": [[*start, *end] for start, end in zip(starts, ends, strict=True)], "lines": self._total}
 
 
 class _Chunks:
@@ -120,7 +136,8 @@ def _show(name: str, data: bytes, can_see: bool) -> ToolDone:
 
 
 def _read(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDone:
-    page = _Page(arguments, context.max_chars, numbered=not target.is_directory)
+    size = target.status.st_size if target.status else 0
+    page = _Page(arguments, context.max_chars, numbered=not target.is_directory, size=size)
     if target.is_directory:
         with os.scandir(target.path) as entries:
             page.add(sorted(map(_entry_name, entries)))
@@ -134,7 +151,7 @@ def _read(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDo
         if looks_like_image(head):
             raise _IsImage(target.name, head + file.read(MAX_FILE_BYTES))
         if encoding := detect_encoding(head):
-            for lines in _lines(head, chunks, encoding):
+            for lines in _lines(head, chunks, encoding, page.longest_needed):
                 page.add(lines)
                 if page.is_full and not read_out:
                     break
@@ -145,10 +162,10 @@ def _read(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDo
                 for _ in chunks:
                     pass
     seen = chunks.hash.hexdigest()
-    return ToolDone(output, files=(FileTouch(target.name, seen, seen),) if read_out else ())
+    return ToolDone(output, files=(FileTouch(target.name, seen, seen),) if read_out else (), details=page.details)
 
 
-def _lines(head: bytes, rest: Iterable[bytes], encoding: Encoding) -> Iterator[list[str]]:
+def _lines(head: bytes, rest: Iterable[bytes], encoding: Encoding, longest: int) -> Iterator[list[str]]:
     """The lines of each chunk. Of a line that spans chunks, only enough is kept to show it and see that it is cut."""
     decoder = codecs.getincrementaldecoder(encoding.codec)(_REPLACE_EACH)
     start = decoder.decode(head[len(encoding.bom) :])
@@ -156,7 +173,7 @@ def _lines(head: bytes, rest: Iterable[bytes], encoding: Encoding) -> Iterator[l
     unfinished = ""
     for text in chain([start], map(decoder.decode, rest)):
         *lines, unfinished = (unfinished + text).replace("\r\n", "\n").split(line_end)
-        unfinished = unfinished[: _LINE_CHARS + 2]
+        unfinished = unfinished[:longest]
         yield lines
     if unfinished := unfinished + decoder.decode(b"", final=True):
         yield [unfinished]
@@ -185,20 +202,23 @@ READ = Tool(
         "read",
         "Read a text file or an image, or list a directory. "
         "Paths are absolute or relative to the workspace. Each line comes "
-        "after its number and a tab, which are not part of the file. Gives up to 2000 lines, cut at 2000 characters "
-        "each, and says how to read on. To see several files, call it for all of them at once.",
+        "after its number and a tab, which are not part of the file. Gives up to 2000 lines, "
+        "and says how to read on. To see several files, call it for all of them at once.",
         {
             "type": "object",
             "properties": {
                 "file_path": PATH_SCHEMA,
                 "offset": {"type": "integer", "minimum": 0, "description": "First line, counted from 1"},
                 "limit": {"type": "integer", "minimum": 1, "description": "Number of lines"},
+                "column": {"type": "integer", "minimum": 0},
             },
             "required": ["file_path"],
             "additionalProperties": False,
         },
         read_only=True,
         role="read",
+        other_names=("read_file", "view", "view_file", "open_file", "list_dir", "list_directory"),
+        other_arguments={**OTHER_ARGUMENTS, "dir_path": "file_path", "start_line": "offset", "max_lines": "limit"},
     ),
     _run,
     reads_file,
