@@ -48,7 +48,9 @@ def _respelt(tool: ToolSpec, given: JsonObject) -> JsonObject:
     own = tool.parameters.get("properties", {})
     if given.keys() <= own.keys():
         return given
-    meanings = {_folded(name): meaning for name, meaning in (*tool.other_arguments.items(), *zip(own, own, strict=True))}
+    meanings = {
+        _folded(name): meaning for name, meaning in (*tool.other_arguments.items(), *zip(own, own, strict=True))
+    }
     spelt = {name: value for name, value in given.items() if name in own}
     for name, value in given.items():
         if name not in own:

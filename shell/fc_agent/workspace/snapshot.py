@@ -3,10 +3,13 @@
 import os
 import sys
 from collections import deque
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 
 from fc_agent.workspace.gitfiles import describe_head, repository_root
+from fc_agent.workspace.links import described, linked_folders
+from fc_agent.workspace.toolchain import Probes
 from fc_agent.workspace.walk import Folder, Listing, one_line
 
 _TREE_CHARS = 2_500
@@ -18,14 +21,19 @@ _MAX_FOLDERS = 80
 _MAX_ENTRIES = 1_000
 
 
-def project_snapshot(workspace: Path, now: datetime) -> str:
-    root = repository_root(workspace)
+def project_snapshot(workspace: Path, now: datetime, env: Mapping[str, str] | None = None) -> str:
+    """Given the environment that commands get, it also asks git and the project's languages."""
+    root, probed = repository_root(workspace), []
+    if env is not None:
+        with Probes(workspace, env) as probes:
+            probed = probes.facts(in_repository=root is not None)
     facts = [
         "Background as of the start of this session. It is not a request, and it is not kept up to date.",
         f"Name: {one_line(workspace.name or str(workspace))}",
         f"Path: {one_line(str(workspace))}",
         f"Platform: {sys.platform}",
         f"Git: {one_line(describe_head(root)[:300]) if root else 'not a repository'}",
+        *probed,
         f"Time: {now:%Y-%m-%d %H:00 %Z}".rstrip(),
         *_tree(workspace),
     ]
@@ -38,6 +46,7 @@ def _tree(workspace: Path) -> list[str]:
     rows = ["Files by folder, without those that git ignores:"]
     room = _TREE_CHARS - len(rows[0]) - _NOTE_CHARS
     pending = deque([Folder.open(Path(os.path.realpath(workspace)), Path(os.path.realpath(workspace)))])
+    listed = set()
     for _ in range(_MAX_FOLDERS):
         if not pending:
             break
@@ -49,11 +58,15 @@ def _tree(workspace: Path) -> list[str]:
             if room < 0:
                 break
             rows.append(row)
-        pending.popleft()
+        listed.add(pending.popleft().path)
         # Hidden folders are mostly tools' settings, and say less about a project than its other folders.
         pending += sorted(listing.folders, key=lambda child: _name(child).startswith("."))
     if pending:
         rows.append(f"(The contents of {len(pending)} more folders are left out.)")
+    if links := sorted(linked_folders(listed, _MAX_ENTRIES)):
+        named = _fitting([described(link, os.path.relpath(link, workspace)) for link in links], _ROW_CHARS)
+        more = [f"(and {len(links) - len(named)} more)"] * (len(named) < len(links))
+        rows.append(f"Links to folders, not listed above: {', '.join(named + more)}")
     return rows if len(rows) > 1 else ["Files: none, apart from any that git ignores"]
 
 

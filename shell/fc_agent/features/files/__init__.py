@@ -35,7 +35,9 @@ class Files(Plugin):
         """A model is offered the way of editing that it knows best. The other way still works if it is called."""
         if options.tools is not None or tools.get(self._patch.spec.name) is not self._patch:
             return tools
-        if options.tool_presentation != "native" or any(tools.get(each.spec.name) is not each for each in self._editors):
+        if options.tool_presentation != "native" or any(
+            tools.get(each.spec.name) is not each for each in self._editors
+        ):
             # Programs need only one way, and a patch must not get round a host's own `edit` or `write`.
             return {name: tool for name, tool in tools.items() if tool is not self._patch}
         unoffered = self._editors if _TRAINED_ON_PATCHES.search(route.model) else (self._patch,)

@@ -67,7 +67,11 @@ def _edited(name: str, data: bytes, arguments: JsonObject) -> tuple[bytes, str]:
     report = f"Edited {name}: {counted(count, 'replacement')}, at {_places(view, first)}."
     if find is exact_matches:
         return edited, report
-    how = "whitespace, so the file's indentation was" if find is tolerant_matches else "quotes, dashes or spaces, so the file's were"
+    how = (
+        "whitespace, so the file's indentation was"
+        if find is tolerant_matches
+        else "quotes, dashes or spaces, so the file's were"
+    )
     return edited, f"{report} old_string differed in {how} kept. It now reads:\n{_lines_after(view, first[0])}"
 
 

@@ -144,13 +144,17 @@ def _access(arguments: JsonObject, workspace: Path) -> Access:
     sections = _sections(arguments)
 
     def both_spellings(paths: list[str]) -> tuple[str, ...]:
-        return tuple(sorted({each for path in paths for each in (str(resolve(workspace, path)), spelt_out(workspace, path))}))
+        return tuple(
+            sorted({each for path in paths for each in (str(resolve(workspace, path)), spelt_out(workspace, path))})
+        )
 
     named = [path for section in sections for path in (section.path, section.move_to) if path]
     writes = tuple(sorted({str(resolve(workspace, path)) for path in named}))
     # A hunk that fails quotes its file, and a move could give a withheld file a harmless name.
     read_as = both_spellings([section.path for section in sections if section.kind == "update"])
-    return Access(writes=writes, written_as=tuple(each for each in both_spellings(named) if each not in writes), read_as=read_as)
+    return Access(
+        writes=writes, written_as=tuple(each for each in both_spellings(named) if each not in writes), read_as=read_as
+    )
 
 
 def _as_edits(arguments: JsonObject) -> Iterator[tuple[str, JsonObject]]:
@@ -175,7 +179,11 @@ def _preview(ledger: FileLedger, arguments: JsonObject, workspace: Path | None) 
     with suppress(ToolError):  # Then the call will fail too, or a file is too large to compare at once.
         if workspace and all(Target.find(workspace, each.path).is_small for each in _sections(arguments)):
             changes = _plan(ledger, arguments, workspace)
-            lines = [row for each in changes for row in (f"*** {_verb(each)}: {each.target.name}", *diff_of(each.old, each.new))]
+            lines = [
+                row
+                for each in changes
+                for row in (f"*** {_verb(each)}: {each.target.name}", *diff_of(each.old, each.new))
+            ]
     return "\n".join([f"apply_patch {_title(arguments)}", *lines])
 
 

@@ -2,16 +2,24 @@
 
 import codecs
 import os
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import blake2b
-from itertools import chain
+from itertools import accumulate, chain
 from typing import BinaryIO
 
 import trio
 
 from fc_agent.base.text import Encoding, detect_encoding, usual_line_end
-from fc_agent.features.files.target import MAX_CHANGE_BYTES, OTHER_ARGUMENTS, PATH_SCHEMA, Target, reads_file, run_on_file
+from fc_agent.features.files.target import (
+    MAX_CHANGE_BYTES,
+    OTHER_ARGUMENTS,
+    PATH_SCHEMA,
+    Target,
+    reads_file,
+    run_on_file,
+)
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.views.wording import counted
 from fc_agent.workspace.images import MAX_FILE_BYTES, UnusableImage, fit, looks_like_image
@@ -50,21 +58,23 @@ class _Page:
         self._total += len(lines)
         if self.is_full or not (waiting := lines[start:]):
             return
-        fitting = 0
-        for line in waiting[: self._limit - len(self._shown)]:
-            number, column = self._first + len(self._shown), 1 if self._shown else self._column
-            label, line = f"{number}\t" if self._numbered else "", line[column - 1 :]
-            width = self._width
-            if not self._shown and len(label) + min(len(line), width + len(_CUT) + 20) > self._room:
-                width = min(width, max(1, self._room - len(label) - len(_CUT) - 20))  # A page always makes progress.
-            row = label + (line if len(line) <= width else line[:width] + _CUT.format(number, column + width))
-            if self._shown and len(row) > self._room:
-                break
-            if len(line) > width:
-                self._cuts[number] = column + width
-            self._shown.append(row)
-            self._room -= len(row) + 1
-            fitting += 1
+        number, wanted = self._first + len(self._shown), waiting[: self._limit - len(self._shown)]
+        widths = dict.fromkeys((n for n, line in enumerate(wanted, number) if len(line) > self._width), self._width)
+        if not self._shown:
+            wanted[0] = wanted[0][self._column - 1 :]
+            if len(wanted[0]) > (width := min(self._width, max(1, self._room - len(_CUT) - 30))):
+                widths[number] = width  # A page always makes progress.
+            else:
+                widths.pop(number, None)
+        cuts = {n: width + (self._column if n == self._first else 1) for n, width in widths.items()}
+        for n, width in widths.items():
+            wanted[n - number] = wanted[n - number][:width] + _CUT.format(n, cuts[n])
+        rows = [f"{n}\t{line}" for n, line in enumerate(wanted, number)] if self._numbered else wanted
+        fitting = bisect_right(list(accumulate([len(row) + 1 for row in rows])), self._room + 1)
+        fitting = max(fitting, int(not self._shown))
+        self._cuts |= {n: cuts[n] for n in sorted(cuts) if n < number + fitting}
+        self._shown += rows[:fitting]
+        self._room -= sum(map(len, rows[:fitting])) + fitting
         self.is_full = fitting < len(waiting)
 
     def render(self, name: str, *, saw_all: bool = True) -> str:

@@ -155,7 +155,9 @@ def writes_file(arguments: JsonObject, workspace: Path) -> Access:
 def edits_file(arguments: JsonObject, workspace: Path) -> Access:
     """A failed edit quotes the file, so whatever forbids reading it forbids this too."""
     writes = _resolved(arguments, workspace)
-    quoted = {each for path in filter(os.path.exists, writes) for each in (path, spelt_out(workspace, arguments["file_path"]))}
+    quoted = {
+        each for path in filter(os.path.exists, writes) for each in (path, spelt_out(workspace, arguments["file_path"]))
+    }
     return Access(writes=writes, read_as=tuple(sorted(quoted)))
 
 
@@ -227,5 +229,3 @@ def _suggestion(target: Target) -> str:
         return ""
     meant = " or ".join(map(str, list(dict.fromkeys(paths))[:3]))
     return f" Did you mean {meant}? {odd_characters(near[0], missing.name)}".rstrip()
-
-

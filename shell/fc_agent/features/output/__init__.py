@@ -82,6 +82,7 @@ OUTPUT = Tool(
                 "column": {"type": "integer", "minimum": 0, "description": "Where to start in a very long first line"},
             },
             "required": ["id"],
+            "additionalProperties": False,
         },
         read_only=True,
         role="output",

@@ -5,7 +5,16 @@ from pathlib import Path
 
 import trio
 
-from fc_agent.features.search.globbing import Glob, expand_braces, plan, reads, select, shown
+from fc_agent.features.search.globbing import (
+    OTHER_ARGUMENTS,
+    Glob,
+    expand_braces,
+    files_in,
+    link_notes,
+    plan,
+    reads,
+    shown,
+)
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.views.wording import counted
 from fc_core.config import ToolSpec
@@ -23,12 +32,16 @@ _SPEC = ToolSpec(
         "type": "object",
         "properties": {
             "pattern": {"type": "string", "description": "Such as **/*.py or src/**/*.{ts,tsx}"},
-            "path": {"type": "string", "description": "Folder to start from; default the workspace"},
+            "path": {"type": "string", "description": "Folder to start from"},
+            "limit": {"type": "integer", "minimum": 1},
         },
         "required": ["pattern"],
+        "additionalProperties": False,
     },
     read_only=True,
     role="search",
+    other_names=("find_files", "glob_file_search"),
+    other_arguments={**OTHER_ARGUMENTS, **dict.fromkeys(("glob", "glob_pattern"), "pattern")},
 )
 
 
@@ -40,18 +53,21 @@ def _plan(arguments: JsonObject, workspace: Path) -> dict[Path, Glob]:
 
 def _find(arguments: JsonObject, context: ToolContext) -> str:
     workspace, pattern = context.workspace, arguments["pattern"]
-    files = select(workspace, _plan(arguments, workspace))
+    places, entered = _plan(arguments, workspace), set[str]()
+    files = sorted({file for root, glob in places.items() for file in files_in(workspace, root, glob, entered)})
+    note = "".join(f"\n{each}" for each in link_notes(workspace, places, entered))
     if files:
-        return _listing([shown(workspace, file) for file in files], context.max_chars)
+        limit = min(arguments.get("limit", _MAX_FILES), _MAX_FILES)
+        return _listing([shown(workspace, file) for file in files], limit, context.max_chars - len(note)) + note
     deeper = "" if "**" in pattern else " Only `**/` reaches into subfolders."
-    return f"No files match.{deeper} What git ignores is skipped unless `path` names it."
+    return f"No files match.{deeper} What git ignores is skipped unless `path` names it.{note}"
 
 
-def _listing(names: list[str], max_chars: int) -> str:
-    if len(names) <= _MAX_FILES and len(whole := "\n".join(names)) <= max_chars:
+def _listing(names: list[str], limit: int, max_chars: int) -> str:
+    if len(names) <= limit and len(whole := "\n".join(names)) <= max_chars:
         return whole
     room, fitting = max_chars - _NOTE_CHARS, 0
-    for name in names[:_MAX_FILES]:
+    for name in names[:limit]:
         room -= len(name) + 1
         if room < 0:
             break

@@ -11,13 +11,21 @@ import trio
 from attrs import frozen
 
 from fc_agent.runtime.tool import ToolError
+from fc_agent.workspace.links import described, linked_folders
 from fc_agent.workspace.paths import label, resolve
 from fc_agent.workspace.walk import one_line, walk
 from fc_core.policies.permissions.access import Access
 
+OTHER_ARGUMENTS = {
+    **dict.fromkeys(("dir", "dir_path", "directory", "file_path", "target_directory"), "path"),
+    **dict.fromkeys(("head_limit", "max_results", "max_matches"), "limit"),
+    **dict.fromkeys(("description", "explanation"), ""),
+}
 _MAX_ALTERNATIVES = 256
+_MAX_PATTERN_CHARS = 1000
+_NAMED_LINKS = 3
 _WILDCARD = re.compile(r"[*?\[\\]")
-_INNERMOST_BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
+_INNERMOST_BRACES = re.compile(r"(?<!\\)\{([^{},]*+,[^{}]*+)\}")
 
 
 @frozen
@@ -28,6 +36,8 @@ class Glob:
 
     def matcher(self) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
         """Two tests of a relative path: whether to enter that folder, and whether to take that file."""
+        if () in self.patterns or ("**",) in self.patterns:
+            return lambda folder: True, lambda file: True
 
         @lru_cache(maxsize=1024)
         def remainders(folder: str) -> set[tuple[str, ...]]:
@@ -65,7 +75,9 @@ def _name_regex(pattern: str) -> re.Pattern[str]:
 
 
 def expand_braces(pattern: str) -> list[str]:
-    done, pending = [], [pattern]
+    if len(pattern) > _MAX_PATTERN_CHARS:
+        raise ToolError(f"The glob is over {_MAX_PATTERN_CHARS:,} characters. Use a shorter one.")
+    done, pending = [], [re.sub(r"(?<![^/])(?:\*\*/)++", "**/", pattern)]
     while pending:
         each = pending.pop()
         if braces := _INNERMOST_BRACES.search(each):
@@ -122,24 +134,36 @@ def reads(make_plan: Callable[[], dict[Path, Glob]]) -> Access:
         return Access()  # The call will fail in the same way, before it reads anything.
 
 
-def select(workspace: Path, places: dict[Path, Glob]) -> list[str]:
-    """The absolute paths, sorted. Runs in a trio worker thread, and stops when its task is cancelled."""
-    return sorted({file for root, glob in places.items() for file in _files(workspace, root, glob)})
-
-
-def _files(workspace: Path, root: Path, glob: Glob) -> Iterator[str]:
+def files_in(workspace: Path, root: Path, glob: Glob, entered: set[str]) -> Iterator[str]:
+    """Absolute paths, like those that it adds to `entered`. For a worker thread: it stops when its task is cancelled."""
     if os.path.isfile(root):
         if () in glob.patterns or ("**",) in glob.patterns:
             yield str(root)
         return
-    enters, takes = Glob(tuple(rest or ("**",) for rest in glob.patterns)).matcher()
+    (enters, takes), prefix = glob.matcher(), os.path.join(root, "")
+    entered.add(str(root))
 
     def enter(folder: str) -> bool:
         trio.from_thread.check_cancelled()
-        return enters(folder)
+        if is_wanted := enters(folder):
+            entered.add(prefix + folder.removesuffix("/"))
+        return is_wanted
 
-    prefix = os.path.join(root, "")
     yield from (prefix + file for file in walk(root, workspace, enter) if takes(file))
+
+
+def link_notes(workspace: Path, places: dict[Path, Glob], folders: set[str]) -> list[str]:
+    """Names the links to folders that the search would have entered, unless it covers those folders anyway."""
+    enters = {root: glob.matcher()[0] for root, glob in places.items()}
+    links = [
+        link
+        for link in sorted(linked_folders(folders))
+        if os.path.realpath(link) not in folders
+        and any(Path(link).is_relative_to(root) and enters[root](os.path.relpath(link, root)) for root in places)
+    ]
+    named = ", ".join(described(link, shown(workspace, link))[:200] for link in links[:_NAMED_LINKS])
+    more = f" and {len(links) - _NAMED_LINKS} more" if len(links) > _NAMED_LINKS else ""
+    return [f"[Linked folders are searched only when `path` names them: {named}{more}.]"] if links else []
 
 
 def shown(workspace: Path, file: str) -> str:
