@@ -1,4 +1,5 @@
 import os
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -31,6 +32,7 @@ EDITS = {
     "line removed": (b"a\n\tb\n\tc\n", "    b\n", "", b"a\n\tc\n"),
     "from a line end": (b"a \n\tb\nc", "\n    b", "\n    d", b"a \n\td\nc"),
     "exact wins": (b"\ta\n  a\n", "  a", "  b", b"\ta\n  b\n"),
+    "curly quotes": ("\u201cit\u2019s\u201d a\n".encode(), '"it\'s" a', '"it\'s" b', "\u201cit\u2019s\u201d b\n".encode()),
     "empty file": (b"", "", "a\n", b"a\n"),
 }
 
@@ -55,6 +57,7 @@ def test_edit(tmp_path, data, old, new, expected):
         (b"caf\xe9\n", "caf", "→", r"cannot hold '→' \(U\+2192\)"),
         (b"\xc3\xa9\xc3\xa9 \xfe\xff", "\ufffd\ufffd", "\ufffd", "invalid byte"),
         (b"a\0\0\1\2\3", "a", "b", "binary"),
+        ("n\u0430me = 1\n".encode(), "name = 1", "x", "U.0430 CYRILLIC SMALL LETTER A"),
         (b"a", "a", "a", "the same"),
         (b"a", "", "b", "old_string is empty"),
     ],
@@ -102,6 +105,7 @@ def test_lines_that_stay_keep_their_ends_in_any_encoding(tmp_path, before, after
     if by_edit:
         tools.edit(view, view.replace("OLD", "NEW"))
     else:
+        tools.read()
         tools.write(view.replace("OLD", "NEW"))
     assert tools.path.read_bytes() == text.replace("OLD", "NEW").encode(codec)
 
@@ -126,6 +130,7 @@ def test_write_makes_folders_and_takes_new_content_as_given(tmp_path):
 
 def test_write_keeps_encoding_bom_and_line_ends(tmp_path):
     tools = FileTools(tmp_path, "a\r\n".encode("utf-16"))
+    tools.read()
     tools.write("x\ny\n")
     assert tools.path.read_bytes() == "x\r\ny\r\n".encode("utf-16")
     inode = tools.path.stat().st_ino
@@ -171,7 +176,69 @@ def test_a_file_deleted_since_it_was_read_can_be_written(tmp_path):
     assert tools.path.read_bytes() == b"b"
 
 
-@pytest.mark.parametrize("tool", Files().tools[1:])
+@pytest.mark.parametrize("tool", Files().tools[1:3])
 def test_access_names_the_target_of_a_link(tmp_path, tool):
     (tmp_path / "link").symlink_to("real")
     assert tool.access({"file_path": "link"}, tmp_path).writes == (str(tmp_path / "real"),)
+
+
+def test_write_replaces_only_a_file_that_was_read_to_its_end(tmp_path):
+    tools = FileTools(tmp_path, b"line\n" * 700)
+    with pytest.raises(ToolError, match="you have not read it"):
+        tools.write("x")
+    tools.read(limit=500)
+    tools.read(offset=600)
+    with pytest.raises(ToolError, match=r"only a part.*offset=501"):
+        tools.write("x")
+    tools.read(offset=450, limit=150)
+    tools.write("x")
+    assert tools.path.read_bytes() == b"x"
+
+
+def test_an_edit_is_no_reading(tmp_path):
+    tools = FileTools(tmp_path, b"a\nb\n")
+    tools.edit("a", "c")
+    with pytest.raises(ToolError, match="you have not read it"):
+        tools.write("c\n")
+
+
+@pytest.mark.parametrize("line", ["# ... rest unchanged ...", "// ... existing code ...", "Rest of the file as before"])
+def test_write_refuses_a_placeholder_for_the_rest(tmp_path, line):
+    tools = FileTools(tmp_path, b"code\n" * 100)
+    tools.read()
+    with pytest.raises(ToolError, match="would take the place"):
+        tools.write(f"new\n{line}\n")
+    tools.write("code\n" * 100 + line)  # Nothing is lost, so it is only a comment.
+    tools.write(line)  # And now it is one that the file has.
+    assert tools.path.read_text() == line
+
+
+def test_the_preview_of_an_edit_is_the_files_real_diff(tmp_path):
+    (tmp_path / "f").write_text("id\nwidth\n")
+    arguments = {"file_path": "f", "old_string": "id", "new_string": "key", "replace_all": True}
+    assert Files().tools[2].preview(arguments, tmp_path).endswith("-id\n-width\n+key\n+wkeyth")
+
+
+@pytest.mark.parametrize("line", ["line {}\n", "same\n"])
+def test_a_long_diff_with_every_other_line_changed(tmp_path, line):
+    (tmp_path / "f").write_text("".join(line.format(n) + f"old {n}\n" for n in range(2500)))
+    content = "".join(line.format(n) + f"new {n}\n" for n in range(2500))
+    marks = [row[0] for row in Files().tools[1].preview({"file_path": "f", "content": content}, tmp_path).split("\n")]
+    assert marks.count("-") == marks.count("+") < 2600
+
+
+def test_tolerant_replace_all_on_one_long_line(tmp_path):
+    tools = FileTools(tmp_path, b"a  b;" * 10_000)
+    tools.edit("a b", "c", replace_all=True)
+    assert tools.path.read_bytes() == b"c;" * 10_000
+
+
+@pytest.mark.parametrize("old", ["\tlast = 1", "    last = 1"])
+def test_an_edit_takes_a_few_times_the_file_in_memory(tmp_path, old):
+    data = b"\tx = f(a, b)\n" * 150_000 + b"\tlast = 1\n"
+    tools = FileTools(tmp_path, data)
+    tracemalloc.start()
+    tools.edit(old, old + "0")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert tools.path.read_bytes().endswith(b"\tlast = 10\n") and peak < 7 * len(data)

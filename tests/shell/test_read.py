@@ -26,8 +26,8 @@ def test_form_feeds_and_unicode_separators_end_no_line(tmp_path):
 
 
 def test_default_limits(tmp_path):
-    lines = FileTools(tmp_path, b"x" * 2001 + b"\n" * 2500).read().output.split("\n")
-    assert lines[0] == "1\t" + "x" * 2000 + " [line cut]"
+    lines = FileTools(tmp_path, b"x" * 20_000 + b"\n" * 2500).read().output.split("\n")
+    assert lines[0] == "1\t" + "x" * 2000 + " [line cut: read on with offset=1, column=2001]"
     assert lines[2000:] == ["[Lines 1-2000 of 2500. Read on with offset=2001.]"]
 
 
@@ -47,7 +47,7 @@ def test_following_the_footer_gives_each_line_once_within_the_budget(tmp_path):
 def test_a_line_longer_than_the_budget_still_makes_progress(tmp_path):
     output = FileTools(tmp_path, b"x" * 1500 + b"\ny\n", max_chars=300).read().output
     assert len(output) <= 300
-    assert output.endswith("[line cut]\n[Lines 1-1 of 2. Read on with offset=2.]")
+    assert output.endswith("]\n[Lines 1-1 of 2. Read on with offset=2.]")
 
 
 def test_a_huge_line_takes_flat_memory(tmp_path):
@@ -103,3 +103,16 @@ def test_what_cannot_be_read_says_why(tmp_path, given, message):
 def test_access_names_the_target_of_a_link(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path.parent / "outside")
     assert READ.access({"file_path": "link"}, tmp_path) == Access(reads=(str(tmp_path.parent / "outside"),))
+
+
+def test_there_is_a_way_on_inside_a_long_line(tmp_path):
+    line = "".join(f"{number}," for number in range(1300))
+    assert FileTools(tmp_path, line.encode()).read().output == f"1\t{line}"
+    tools, seen, column = FileTools(tmp_path, line.encode(), max_chars=1000), "", 1
+    while column:
+        with pytest.raises(ToolError, match=r"not read it|only a part"):
+            tools.write("x")
+        text, _, hint = tools.read(column=column).output.removeprefix("1\t").partition(" [line cut")
+        seen, column = seen + text, hint and int(re.search(r"column=(\d+)", hint)[1])
+    assert seen == line
+    tools.write("x")

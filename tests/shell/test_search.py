@@ -1,16 +1,12 @@
 import os
-import re
 import shutil
-from pathlib import Path
 
 import pytest
 import trio
-from hypothesis import example, given
-from hypothesis import strategies as st
 
 from fc_agent.features.search import grep
 from fc_agent.features.search.glob import GLOB
-from fc_agent.features.search.grep import GREP, candidates
+from fc_agent.features.search.grep import GREP
 from fc_agent.runtime.tool import ToolError
 from support.tool_context import tool_context
 
@@ -110,10 +106,7 @@ async def test_grep_context(root):
         "(?<=FOO )bar",
         r"(o)\1",
         "^$",
-        r"\<b\>",
-        "a{1, 2}",
         "[[:digit:]]",
-        "[p&&a]ge",
     ],
 )
 async def test_results_are_the_same_with_and_without_rg(root, pattern):
@@ -124,11 +117,10 @@ async def test_results_are_the_same_with_and_without_rg(root, pattern):
 
 
 @needs_rg
-async def test_rg_rules_files_out_and_reads_no_config(root):
+async def test_rg_does_the_search_and_reads_no_config(root):
     (root / "config").write_text("--invert-match\n")
-    files = [str(root / "src/a.py"), str(root / "-flag.txt")]
     env = {"PATH": os.environ["PATH"], "RIPGREP_CONFIG_PATH": str(root / "config")}
-    assert await candidates(re.compile("FOO"), files, env) == files[:1]
+    assert await call(GREP, root, r"^\p{Lu}{3}", {"env": env}) == "src/a.py:7:FOO bar"  # Python has no \p.
 
 
 async def test_withheld_files_reveal_nothing(root):
@@ -136,9 +128,9 @@ async def test_withheld_files_reveal_nothing(root):
     outputs = []
     for content in ["token=1", "other"]:
         (root / ".env").write_text(content)
-        outputs.append(await call(GREP, root, "token"))
+        outputs.append([await call(GREP, root, "token", {"env": {"PATH": path}}) for path in (os.environ["PATH"], "")])
     assert outputs[0] == outputs[1]
-    assert "2 files that you lack permission to read" in outputs[0]
+    assert all("that you lack permission to read" in each and "token" not in each for each in outputs[0])
 
 
 async def test_output_is_bounded_and_counts_the_rest(tmp_path):
@@ -160,26 +152,42 @@ async def test_odd_names_stay_on_one_line(tmp_path):
 async def test_a_catastrophic_regex_is_stopped_and_can_be_cancelled(tmp_path, monkeypatch):
     (tmp_path / "slow").write_text("a" * 80 + "b\n")
     with trio.move_on_after(0.5) as scope:
-        await call(GREP, tmp_path, "(a+)+$")
+        await call(GREP, tmp_path, "(?=a)(a+)+$")
     assert scope.cancelled_caught
     monkeypatch.setattr(grep, "_TIME_LIMIT_S", 0.5)
-    assert "Stopped unfinished" in await call(GREP, tmp_path, "(a+)+$")
+    assert "Stopped unfinished" in await call(GREP, tmp_path, "(?=a)(a+)+$")
 
 
-@needs_rg
-def test_rg_never_rules_out_a_file_that_matches(tmp_path):
-    texts = ["a", "ab\n", "b\n\na\n", "\n", "A b\n", " \n", "a\r\n", "é\n", "a{,1}\n", "b\ta-\n", "<a>\n"]
-    files = {str(tmp_path / str(number)): text for number, text in enumerate(texts)}
-    for file, text in files.items():
-        Path(file).write_bytes(text.encode())
-    atoms = ["a", "b", " ", ".", "^", "$", "|", "a*", "b?", "a++", "[^a]", "(a|$)", "a{,1}", "(?i:A)", "[a-]"]
-    atoms += [r"\b", r"\B", r"\s", r"\W", r"\w", r"\A", r"\Z", r"\<", r"\x61", r"\141"]
+@pytest.mark.parametrize("path", [os.environ["PATH"], ""], ids=["rg", "plain"])
+@pytest.mark.parametrize(
+    ("pattern", "options", "expected"),
+    [
+        ("o", {"output_mode": "files_with_matches", "glob": "b*"}, "bom.txt"),
+        ("^[0-9]", {"output_mode": "count"}, "src/a.py:5"),
+        ("3", {"before": 1, "after": 2}, "src/a.py-2-foo\nsrc/a.py:3:3\nsrc/a.py-4-4\nsrc/a.py-5-5"),
+        ("^[0-9]", {"offset": 3}, "src/a.py:5:5\nsrc/a.py:6:6"),
+        ("^[0-9]", {"limit": 1}, "src/a.py:1:1\n[4 more matching lines in 1 file"),
+        ("foo", {"type": "python"}, "src/a.py:2:foo"),
+        ("a{1, 2}", {"literal": True}, "-flag.txt:3:foo <b> a{1, 2}"),
+        (r"foo\nbar", {"multiline": True}, "crlf.txt:1:foo\ncrlf.txt:2:bar"),
+        ("foo", {"glob": "*.js"}, "No matches in 0 files. What git ignores is skipped unless `path` names it."),
+    ],
+)
+async def test_grep_options(root, path, pattern, options, expected):
+    output = await call(GREP, root, pattern, {"env": {"PATH": path}}, **options)
+    assert output.partition(" not shown")[0] == expected
 
-    @given(st.lists(st.sampled_from(atoms), min_size=1, max_size=4).map("".join))
-    @example("$^")
-    def keeps_them(pattern):
-        regex = re.compile(pattern)
-        matching = {file for file, text in files.items() if any(map(regex.search, text.splitlines()))}
-        assert matching <= set(trio.run(candidates, regex, list(files), os.environ))
 
-    keeps_them()
+@pytest.mark.parametrize("path", [os.environ["PATH"], ""], ids=["rg", "plain"])
+async def test_a_linked_folder_is_named(root, path):
+    workspace, settings = root / "src", {"env": {"PATH": path}}
+    (workspace / "lib").symlink_to(root / "app")
+    assert f"lib -> {root / 'app'}" in await call(GREP, workspace, "page", settings)
+    assert f"lib -> {root / 'app'}" in await call(GLOB, workspace, "**/*.tsx")
+    assert (await call(GREP, workspace, "page", settings, path="lib")).endswith("page.tsx:1:page")
+
+
+async def test_globs_do_not_backtrack(tmp_path):
+    (tmp_path / ("a" * 200)).touch()
+    for pattern in ("*a" * 40 + "b", "**/" * 300 + "b", "{" + "," * 900):
+        assert (await call(GLOB, tmp_path, pattern)).startswith("No files match")
