@@ -12,6 +12,7 @@ Entries: TypeAlias = tuple[JsonObject, ...]
 _EXAMPLE = '{"matcher": "Bash", "hooks": [{"type": "command", "command": "./check.sh"}]}'
 _SPELLINGS = {
     **{name.lower(): (name,) for name in ("Bash", "Read", "Edit", "Write", "Glob", "Grep", "TodoWrite", "WebFetch")},
+    "apply_patch": ("Edit", "Write"),
     "skill": ("Skill",),
     "question": ("AskUserQuestion",),
     "agent": ("Task", "Agent"),

@@ -10,7 +10,7 @@ from fc_core.policies.permissions.access import UNKNOWN
 from fc_core.policies.permissions.paths import PathPatterns, Places, anchored, literal, name_regex
 
 _RULE = re.compile(r"([\w.*-]+)(?:\((.*)\))?", re.DOTALL)
-_FAMILIES = {"write": "edit", "multiedit": "edit", "grep": "read", "glob": "read", "task": "agent"}
+_FAMILIES = {"write": "edit", "multiedit": "edit", "apply_patch": "edit", "grep": "read", "glob": "read", "task": "agent"}
 _ARGUMENTS = {
     "bash": ("run_in_background", "outside_sandbox", "dangerouslyDisableSandbox"),
     "agent": ("run_in_background", "subagent_type", "mode", "fork"),
@@ -57,7 +57,7 @@ class Rule(NamedTuple):
         tool = tool.lower()
         if self.tool.startswith("mcp__") and tool.startswith(f"{self.tool}__"):
             return True
-        same = self.family if self.tool == "task" else self.tool
+        same = self.family if self.tool == "task" or tool == "apply_patch" else self.tool
         return same in (tool, _FAMILIES.get(tool), tool.replace("_", "")) or _fits(self.tool.split("*"), tool)
 
 

@@ -45,7 +45,7 @@ def output_lines(output: str) -> list[str]:
 def preview(tools: Tools, call: ToolCall, workspace: Path) -> Text:
     """Whole, for approval."""
     title, *rest = call_preview(tools, call, workspace).split("\n")
-    body = _diff(rest) if role_in(tools, call.name) in ("edit", "write") else [styled(line, "bold") for line in rest]
+    body = _diff(rest) if role_in(tools, call.name) in ("edit", "write", "patch") else [styled(line, "bold") for line in rest]
     return Text("\n", no_wrap=True).join([styled(f"\n{title}", "bold"), *body])
 
 
@@ -57,7 +57,7 @@ def finished_call(tools: Tools, call: ToolCall, result: ToolFinished, *, was_pre
     lines = output_lines(result.output.removesuffix("[Exit code 0]"))
     if result.is_error:
         body = _excerpt(lines, "red", from_end=role == "command")
-    elif role in ("edit", "write"):
+    elif role in ("edit", "write", "patch"):
         changes = [] if was_previewed else call_preview(tools, call).split("\n")[1:]
         body = _diff([line[:400] for line in changes[:_DIFF_LINES]]) + _more(len(changes) - _DIFF_LINES)
     elif role == "todos":

@@ -40,6 +40,7 @@ _SPEC = ToolSpec(
             "timeout": {"type": "integer", "minimum": 1, "description": "Of the wait, in ms; default 120000"},
         },
         "required": ["action"],
+        "additionalProperties": False,
     },
     read_only=True,
     role="job",

@@ -41,6 +41,7 @@ _SPEC = ToolSpec(
             **dict.fromkeys(("tags", "links", "supersedes"), _TEXT),
         },
         "required": ["action"],
+        "additionalProperties": False,
     },
     read_only_when={"action": ("search",)},
 )

@@ -17,6 +17,7 @@ _SPEC = ToolSpec(
         "type": "object",
         "properties": {"question": {"type": "string"}, "options": {"type": "array", "items": {"type": "string"}}},
         "required": ["question"],
+        "additionalProperties": False,
     },
     read_only=True,
 )

@@ -19,7 +19,7 @@ from fc_agent.workspace.walk import Folder
 _MAX_OUTPUT_BYTES = 256 * 2**20
 _MAX_ARGUMENT_CHARS = 60_000
 _ROW = re.compile(rb"([^\0]+)\0(?:(\d+):(\d+):|(\d+)-)(.*)\n")
-_COUNT = re.compile(r"([^\0]+)\0(\d+)\n")
+_COUNT = re.compile(r"([^\0]+)\0(\d+)\r?\n")
 _DOT = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]?|(\.)", re.DOTALL)
 _ANY_CHARACTER = r"(?:.|(?-u:[\xc0-\xff]))"
 """Also a letter of an 8-bit encoding, which is no character to `rg`."""
@@ -44,10 +44,11 @@ class Ripgrep:
     async def count(self, where: Sequence[str], into: Findings) -> dict[str, int]:
         """For every text file, its matching lines. `where` is what `place` gave."""
         output, is_whole = await self._run("--count", "--include-zero", *self._matching, *where)
-        if not output:  # Only the plain engine can tell why: there may be no file, or none that is text to `rg`.
+        counts = {file: int(count) for file, count in _COUNT.findall(os.fsdecode(output))}
+        if not counts:  # Only the plain engine can tell why: there may be no file, or none that is text to `rg`.
             raise Unfit
         into.is_incomplete |= not is_whole
-        return {file: int(count) for file, count in _COUNT.findall(os.fsdecode(output))}
+        return counts
 
     async def in_legacy_encodings(self, where: Sequence[str]) -> list[str]:
         """The files in which `rg` cannot find a pattern's letters beyond ASCII."""

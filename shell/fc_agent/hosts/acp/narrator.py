@@ -22,6 +22,7 @@ _KINDS: dict[Role, str] = {
     "read": "read",
     "write": "edit",
     "edit": "edit",
+    "patch": "edit",
     "search": "search",
     "command": "execute",
     "job": "execute",
