@@ -32,7 +32,12 @@ EDITS = {
     "line removed": (b"a\n\tb\n\tc\n", "    b\n", "", b"a\n\tc\n"),
     "from a line end": (b"a \n\tb\nc", "\n    b", "\n    d", b"a \n\td\nc"),
     "exact wins": (b"\ta\n  a\n", "  a", "  b", b"\ta\n  b\n"),
-    "curly quotes": ("\u201cit\u2019s\u201d a\n".encode(), '"it\'s" a', '"it\'s" b', "\u201cit\u2019s\u201d b\n".encode()),
+    "curly quotes": (
+        "\u201cit\u2019s\u201d a\n".encode(),
+        '"it\'s" a',
+        '"it\'s" b',
+        "\u201cit\u2019s\u201d b\n".encode(),
+    ),
     "empty file": (b"", "", "a\n", b"a\n"),
 }
 

@@ -58,7 +58,9 @@ def test_files_are_added_moved_and_deleted(tmp_path):
     tools = FileTools(tmp_path, b"a\n")
     tools.path.chmod(0o755)
     (tmp_path / "old").write_text("x")
-    done = tools.patch("*** Add File: d/new\n+n\n*** Update File: f.txt\n*** Move to: e/g\n-a\n+b\n*** Delete File: old")
+    done = tools.patch(
+        "*** Add File: d/new\n+n\n*** Update File: f.txt\n*** Move to: e/g\n-a\n+b\n*** Delete File: old"
+    )
     assert {str(path.relative_to(tmp_path)): held[0] for path, held in tree(tmp_path).items() if held} == {
         "d/new": b"n\n",
         "e/g": b"b\n",

@@ -47,7 +47,7 @@ def test_following_the_footer_gives_each_line_once_within_the_budget(tmp_path):
 def test_a_line_longer_than_the_budget_still_makes_progress(tmp_path):
     output = FileTools(tmp_path, b"x" * 1500 + b"\ny\n", max_chars=300).read().output
     assert len(output) <= 300
-    assert output.endswith("]\n[Lines 1-1 of 2. Read on with offset=2.]")
+    assert re.fullmatch(r"1\tx+ \[line cut: read on with offset=1, column=\d+\]\n2\ty", output)
 
 
 def test_a_huge_line_takes_flat_memory(tmp_path):

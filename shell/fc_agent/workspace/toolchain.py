@@ -140,7 +140,7 @@ class Probes(ExitStack):
         except OSError:
             return None  # The snapshot then says that it does not know.
         self.enter_context(process)
-        self.callback(lambda: process.poll() is None and os.killpg(process.pid, signal.SIGKILL))
+        self.callback(_end, process)
         return process
 
     def _output(self, process: "subprocess.Popen[bytes] | None") -> str | None:
@@ -150,3 +150,8 @@ class Probes(ExitStack):
                 output, _ = process.communicate(timeout=max(0.01, self._deadline - time.monotonic()))
                 return None if process.returncode else os.fsdecode(output)
         return None
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    if process.poll() is None:
+        os.killpg(process.pid, signal.SIGKILL)

@@ -10,7 +10,14 @@ from fc_core.policies.permissions.access import UNKNOWN
 from fc_core.policies.permissions.paths import PathPatterns, Places, anchored, literal, name_regex
 
 _RULE = re.compile(r"([\w.*-]+)(?:\((.*)\))?", re.DOTALL)
-_FAMILIES = {"write": "edit", "multiedit": "edit", "apply_patch": "edit", "grep": "read", "glob": "read", "task": "agent"}
+_FAMILIES = {
+    "write": "edit",
+    "multiedit": "edit",
+    "apply_patch": "edit",
+    "grep": "read",
+    "glob": "read",
+    "task": "agent",
+}
 _ARGUMENTS = {
     "bash": ("run_in_background", "outside_sandbox", "dangerouslyDisableSandbox"),
     "agent": ("run_in_background", "subagent_type", "mode", "fork"),

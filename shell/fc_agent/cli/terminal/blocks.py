@@ -45,7 +45,11 @@ def output_lines(output: str) -> list[str]:
 def preview(tools: Tools, call: ToolCall, workspace: Path) -> Text:
     """Whole, for approval."""
     title, *rest = call_preview(tools, call, workspace).split("\n")
-    body = _diff(rest) if role_in(tools, call.name) in ("edit", "write", "patch") else [styled(line, "bold") for line in rest]
+    body = (
+        _diff(rest)
+        if role_in(tools, call.name) in ("edit", "write", "patch")
+        else [styled(line, "bold") for line in rest]
+    )
     return Text("\n", no_wrap=True).join([styled(f"\n{title}", "bold"), *body])
 
 

@@ -56,7 +56,12 @@ def _runner(specs: Iterable[ToolSpec], *, with_descriptions: bool) -> Tool:
             arguments["code"]
         )
 
-    parameters = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"], "additionalProperties": False}
+    parameters = {
+        "type": "object",
+        "properties": {"code": {"type": "string"}},
+        "required": ["code"],
+        "additionalProperties": False,
+    }
     return Tool(
         ToolSpec(NAME, f"{_DESCRIPTION}\n\n{stubs}", parameters, role="program"),
         run,

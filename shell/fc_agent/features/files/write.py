@@ -17,7 +17,7 @@ from fc_core.outcomes import ToolDone
 _ASIDE = r"""\#|//|/\*|\{/\*|<!--|--|;|%|\.\.\.|\u2026|\[|\(|<|(?:the\ )?(?:rest|remainder)\b"""
 _LEFT_OUT = r"""
     \b(?: unchanged | omitted | for\ brevity | as\ before | same\ as\ (?:before|above) | (?:remains?|stays?)\ the\ same
-        | (?:rest|remainder)\ of\ (?:the\ |your\ )?(?:\w+\ )?(?:file|code|class|module|functions?|methods|implementation)
+        | (?:rest|remainder)\ of\ (?:the\ |your\ )?(?:\w+\ )?(?:file|code|class|module|functions?|methods|content)
         | (?:existing|remaining|previous|original|other)\ (?:code|content|functions|methods|tests|lines)
     )\b"""
 

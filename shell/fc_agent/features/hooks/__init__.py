@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from types import MappingProxyType
 
@@ -13,8 +14,9 @@ from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import Announcement, Plugin
+from fc_agent.runtime.tool import ToolError
 from fc_agent.settings.sources import Standing
-from fc_core.jsonvalue import JsonObject, clean_text
+from fc_core.jsonvalue import JsonObject, clean_text, digest
 from fc_core.messages import ToolCall
 from fc_core.payloads import Reply
 from fc_core.policies import Access, Approval, Approve, Inspect
@@ -37,16 +39,42 @@ from fc_core.serde import storable
 DEFAULT_TIMEOUT_S = 600
 SESSION_END_TIMEOUT_S = 5
 """Short, because the user is waiting to leave."""
+_MAX_REWORKED, _MAX_REWORKED_BYTES = 200, 8 * 2**20
 GRACE_S = 3
 """All that a hook gets once the user has asked to stop."""
 
 
 async def run_hooks(request: RunHooks, context: PluginContext, effect: Running | None = None) -> HooksSaid:
-    if not (hooks := commands_for(request, context.state)):
+    if not commands_for(request, context.state):
         return HooksSaid()
-    from fc_agent.features.hooks.protocol import hook_input, together
+    from fc_agent.features.hooks.protocol import together
 
-    stdin = clean_text(json.dumps(hook_input(context, request), ensure_ascii=False)).encode() + b"\n"
+    by_call = [together(await _run_all(asked, call, context)) for asked, call in _as_shown(request, context)]
+    if request.event == "PostToolUse":
+        await _report_rework(context, request.call_id)
+    said = together(by_call)
+    if said.decision == "allow" and any(each.decision is None for each in by_call):
+        said = evolve(said, decision=None)  # To allow one file of a patch is not to allow the others.
+    return storable(said)
+
+
+def _as_shown(request: RunHooks, context: PluginContext) -> list[tuple[RunHooks, ToolCall | None]]:
+    """A script that guards edits looks at `file_path`, so it is shown a patch as one edit or write for each file."""
+    call = context.state.turn.slot(request.call_id).call if request.call_id else None
+    if call and (tool := context.tools.get(call.name)) and tool.stands_for:
+        with suppress(ToolError, KeyError, TypeError, AttributeError):  # Validation comes later, and refuses it.
+            return [
+                (evolve(request, names=(*tool_names(name), call.name)), ToolCall(call.id, name, arguments))
+                for name, arguments in tool.stands_for(call.arguments)
+            ]
+    return [(request, call)]
+
+
+async def _run_all(request: RunHooks, call: ToolCall | None, context: PluginContext) -> list[HooksSaid]:
+    from fc_agent.features.hooks.protocol import hook_input
+
+    hooks = commands_for(request, context.state)
+    stdin = clean_text(json.dumps(hook_input(context, request, call), ensure_ascii=False)).encode() + b"\n"
     all_said = [HooksSaid()] * len(hooks)
 
     async def run(index: int, hook: JsonObject) -> None:
@@ -60,7 +88,21 @@ async def run_hooks(request: RunHooks, context: PluginContext, effect: Running |
     async with trio.open_nursery() as nursery:
         for index, hook in enumerate(hooks):
             nursery.start_soon(run, index, hook)
-    return storable(together(all_said))
+    return all_said
+
+
+async def _report_rework(context: PluginContext, call_id: str) -> None:
+    """A formatter has changed what the call wrote. Journalled as the agent's own work, that makes no edit stale."""
+    result = context.state.turn.slot(call_id).result
+    touches = []
+    for touch in result.files[:_MAX_REWORKED] if result else ():
+        path = trio.Path(context.workspace, touch.path)
+        with suppress(OSError):  # The file then counts as changed by someone else, which is the safe side.
+            is_written = touch.after not in ("", touch.before) and await path.is_file()
+            if is_written and (await path.stat()).st_size <= _MAX_REWORKED_BYTES:
+                touches.append(evolve(touch, before=touch.after, after=digest(await path.read_bytes())))
+    if reworked := tuple(touch for touch in touches if touch.before != touch.after):
+        context.report("hooks", files=reworked)
 
 
 async def _before_approval(context: PluginContext, call: ToolCall, reason: str) -> Approval | None:

@@ -15,6 +15,7 @@ from fc_agent.workspace.processes import StartError, program_path, run_process
 from fc_core.config import Role
 from fc_core.events import ToolFinished
 from fc_core.jsonvalue import JsonObject, clean_text, parse_json
+from fc_core.messages import ToolCall
 from fc_core.policies.hooks import SUBAGENT_TYPE, HooksSaid, RunHooks
 from fc_core.policies.roles import role_of
 
@@ -94,7 +95,7 @@ def _decoded(data: bytearray) -> str:
     return clean_text(data.decode("utf-8-sig", "replace"))
 
 
-def hook_input(context: PluginContext, request: RunHooks) -> JsonObject:
+def hook_input(context: PluginContext, request: RunHooks, call: ToolCall | None) -> JsonObject:
     state, cwd, main = context.state, context.workspace, context.main
     given: dict[str, Any] = {
         "session_id": main.session_id,
@@ -113,9 +114,9 @@ def hook_input(context: PluginContext, request: RunHooks) -> JsonObject:
         given["system_prompt"] = state.system
     if request.event in ("Stop", "SubagentStop", "TurnEnd"):
         given["last_assistant_message"] = state.turn.text
-    if request.call_id:
-        slot = state.turn.slot(request.call_id)
-        arguments = _with_absolute_path(slot.call.arguments, cwd)
+    if call:
+        slot = state.turn.slot(call.id)
+        arguments = _with_absolute_path(call.arguments, cwd)
         given |= {"tool_name": request.names[0], "tool_input": arguments, "tool_use_id": request.call_id}
         if result := slot.result:
             given["tool_response"] = _response(result, role_of(state.config, result.name), arguments)

@@ -134,7 +134,7 @@ async def approve_call(request: Approve, context: PluginContext, effect: Running
     return await remember_approval(context, as_approval(answer), request.rules)
 
 
-def readable(context: PluginContext, named: Callable[[], Sequence[str]] = tuple) -> Callable[[Path], bool]:
+def readable(context: PluginContext, named: Callable[[], Sequence[str]] = tuple) -> Callable[[Path | str], bool]:
     """Which files a tool may open beyond those that its call `named`, which have been judged and approved already.
 
     It holds the rules of this moment, so any thread may call it.

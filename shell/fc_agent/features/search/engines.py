@@ -58,7 +58,7 @@ class Search:
         """Every file is judged, matching or not, so that no note depends on what a withheld one holds."""
         start, takes, for_python = len(os.path.join(root, "")), glob.matcher()[1], []
         for file, count in counts.items():
-            if (relative := file[start:]) and not takes(relative) or self.excludes(file):
+            if ((relative := file[start:]) and not takes(relative)) or self.excludes(file):
                 continue
             if not self.may_read(file):
                 into.skipped[file] = "withheld"

@@ -135,10 +135,12 @@ def reads(make_plan: Callable[[], dict[Path, Glob]]) -> Access:
 
 
 def files_in(workspace: Path, root: Path, glob: Glob, entered: set[str]) -> Iterator[str]:
-    """Absolute paths, like those that it adds to `entered`. For a worker thread: it stops when its task is cancelled."""
+    """Absolute paths, like those that it adds to `entered`. For a worker thread, which a cancel stops."""
     if os.path.isfile(root):
         if () in glob.patterns or ("**",) in glob.patterns:
             yield str(root)
+        return
+    if not os.path.isdir(root):
         return
     (enters, takes), prefix = glob.matcher(), os.path.join(root, "")
     entered.add(str(root))

@@ -30,7 +30,12 @@ _HEADING = "## Skills\n\nWhen a task fits one of these, load it with the skill t
 _SPEC = ToolSpec(
     "skill",
     "Load the instructions of a listed skill. With `file`, read one of the skill's own files instead.",
-    {"type": "object", "properties": {"name": {"type": "string"}, "file": {"type": "string"}}, "required": ["name"], "additionalProperties": False},
+    {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "file": {"type": "string"}},
+        "required": ["name"],
+        "additionalProperties": False,
+    },
     other_arguments={"skill": "name"},
     read_only=True,
 )

@@ -36,7 +36,12 @@ TODOWRITE = Tool(
     ToolSpec(
         "todowrite",
         "Replace your todo list. Use it for work of three or more parts, and update it as each is done.",
-        {"type": "object", "properties": {"todos": {"type": "array", "items": _TODO}}, "required": ["todos"], "additionalProperties": False},
+        {
+            "type": "object",
+            "properties": {"todos": {"type": "array", "items": _TODO}},
+            "required": ["todos"],
+            "additionalProperties": False,
+        },
         read_only=True,
         role="todos",
         other_names=("write_todos",),
