@@ -135,7 +135,7 @@ def _start_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
             return _refuse(draft, call, screened)
         # A policy may have revised the arguments or looked into them, and so changed whether the call is a barrier.
         slot = draft.state.turn.slot(call.id)
-        if not _has_room(draft.state, slot, draft.state.is_read_only(slot)):
+        if not _has_room(draft.state, slot, draft.state.only_reads(slot)):
             draft.emit(e.ToolCleared(call.id))
             return None
     guarded = verdict or draft.consult(Guard, call.id)
@@ -148,7 +148,7 @@ def _start_next(draft: Draft, slots: tuple[Slot, ...]) -> v.End | None:
 def _may_share(state: State, slot: Slot, call: ToolCall) -> bool:
     """Until it is screened, a call that may turn out to be read-only is given the benefit of the doubt."""
     if slot.stage is not Stage.QUEUED:
-        return state.is_read_only(slot)
+        return state.only_reads(slot)
     tool = state.config.tool(call.name)
     return tool is not None and (tool.may_be_read_only or tool.is_read_only(call.arguments))
 
@@ -158,7 +158,7 @@ def _has_room(state: State, slot: Slot, shares: bool) -> bool:
     if slot.parent or not ahead:
         return True
     running = sum(each.stage is Stage.RUNNING for each in ahead)
-    return running < state.turn.pool and shares and all(map(state.is_read_only, ahead))
+    return running < state.turn.pool and shares and all(map(state.only_reads, ahead))
 
 
 def unrunnable(state: State, call: ToolCall) -> v.Reject | None:
@@ -179,7 +179,7 @@ def _refuse(draft: Draft, call: ToolCall, verdict: v.Final | None) -> v.End | No
 
 
 def _dispatch(draft: Draft, slot: Slot) -> None:
-    dispatch = Dispatch(draft.next_id, slot.call, draft.state.is_read_only(slot), draft.state.config.mode)
+    dispatch = Dispatch(draft.next_id, slot.call, draft.state.only_reads(slot), draft.state.config.mode)
     draft.emit(e.ToolStarted(dispatch.id, slot.call.id))
     for index, effect in enumerate(draft.effects):
         if isinstance(effect, RunToolBatch):

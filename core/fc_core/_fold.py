@@ -285,7 +285,7 @@ def _tool_cleared(state: State, event: e.ToolCleared) -> Changes:
 @_reducer
 def _tool_started(state: State, event: e.ToolStarted) -> Changes:
     slot, running = state.turn.slot(event.id), _slot(state, event)
-    read_only = state.is_read_only(slot)
+    read_only = state.only_reads(slot)
     pending = Pending(event.effect, call_id=event.id, read_only=read_only, mode=state.config.mode)
     # A barrier stays one, even if its tool is replaced by a read-only one while it runs.
     pool = state.turn.pool if slot.parent or read_only else 1
@@ -335,7 +335,7 @@ def _tool_committed(state: State, event: e.ToolCommitted) -> Changes:
             state,
             **_slot(state, event),
             held=() if is_last else held,
-            pool=turn.pool if state.is_read_only(slot) else state.config.max_parallel,
+            pool=turn.pool if state.only_reads(slot) else state.config.max_parallel,
         ),
     }
 

@@ -236,7 +236,7 @@ class State:
         """Those that decide, in their order and with the settings in force."""
         return tuple(each for each in self.roster.policies if each.name in self.roster.active)
 
-    def is_read_only(self, slot: Slot) -> bool:
+    def only_reads(self, slot: Slot) -> bool:
         return slot.found_read_only or self.config.is_read_only(slot.call)
 
     def policy(self, kind: type[_Kind]) -> _Kind | None:

@@ -135,7 +135,7 @@ def _work_of(event: Event, state: State) -> Work | None:
             return CallProvider(event.effect, ModelRequest(state.header, state.transcript.messages))
         case events.ToolStarted():
             call = state.turn.slot(event.id).call
-            return Dispatch(event.effect, call, state.is_read_only(state.turn.slot(call.id)), state.config.mode)
+            return Dispatch(event.effect, call, state.only_reads(state.turn.slot(call.id)), state.config.mode)
         case events.Asked():
             return Perform(event.effect, event.request)
         case _:
