@@ -17,7 +17,7 @@ MODULES = """
 NAMES = """
     builtins.type datetime.UTC datetime.datetime.fromtimestamp email.utils.parsedate_to_datetime hashlib.blake2b
     io.BytesIO json.dumps json.loads json.JSONDecoder orjson posixpath.join posixpath.normpath urllib.parse.quote
-    keyword.iskeyword zlib.crc32
+    keyword.iskeyword shlex.join zlib.crc32
 """.split()  # noqa: SIM905
 BUILTINS = """
     abs all any bool bytearray bytes callable chr classmethod dict divmod enumerate filter float frozenset getattr

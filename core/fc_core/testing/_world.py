@@ -40,6 +40,7 @@ TOOLS = (
     ToolSpec("read", "Reads.", _takes(path={"type": "string"}, limit={"type": "integer"}), read_only=True),
     ToolSpec("grep", "Searches.", _takes(pattern={"type": "string"}), read_only=True),
     ToolSpec("write", "Writes.", _takes(path={"type": "string"})),
+    ToolSpec("bash", "Runs.", _takes(command={"type": "string"}), may_be_read_only=True, other_names=("shell",)),
     ToolSpec("todowrite", "Plans.", _takes(todos={"enum": TODO_LISTS}), read_only=True),
     ToolSpec("job", "Lists or kills.", _takes(action={"enum": ["list", "kill"]}), read_only_when={"action": ("list",)}),
 )
@@ -77,7 +78,8 @@ def any_call(dice: Dice, tools: Sequence[ToolSpec]) -> ToolCall:
     tool = dice.pick(tools)
     if dice.chance(0.06):
         return ToolCall(id, tool.name, {"$ref": 1}, fault=dice.pick(("", "The arguments are not JSON.")))
-    return ToolCall(id, tool.name, arguments_for(tool, dice))
+    name = dice.pick((tool.name, *tool.other_names)) if tool.other_names else tool.name
+    return ToolCall(id, name, arguments_for(tool, dice))
 
 
 def arguments_for(tool: ToolSpec, dice: Dice) -> dict[str, Any]:
@@ -93,7 +95,7 @@ def _calls(header: Header, dice: Dice) -> list[Part]:
 
 
 def _reads(header: Header, dice: Dice) -> list[Part]:
-    safe = [tool for tool in header.tools if tool.read_only or tool.read_only_when]
+    safe = [tool for tool in header.tools if tool.read_only or tool.read_only_when or tool.may_be_read_only]
     return [any_call(dice, safe) for _ in range(2 + dice.below(4))]
 
 
