@@ -316,7 +316,7 @@ def first_input(opened: Opened, session: LiveSession) -> Configure | Recover:
         return Recover(state.config.news_in(change), opened.keep_inbox)
     if change.profile == "bare":
         return Configure(change, opened.history)
-    snapshot = UserMessage(project_snapshot(opened.cwd, datetime.now().astimezone()), source="snapshot")
+    snapshot = UserMessage(project_snapshot(opened.cwd, datetime.now().astimezone(), session.env), source="snapshot")
     has_snapshot = any(isinstance(each, UserMessage) and each.source == "snapshot" for each in opened.history)
     return Configure(change, opened.history if has_snapshot else (snapshot, *opened.history))
 
