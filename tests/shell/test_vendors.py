@@ -472,6 +472,8 @@ async def test_secrets_follow_neither_a_fallback_nor_another_server(tmp_path):
         async with agent_with(tmp_path, {**settings, "recovery.fallbacks": [{"base_url": second.url}]}) as agent:
             await complete(agent)
     assert [(KEY in str(each.seen), OTHER in str(each.seen)) for each in (first, second)] == [(True,) * 2, (False,) * 2]
+    with pytest.raises(SettingsError, match="Say whose key"):
+        resolve_route(options(model="gpt-6.2-sol", **secrets), KEYS, ())
     for old, new in ((settings, {"base_url": second.url}), ({"provider": "vertex", **secrets}, {"provider": "xai"})):
         merged = merge([Layer("file", old), Layer("options", new)], ())
         assert (merged.options.api_key_command, merged.options.headers, len(merged.warnings)) == (None, {}, 2)

@@ -19,7 +19,7 @@ _OF_THE_ROUTE = (
     *("provider", "model", "base_url", "models", "providers", "api_key_command", "headers", "context_window"),
     *("effort", "temperature", "max_output_tokens", "cache_ttl", "header_timeout_s", "stall_timeout_s"),
 )
-_PROMPT = "Call the tool ping with the word hello. Then tell me what it returned."
+_PROMPT = "Call ping with the word hello"
 _CACHEABLE_TOKENS = 4_500
 """Some models cache nothing shorter than 4,096."""
 _TOKENS_A_LINE = 10

@@ -117,6 +117,8 @@ def provider_and_model(options: Options, environ: Mapping[str, str], custom: Col
     else:
         provider = _by_keys(options, keyed, resellers, gateways)
         url = presets[provider].moved_to(environ)
+        if options.api_key_command and not url:  # Or a project's choice of model could send the key to any vendor.
+            raise SettingsError("Say whose key api_key_command prints: set provider or base_url beside it.")
     if provider == "openai" and url and url != presets[provider].base_url:
         provider = _compatible_server(url, options.model or presets[provider].default_model or "")
     return provider, options.model
@@ -134,8 +136,8 @@ def _by_keys(options: Options, keyed: list[str], resellers: list[str], gateways:
         return vendor if vendor in gateways else gateways[0]
     if keyed and PRESETS[keyed[0]].is_cloud:
         return keyed[0]
-    if keyed or (vendor and options.api_key_command):
-        return vendor or keyed[0]
+    if keyed or options.api_key_command:
+        return vendor or next(iter(keyed), "openai")
     raise SettingsError(_NO_PROVIDER)
 
 
