@@ -103,7 +103,7 @@ class Subagent:
             "mode": self._mode(),
             "provider": route.provider,
             "model": model,
-            "base_url": route.base_url or None,
+            "base_url": None if route.url_from_environment else route.base_url or None,
             "context_window": route.window if is_same else None,
             "effort": call.effort,
             "temperature": call.temperature,
