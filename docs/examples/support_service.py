@@ -13,7 +13,7 @@ from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel
 
-from fc_agent import DEFER, SessionError, SqlStore, ToolContext, TurnResult, aio, as_json, tool
+from fc_agent import DEFER, Frame, SessionError, SqlStore, ToolContext, TurnResult, aio, as_json, tool
 from fc_agent.testing import Cassette
 
 SETTINGS = {"profile": "bare", "system_prompt": "You are a shop's support agent. Refund an order only when asked."}
@@ -76,8 +76,8 @@ def create_app(cassette: Cassette | None = None) -> FastAPI:
         async def events() -> AsyncIterator[str]:
             async with agent.stream(text, output_type=Resolution) as turn:
                 async for update in turn:
-                    if (shown := as_json(update)) and shown["type"] == "text":
-                        yield f"data: {json.dumps(shown)}\n\n"
+                    if isinstance(update, Frame) and update.kind == "text":  # The rest is not for customers.
+                        yield f"data: {json.dumps(as_json(update))}\n\n"
             yield f"event: result\ndata: {json.dumps(outcome(turn.result))}\n\n"
 
         return StreamingResponse(events(), media_type="text/event-stream")
