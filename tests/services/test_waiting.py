@@ -107,6 +107,9 @@ async def test_mistakes_leave_the_call_waiting(server, shop):
             await agent.answer("c1", "yes")
         with pytest.raises(SessionError, match=r"waits for the approval of refund \(c1\)"):
             await agent.run("Hello?")
+        with pytest.raises(SessionError, match="the prompt was not sent"):
+            async with agent.stream("Hello?"):
+                pass
         assert (await agent.answer("c1", DEFER)).pending == (REFUND,)
         assert not agent.state.inbox and not shop.done
         assert (await agent.answer("c1", True)).stop_reason == "completed"
