@@ -22,7 +22,7 @@ _SEARCH_TIMEOUT_S = 15.0
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     source = await context.session.outputs.fetch(arguments["id"])
     if source is None and arguments["id"] in context.session.outputs.cut:
-        raise ToolError("The full text of that result was not kept. To see more than its excerpt, make the call again.")
+        raise ToolError("The full text of that result was not kept. Only the excerpt that you saw is left.")
     if source is None:
         raise ToolError(f'No output has the id "{arguments["id"][:200]}". Use the id in the marker of a cut result.')
     query = paging.Query(
