@@ -50,3 +50,13 @@ def test_a_kept_job_outlives_the_run_and_can_still_print(cli, mode):
     finally:
         os.killpg(int(pid), signal.SIGKILL)
     assert (done.returncode, done.result["text"]) == (0, "It is up.")
+
+
+def test_a_run_that_met_the_job_and_syntax_gates_plays_from_its_cassette(cli):
+    broken = call("write", file_path="a.py", content="def broken(:\n")
+    job, tape = call("bash", command="sleep 60", run_in_background=True), cli.home.parent / "tape"
+    with Provider([broken, job, *["All tests pass."] * 3]) as provider:
+        done = cli.run(provider, "--mode", "danger", "--record", tape, "Go.")
+    assert [each["policy"] for each in done.events("turn/continued")] == ["job_gate", "syntax"]
+    played = cli("replay", tape)
+    assert (done.returncode, played.returncode) == (6, 0), played.stderr

@@ -3,6 +3,7 @@
 import pytest
 
 from fc_agent.views.calls import closing_lines
+from fc_core.messages import ToolCall, ToolResult
 from fc_core.testing import answer, call
 from support.embedding import Model, agent_for
 
@@ -17,7 +18,8 @@ def bash(command, **more):
 
 
 def wait_for_job(request, attempt):
-    return call("job", action="output", id=request.messages[-1].output.split()[2].rstrip("."), wait=True)
+    started = next(each.output for each in reversed(request.messages) if isinstance(each, ToolResult))
+    return ToolCall("", "job", {"action": "output", "id": started.split()[2].rstrip("."), "wait": True})
 
 
 async def run(root, *replies, **settings):

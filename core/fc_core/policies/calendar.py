@@ -1,6 +1,6 @@
 """Tells the model the date when a turn begins on another day than the one it knows from the project snapshot."""
 
-from datetime import date, timedelta
+from datetime import UTC, datetime
 
 from attrs import evolve, frozen
 
@@ -48,5 +48,5 @@ class Calendar(Policy[Days]):
     def turn_start(self, own: Days, at: TurnStart) -> Pass | Remind:
         if own.known in (None, own.today):
             return Pass()
-        today = date(1970, 1, 1) + timedelta(own.today)
-        return Remind(f"Today is {today.isoformat()}. Files may have changed since the earlier messages.")
+        today = datetime.fromtimestamp(own.today * 86_400, UTC)
+        return Remind(f"Today is {today:%Y-%m-%d}. Files may have changed since the earlier messages.")

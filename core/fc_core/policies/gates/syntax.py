@@ -3,9 +3,8 @@
 The host has the parsers. It reports a file only if that is new, or parsed when the turn first touched it.
 """
 
+import re
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
-from posixpath import splitext
 
 from attrs import evolve, field, frozen
 from attrs.validators import ge
@@ -16,6 +15,7 @@ from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import Failed, FileTouch
 from fc_core.payloads import WORDING, Note, Reply, Request, Wording
 from fc_core.policies.gates import changes_files, conclude, is_steered
+from fc_core.policies.permissions.paths import name_regex
 from fc_core.policy import Policy, set_by_host
 from fc_core.state import State
 from fc_core.verdicts import Amend, Ask, Continue, Pass
@@ -112,7 +112,8 @@ class Syntax(Policy[Changed]):
         return {touch.path: touch.before or moved.get(touch.after, "") for touch in touches[:_MAX_FILES]}
 
     def _covers(self, path: str) -> bool:
-        return splitext(path)[1].lower() in self.suffixes and not any(fnmatchcase(path, each) for each in self.ignore)
+        ignored = (name_regex(pattern) for pattern in self.ignore)
+        return path.lower().endswith(self.suffixes) and not any(re.fullmatch(each, path) for each in ignored)
 
     def after_tool(self, own: Changed, at: AfterTool) -> Some[AfterToolVerdict]:
         if not (self.enabled and own.before):

@@ -50,7 +50,7 @@ _STRICT_JSON = ("package.json", "package-lock.json", "composer.json")
 
 def fault_in(path: PurePath, data: bytes, earlier: bytes = b"") -> Fault | None:
     """None also if `earlier`, the file's content before the change, did not parse either."""
-    source, parse = Source.of(path, data), LANGUAGES[path.suffix.lower()]
+    source, parse = Source.of(path, data), LANGUAGES["." + path.name.lower().rpartition(".")[2]]
     try:
         if (fault := parse(source)) is None:
             return None
