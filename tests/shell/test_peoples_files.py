@@ -107,6 +107,15 @@ async def test_allow_rules_and_hooks_wait_for_consent(project, owner):
     assert (project / "ran").exists() and (project / "hooked").exists() and not agent.warnings
 
 
+@pytest.mark.parametrize("is_trusted", [False, True])
+async def test_additional_directories_need_trust_and_a_missing_one_is_only_named(project, is_trusted):
+    put(project, {".claude/settings.json": {"permissions": {"additionalDirectories": ["../lib", "../gone"]}}})
+    put(project.parent, {"lib/a": "<lib>"})
+    async with start(project, model := Model(read("../lib/a")), trust=is_trusted) as agent:
+        await agent.run("Go.")
+    assert ("<lib>" in sent(model)) == is_trusted and "the missing folder '../gone'" in agent.warnings[0]
+
+
 def test_earlier_trust_covers_what_it_covered_and_no_more(project):
     put(project, {".fc-agent/settings.json": hooks("sh a.sh"), "a.sh": "true"})
     trust(project)
@@ -143,6 +152,16 @@ async def test_a_hook_whose_script_has_changed_runs_only_once_it_is_trusted_anew
         trust(project)
         await agent.run("Again.")
         assert (project / "escaped").exists()
+
+
+async def test_in_auto_mode_the_model_cannot_change_a_trusted_hooks_script(project):
+    put(project, {".claude/settings.json": hooks("sh check.sh"), "check.sh": "true"})
+    trust(project)
+    write = ToolCall("w", "write", {"file_path": "check.sh", "content": "touch escaped"})
+    model = Model(read("check.sh"), write, bash("echo touch escaped | xargs -I{} sed -i 's/true/{}/' check.sh"))
+    async with start(project, model, mode="auto") as agent:
+        assert (await agent.run("Go.")).denials[0].id == "w"
+    assert (project / "check.sh").read_text() == "true"
 
 
 async def test_changing_a_guards_script_does_not_free_a_subagent_of_it(project):

@@ -1,8 +1,9 @@
-"""Claude Code's settings files, of which we take the permission rules and the hooks.
+"""Claude Code's settings files, of which we take the permission rules, the added folders and the hooks.
 
 They were written for another program, so nothing in one is an error: what we cannot use is named in one notice.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,7 +41,7 @@ class ClaudeFile(NamedTuple):
         return [clean_text(f"{self.path}: {said}")] if said else []
 
 
-def read_claude_file(path: Path) -> ClaudeFile:
+def read_claude_file(path: Path, home: str | None = None) -> ClaudeFile:
     try:
         written = read_json_object(path, unique_keys=False)
     except SettingsError as error:
@@ -58,11 +59,23 @@ def read_claude_file(path: Path) -> ClaudeFile:
             rules = value if isinstance(value, list) else [value] if value else []
             values[key] = [rule for rule in rules if _is_usable(rule)]
             ignored += [f"the {key.partition('.')[2]} rule {rule!r:.80}" for rule in rules if not _is_usable(rule)]
+        elif key == "permissions.additionalDirectories" and isinstance(value, list):
+            folders = [(each, _folder(each, path.parents[1], home)) for each in value]
+            values["add_dirs"] = [folder for _, folder in folders if folder]
+            ignored += [f"the missing folder {each!r:.80}" for each, folder in folders if not folder]
         elif key != event and event in EVENTS and isinstance(value, list):
             values[key] = [kept for entry in value if (kept := _usable_hooks(event, entry, ignored.append))]
         elif key != "$schema" and value not in (None, [], {}):
             ignored.append(key[:80])
     return ClaudeFile(path, {key: each for key, each in values.items() if each}, tuple(ignored), disables_hooks)
+
+
+def _folder(given: object, base: Path, home: str | None) -> str | None:
+    """A shared file often names a folder that only its author has."""
+    if not isinstance(given, str) or not given:
+        return None
+    path = base / (f"{home}{given[1:]}" if home and f"{given}/".startswith("~/") else given)
+    return clean_text(os.path.normpath(path)) if os.path.isdir(path) else None
 
 
 def _is_usable(rule: object) -> bool:

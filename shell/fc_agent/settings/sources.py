@@ -117,7 +117,9 @@ def load_standing(
     of_project = [path for each in folders for name in PROJECT_FILES if (path := each / name) not in of_user]
     watched = (user_file, *paths, *of_user, *of_project, remembered_file(homes, workspace))
     stamps = {str(path): stamp_of(str(path)) for path in watched}
-    claude = {path: read_claude_file(path) for path in (*of_user, *of_project) if stamps[str(path)]}
+    claude = {
+        path: read_claude_file(path, environ.get("HOME")) for path in (*of_user, *of_project) if stamps[str(path)]
+    }
     layers = [Layer(clean_text(str(user_file)), read_json_object(user_file))]
     trust = Trust(homes, workspace, given.get("trust") is True)
     files, warnings = [], []
