@@ -4,17 +4,17 @@ import inspect
 import os
 
 import trio
-from attrs import evolve
 
-from fc_agent.features.permissions import access_now
+from fc_agent.features.permissions import access_of
 from fc_agent.providers.keys import without_keys
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
-from fc_agent.runtime.tool import Tool, ToolContext, ToolError
+from fc_agent.runtime.tool import ToolContext, ToolError
 from fc_agent.workspace.instructions import mentions
 from fc_core.config import Role
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import ToolCall
+from fc_core.outcomes import Failed
 from fc_core.policies import Approval
 from fc_core.policies.permissions import judge_in
 from fc_core.policies.roles import role_of
@@ -43,13 +43,12 @@ async def files_named_in(context: PluginContext, text: str) -> list[str]:
 
 async def _call(context: PluginContext, role: Role, arguments: JsonObject) -> str:
     """The agent's own tool does the work, so its limits and its sandbox hold. Raises `ToolError`."""
-    await context.reload_settings()
     config = context.state.config
     name = next((each.name for each in config.tools + config.inner_tools if role_of(config, each.name) == role), None)
     if name is None:
         raise ToolError("This agent has no tool for that.")
     tool, call = context.tools[name], ToolCall(f"command-{os.urandom(4).hex()}", name, arguments)
-    await _permit(context, tool, call)
+    await _permit(context, call)
     chars = context.options.tool_output_chars
     given = ToolContext(call_id=call.id, session=context, effect=Running(0), max_chars=chars, mode=config.mode)
     done = context.outputs.fit(call.id, await tool.run(arguments, given), chars)
@@ -57,11 +56,10 @@ async def _call(context: PluginContext, role: Role, arguments: JsonObject) -> st
     return without_keys(done.output, context.keys)
 
 
-async def _permit(context: PluginContext, tool: Tool, call: ToolCall) -> None:
-    state = context.state
-    access = await trio.to_thread.run_sync(access_now, tool, call, state)
-    access = evolve(access, sandboxed=tool.sandboxed and await context.can_confine(state.config.mode))
-    judgement = judge_in(state).judge(call, access)
+async def _permit(context: PluginContext, call: ToolCall) -> None:
+    if isinstance(access := await access_of(call, context), Failed):
+        raise ToolError(access.message)
+    judgement = judge_in(context.state).judge(call, access)
     if judgement.decision == "deny":
         raise ToolError(judgement.reason)
     if judgement.decision == "allow":

@@ -28,8 +28,11 @@ from fc_core.state import State
 
 
 async def inspect_call(request: Inspect, context: PluginContext, effect: Running | None = None) -> Access | Failed:
+    return await access_of(context.state.turn.slot(request.call_id).call, context)
+
+
+async def access_of(call: ToolCall, context: PluginContext) -> Access | Failed:
     await context.reload_settings()
-    call = context.state.turn.slot(request.call_id).call
     tool, workspace = context.tools[call.name], context.workspace
     try:
         access = _with_given_path(tool.access(call.arguments, workspace), call, workspace)
