@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fc_agent.workspace import inventory, watcher
+from fc_agent.workspace import copies, inventory, watcher
 from fc_agent.workspace.mutations import MutationTracker
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import FileTouch
@@ -119,6 +119,20 @@ async def test_a_change_through_another_name_is_seen(repo, tmp_path_factory):
     os.link(repo / "b", outside)
     assert await changed(tracker, repo, "ln a src/a; echo 2 >> src/a") == "a src/a"
     assert await changed(tracker, repo, f"echo 2 >> {outside}") == "b"
+
+
+async def test_a_workspace_that_is_made_anew_is_still_followed(tmp_path):
+    tracker = MutationTracker(workspace := tmp_path / "ws")
+    workspace.mkdir()
+    assert await changed(tracker, tmp_path, "rmdir ws; mkdir ws") == ""
+    assert await changed(tracker, tmp_path, "touch ws/a") == "a"
+
+
+def test_old_copies_are_dropped_and_those_in_use_stay_whole(monkeypatch):
+    monkeypatch.setattr(copies, "_MAX_WASTE_BYTES", 0)
+    spool = copies.Spool()
+    kept = [spool.keep(b"%d" % number * 400_000) for number in range(9)][3::5]
+    assert spool.tidy() == 800_000 and [copy.read() for copy in kept] == [b"3" * 400_000, b"8" * 400_000]
 
 
 async def test_agents_share_watches_and_a_process_takes_only_its_share(tmp_path):

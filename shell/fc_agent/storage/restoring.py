@@ -7,7 +7,7 @@ saved, so that this can be undone too. Only then is anything touched.
 import errno
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -84,6 +84,7 @@ def restore(
         attempt(path, partial(judge, path))
     if not dry_run:
         _save_what_is_there(steps, undo, author)
+        steps = sorted([*steps, *_locked_parents(steps)], key=lambda step: step.path)
         put_back = partial(_put_back, undo=undo)
         for work, order in ((_unlock, 1), (_clear, -1), (put_back, 1), (_set_mode, -1)):
             for step in steps[::order]:  # A folder is cleared after what it holds, and made before.
@@ -124,7 +125,7 @@ def found_at(path: Path) -> Found:
 def _step_for(path: Path, changes: list[FileChange], undo: UndoLog) -> _Step | None:
     """None if there is nothing to do."""
     first = changes[0]
-    if first.before == CLOSED and not os.path.lexists(path):
+    if first.before == CLOSED and not path.is_dir():
         raise _LeftError("kept", "it was deleted, and no copy is made of ignored folders or of .git")
     if first.before == CLOSED or (changes[-1].after == CLOSED and not first.before):
         return None
@@ -176,6 +177,14 @@ def _save_what_is_there(steps: list[_Step], undo: UndoLog, author: tuple[str, in
             f"No file was changed, because the present ones could not be saved first: {error.strerror}. "
             "Free some space or mend the session's folder, then try again."
         ) from None
+
+
+def _locked_parents(steps: list[_Step]) -> Iterator[_Step]:
+    """Steps that change nothing in the end, but open a read-only folder meanwhile."""
+    for folder in {step.path.parent for step in steps} - {step.path for step in steps}:
+        with suppress(OSError):  # The steps in it then say what is wrong.
+            if (now := found_at(folder)).token == FOLDER and not now.mode & stat.S_IWUSR:
+                yield _Step(folder, now, FOLDER, now.mode, False, 0)
 
 
 def _unlock(step: _Step) -> None:

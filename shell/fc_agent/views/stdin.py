@@ -1,5 +1,6 @@
 """The prompt, from the command line and from stdin."""
 
+import errno
 import os
 import select
 
@@ -52,7 +53,11 @@ def _read_all() -> str:
             continue
         try:
             chunk = os.read(0, 2**16)
-        except OSError:
+        except BlockingIOError:
+            continue
+        except OSError as error:
+            if data or error.errno not in (errno.EBADF, errno.EIO):  # These two mean that there is no input.
+                raise SettingsError(f"stdin cannot be read: {error.strerror}. Name a file in the prompt.") from None
             chunk = b""
         if not chunk:
             if is_binary(bytes(data)):

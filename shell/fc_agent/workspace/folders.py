@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fc_agent.base.homes import Homes
 from fc_agent.workspace.instructions import project_folders
+from fc_agent.workspace.paths import OUT_OF_REACH
 
 _PARENTS = (".fc-agent", ".agents", ".claude")
 
@@ -33,7 +34,9 @@ def memory_files(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return [each for each in entries if is_markdown(each.name)]
-    except OSError:
+    except OSError as error:
+        if error.errno not in OUT_OF_REACH:
+            raise
         return []
 
 

@@ -194,6 +194,11 @@ class Inventory:
         else:
             known = self._folders[folder]
         is_news = is_news and bool(self._marks)
+        if not is_news and not known.stamps:  # The first scan is mostly this, so files are taken in bulk.
+            known.stamps = {name: stamp for name, stamp in stamps.items() if not stat.S_ISDIR(stamp[0])}
+            self._uncopied.update({folder + name: stamp for name, stamp in known.stamps.items()})
+            self._count += len(known.stamps)
+            names = stamps.keys() - known.stamps.keys()
         for name in names:
             path, old, new = folder + name, known.stamps.get(name), stamps.get(name)
             if old != new or path in self._unsettled:

@@ -16,7 +16,7 @@ _TIMEOUT_S = 30
 _INERT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_REPLACE_OBJECTS": "1"}
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_LITERAL_PATHSPECS")
 _CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
-_ENTRY = re.compile(r" (\w+) 0\t([^\0]++)\0  ctime: (\d+:\d+)\n.*+\n.*+\n.*+\n.*+")
+_ENTRY = re.compile(r" (\w++) 0\t([^\0]++)\0  ctime: (\d++):(\d++)\n.*+\n.*+\n.*+\n.*+")
 
 
 def git(folder: Path | str, *arguments: str, stdin: bytes = b"") -> bytes:
@@ -57,9 +57,7 @@ def read_index(folder: Path) -> tuple[bytes, set[str]]:
 
 def index_entries(listing: bytes) -> Iterator[tuple[str, str, int]]:
     """A blob's id, a path, and the ctime that the file had when it held that blob."""
-    for found in _ENTRY.finditer(os.fsdecode(listing)):
-        blob, path, ctime = found.groups()
-        seconds, _, nanoseconds = ctime.partition(":")
+    for blob, path, seconds, nanoseconds in _ENTRY.findall(os.fsdecode(listing)):
         yield blob, path, int(seconds) * 10**9 + int(nanoseconds)
 
 

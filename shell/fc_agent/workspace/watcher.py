@@ -8,6 +8,7 @@ import ctypes
 import os
 import struct
 import sys
+import threading
 import weakref
 from pathlib import Path
 
@@ -19,6 +20,7 @@ _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
 _ONLY_REAL_FOLDERS = 0x01000000 | 0x02000000
 _LOST_TRACK = 0x2000 | 0x4000
 """Unmounted, or the queue overflowed."""
+_WATCH_ENDED = 0x8000
 _LOCAL_FILE_SYSTEMS = {0xEF53, 0x58465342, 0x9123683E, 0x01021994, 0x794C7630, 0x2FC12FC1, 0xF2F52010}
 """ext4, XFS, Btrfs, tmpfs, overlay, ZFS and F2FS. On others, such as NFS, files change without the kernel's knowing."""
 _MAX_WATCHERS = 8
@@ -26,6 +28,7 @@ _MAX_WATCHERS = 8
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _watchers: "weakref.WeakSet[Watcher]" = weakref.WeakSet()
+_counting = threading.Lock()
 
 
 class Watcher:
@@ -40,14 +43,15 @@ class Watcher:
     @classmethod
     def open(cls) -> "Watcher | None":
         """None where there is no such thing, or this process has had its share."""
-        if sys.platform != "linux" or len(_watchers) >= _MAX_WATCHERS:
-            return None
-        if (descriptor := _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0:
-            return None
-        try:
-            _watchers.add(watcher := cls(descriptor))
-        except OSError:
-            return None
+        with _counting:
+            if sys.platform != "linux" or len(_watchers) >= _MAX_WATCHERS:
+                return None
+            if (descriptor := _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0:
+                return None
+            try:
+                _watchers.add(watcher := cls(descriptor))
+            except OSError:
+                return None
         return watcher
 
     def add(self, folder: str, path: str, device: int) -> bool:
@@ -57,7 +61,9 @@ class Watcher:
             if _libc.statfs(os.fsencode(path), status) or status[0] & 0xFFFFFFFF not in _LOCAL_FILE_SYSTEMS:
                 return False
             self._local_devices.add(device)
-        if folder not in self._watches and sum(len(each._watches) for each in _watchers) >= self._max_watches:  # noqa: SLF001
+        with _counting:
+            in_use = sum(len(each._watches) for each in _watchers)  # noqa: SLF001
+        if folder not in self._watches and in_use >= self._max_watches:
             return False
         if (watch := _libc.inotify_add_watch(self._descriptor, os.fsencode(path), _CHANGES | _ONLY_REAL_FOLDERS)) < 0:
             return ctypes.get_errno() in OUT_OF_REACH  # Then it cannot be listed either.
@@ -84,7 +90,9 @@ class Watcher:
             while at < len(data):
                 watch, mask, _, length = _EVENT.unpack_from(data, at)
                 at += _EVENT.size + length
-                is_complete = is_complete and not mask & _LOST_TRACK
+                # The end of any other folder is told by the one above it.
+                if mask & _LOST_TRACK or (mask & _WATCH_ENDED and self._folders.get(watch) == ""):
+                    is_complete = False
                 if length and watch in self._folders:
                     names.setdefault(self._folders[watch], set()).add(os.fsdecode(data[at - length : at].rstrip(b"\0")))
         return None
