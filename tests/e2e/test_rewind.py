@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -162,3 +163,14 @@ async def test_nothing_is_written_if_the_old_bytes_cannot_be_saved(tmp_path):
         (tmp_path / "s" / agent.session_id / "undo").write_text("in the way")
         await agent.run("go")
     assert "could not be saved" in model.results[0] and (agent.cwd / "a").read_text() == "old"
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_a_sandboxed_command_and_a_hook_are_undone(cli):
+    a = cli.write("a", "one")
+    hooks = {"PostToolUse": [{"hooks": [{"type": "command", "command": "echo hooked >> hooked"}]}]}
+    cli.settings(hooks=hooks, **{"verifier.enabled": False})
+    with Provider([call("bash", command="sed -i s/one/two/ a"), "Done."]) as provider:
+        source = cli.run(provider, "--mode", "auto", "go").result["session_id"]
+    assert rewind(cli, source)[1] == {"a": "restored", "hooked": "removed"}
+    assert list(cli.workspace.iterdir()) == [a] and a.read_text() == "one"

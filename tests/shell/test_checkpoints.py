@@ -124,7 +124,8 @@ def test_any_edits_and_commands_are_undone_and_redone(kind, turns):
     with tempfile.TemporaryDirectory() as scratch, as_if(kind):
         (root := Path(scratch).resolve() / "ws").mkdir()
         sh(root, r"mkdir -p d/e; for f in a b d/a d/e/f x.log; do echo 1 $f > $f; done; printf '1\r\n2\r\n' > crlf")
-        sh(root, "ln -s a link; chmod 600 d/a; echo '*.log' > .gitignore; echo 'crlf eol=crlf' > .gitattributes")
+        sh(root, "ln -s a link; chmod 600 d/a; echo 'crlf eol=crlf' > .gitattributes")
+        sh(root, r"printf '*.log\n!*.log/' > .gitignore")  # Ignored files are covered, and ignored folders are not.
         if kind != "no git":
             sh(root, COMMIT + "; echo dirty >> b")
         trio.run(play, root.parent, root)
@@ -161,11 +162,17 @@ async def test_jobs_subagents_and_checks_are_undone_and_the_user_is_not(tmp_path
 async def test_what_cannot_be_restored_comes_first_and_secrets_stay_private(tmp_path, workspace, monkeypatch):
     monkeypatch.setattr(inventory, "MAX_COPY_BYTES", 100)
     sh(workspace, "mkdir out; printf 'out/\n.env' > .gitignore; echo KEY=1 > .env; chmod 600 .env; seq 99 > z-large")
-    model, store = Model(bash("rm -r out .env z-large")), FileStore(tmp_path / "s")
+    model, store = Model(bash("rm -r out .env z-large; mkdir -p sub/out")), FileStore(tmp_path / "s")
     async with harness_for(tmp_path, model, SETTINGS, store=store) as harness:
         await (agent := await harness.create(workspace)).run("go")
         rewound = await harness.rewind(agent.session_id, conversation=False)
-    assert outcomes(rewound) == [("out", "kept"), ("z-large", "failed"), (".env", "restored")]
+    assert outcomes(rewound) == [
+        ("out", "kept"),
+        ("sub/out", "kept"),
+        ("z-large", "failed"),
+        ("sub", "kept"),
+        (".env", "restored"),
+    ]
     assert tree(workspace)[".env"] == ("0o100600", b"KEY=1\n")
     assert all(path.stat().st_mode & 0o077 == 0 for path in (tmp_path / "s").rglob("*"))
 

@@ -8,15 +8,13 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from fc_agent.base.diff import unified
 from fc_agent.base.errors import StorageError
 from fc_agent.storage.restoring import found_at
 from fc_agent.storage.rewind import Source, by_path, changes_of, is_incomplete, unnoted
 from fc_agent.storage.undo import FileChange, UndoLog
 from fc_agent.workspace.versions import CLOSED, FOLDER
 
-_MAX_COMPARED_LINES = 20_000
-"""Comparing can take quadratic time, so a longer file gets one hunk, from its first difference to its last."""
-_CONTEXT = 3
 _NO_BYTES = ("", FOLDER, CLOSED)
 _NEEDS_QUOTES = re.compile(rb'[\x00-\x1f\x7f"\\]')
 
@@ -60,8 +58,9 @@ def _file_diff(path: Path, name: bytes, changes: list[FileChange], undo: UndoLog
         yield b"Binary files %b and %b differ\n" % (a, b)
     elif old != new:
         yield b"--- %b\n+++ %b\n" % (a, b)
-        for line in _hunks(_lines(old), _lines(new)):
-            yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+        for line in (each.encode("latin-1") for each in unified(_lines(old), _lines(new))):
+            ending = b"\n" if line.startswith(b"@@") else b"\n\\ No newline at end of file\n"
+            yield line if line.endswith(b"\n") else line + ending
 
 
 def _content(token: str, path: Path, undo: UndoLog) -> bytes | None:
@@ -71,22 +70,9 @@ def _content(token: str, path: Path, undo: UndoLog) -> bytes | None:
     return now.read() if now.read and token in (now.token, now.unread_token) else None
 
 
-def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
-    if max(len(old), len(new)) <= _MAX_COMPARED_LINES:
-        yield from islice(difflib.diff_bytes(difflib.unified_diff, old, new), 2, None)
-        return
-    head = len(os.path.commonprefix([old, new]))  # noqa: RUF071
-    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
-    start, lead, trail = max(head - _CONTEXT, 0), old[:head][-_CONTEXT:], old[len(old) - tail :][:_CONTEXT]
-    removed, added = old[head : len(old) - tail], new[head : len(new) - tail]
-    counts = (len(lead) + len(each) + len(trail) for each in (removed, added))
-    yield b"@@ -%b +%b @@\n" % tuple(b"%d,%d" % (start + bool(count), count) for count in counts)
-    for sign, lines in ((b" ", lead), (b"-", removed), (b"+", added), (b" ", trail)):
-        yield from (sign + line for line in lines)
-
-
-def _lines(data: bytes) -> list[bytes]:
-    return re.findall(rb"[^\n]*+\n|[^\n]+", data)
+def _lines(data: bytes) -> list[str]:
+    """Latin-1 takes any bytes to text and back."""
+    return re.findall(r"[^\n]*+\n|[^\n]+", data.decode("latin-1"))
 
 
 def _git_mode(mode: int) -> int:

@@ -139,7 +139,7 @@ class FileStore:
         found = []
         with _explained(self.root), suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root) as entries:
             for entry in entries:
-                with suppress(OSError):
+                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                     if path := _journal_in(Path(entry.path)):
                         found.append((path.stat().st_mtime_ns, path))
         return [path for _, path in sorted(found, reverse=True)]

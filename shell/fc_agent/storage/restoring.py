@@ -127,8 +127,10 @@ def _step_for(path: Path, changes: list[FileChange], undo: UndoLog) -> _Step | N
     first = changes[0]
     if first.before == CLOSED and not path.is_dir():
         raise _LeftError("kept", "it was deleted, and no copy is made of ignored folders or of .git")
-    if first.before == CLOSED or (changes[-1].after == CLOSED and not first.before):
+    if first.before == CLOSED:
         return None
+    if changes[-1].after == CLOSED and first.before != FOLDER and path.is_dir():
+        raise _LeftError("kept", "it is new, but ignored folders and .git are never removed")
     now = found_at(path)
     is_same_kind = stat.S_IFMT(now.mode) == stat.S_IFMT(first.before_mode or stat.S_IFREG)
     mode = _mode_wanted(changes, now) if is_same_kind else next(filter(None, (c.before_mode for c in changes)), 0)

@@ -156,8 +156,10 @@ class Completions(Completer):
     def _matching(self, part: str) -> list[str]:
         """Those whose own name starts with it come first."""
         if time.monotonic() > self._stale_at:
-            self._files = list(map(inert, islice(walk(self._view.workspace, self._view.workspace), _MAX_FILES)))
-            self._stale_at = time.monotonic() + _FRESH_S
+            with suppress(OSError):  # The last list serves, and the next key tries again.
+                files = walk(self._view.workspace, self._view.workspace)
+                self._files = list(map(inert, islice(files, _MAX_FILES)))
+                self._stale_at = time.monotonic() + _FRESH_S
         return heapq.nsmallest(
             _OFFERED,
             (path for path in self._files if part in path.lower()),

@@ -60,7 +60,7 @@ class Redaction(Mask):
         for folder in project_folders(self._workspace):
             for path in (*folder.glob(".env*"), *folder.glob("*.env")):
                 # What cannot be read here, the agent cannot read either.
-                with suppress(OSError, ValueError):
+                with suppress(FileNotFoundError, PermissionError, ValueError):
                     if path.is_file() and path.suffix not in (".example", ".sample", ".template"):
                         found = _ASSIGNMENT.findall(decode_text(path.read_bytes()).removeprefix("\ufeff"))
                         self.add_secrets(_secrets_among((name, "".join(value)) for name, *value in found))

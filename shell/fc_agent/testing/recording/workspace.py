@@ -50,7 +50,7 @@ def capture(workspace: Path, homes: Homes, home: Path, mask: Mask) -> SavedWorks
             paths += (path for path in _skill_files(folder) if path.resolve().is_relative_to(root))
     for path in {*paths, *workspace.glob(".env*")}:
         if _SECRET_PATH.search(path.name) and path.is_file():
-            with suppress(OSError), path.open(errors="replace") as file:
+            with suppress(FileNotFoundError, PermissionError), path.open(errors="replace") as file:
                 pairs = _ASSIGNMENT.findall(file.read(_MAX_FILE_BYTES))
                 mask.add_secrets(value for name, value in pairs if is_secret_name(name))
 
