@@ -1,11 +1,9 @@
 """What a session or a turn changed, as a patch in git's format."""
 
-import difflib
 import os
 import re
 import stat
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from fc_agent.base.diff import unified
