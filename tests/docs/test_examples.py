@@ -51,6 +51,7 @@ def test_quoted_examples_are_current(page):
 
 def test_own_plugin(cli):
     cli.write("parser.py", "XXX\n")
+    look = call("read", file_path="parser.py")
     mend = call("write", file_path="parser.py", content="pass\n")
-    script = [call("investigate", question="What is left?"), "One mark.", "Done.", mend, "Resolved."]
+    script = [call("investigate", question="What is left?"), "One mark.", "Done.", look, mend, "Resolved."]
     assert run_example(cli, "own_plugin.py", script) == "Resolved.\n"

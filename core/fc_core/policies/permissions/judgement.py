@@ -25,7 +25,8 @@ _AFTER_A_DENY = "Do not try another way to do the same. Go on without it, or tel
 
 
 def is_secret(path: str) -> bool:
-    return _SECRET.search(path) is not None
+    last_two_names = max(0, path.rfind("/", 0, max(0, path.rfind("/"))))  # A search asks about every file.
+    return _SECRET.search(path, last_two_names) is not None
 
 
 class Judgement(NamedTuple):

@@ -6,6 +6,7 @@ Permissions are applied to the names that the first run gives, so no line of a w
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -79,30 +80,23 @@ class Ripgrep:
     async def _run(self, *arguments: str) -> tuple[bytes, bool]:
         """Its output, and whether it met no error. `rg` starts nothing, so it needs none of `run_process`'s care."""
         try:
-            process = await trio.lowlevel.open_process(
-                [*self._command, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env=self._env,
-            )
+            # Not a pipe: `rg` writes once for each file, and waking up that often would cost more than the search.
+            with tempfile.TemporaryFile() as output:
+                ended = await trio.run_process(
+                    [*self._command, *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/",
+                    env=self._env,
+                    check=False,
+                )
+                if ended.returncode < 0 or output.seek(0, os.SEEK_END) > _MAX_OUTPUT_BYTES:
+                    raise Unfit
+                output.seek(0)
+                return output.read(), ended.returncode in (0, 1)
         except (OSError, ValueError):
             raise Unfit from None
-        assert process.stdout is not None
-        output = bytearray()
-        try:
-            while chunk := await process.stdout.receive_some():
-                output += chunk
-                if len(output) > _MAX_OUTPUT_BYTES:
-                    raise Unfit
-            return bytes(output), await process.wait() in (0, 1)
-        finally:
-            with trio.CancelScope(shield=True):
-                if process.returncode is None:
-                    process.kill()
-                    await process.wait()
-                await process.stdout.aclose()
 
 
 def place(root: Path, workspace: Path, last_names: Sequence[str]) -> list[str]:
