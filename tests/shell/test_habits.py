@@ -108,6 +108,14 @@ async def test_a_hook_on_edits_sees_each_file_of_a_patch(project):
     assert "hook blocked" in model.results[0] and model.results[1] == "Edited a.txt."
 
 
+async def test_a_hooks_condition_picks_among_the_files_of_a_patch(project):
+    hooks = hook("PostToolUse", "Write", "import sys; open('log', 'a').write(sys.stdin.read())")
+    hooks["PostToolUse"][0]["hooks"][0]["if"] = "Edit(*.py)"
+    patch = "*** Begin Patch\n*** Add File: b.py\n+b\n*** Add File: c.md\n+c\n*** End Patch"
+    await play(project, call("apply_patch", input=patch), hooks=hooks)
+    assert json.loads((project / "log").read_text())["tool_input"]["file_path"] == str(project / "b.py")
+
+
 async def test_an_edit_applies_after_a_hook_has_formatted_the_file(project):
     edits = [call("edit", file_path="a.txt", old_string=old, new_string=new) for old, new in ("o0", "n1")]
     formatter = hook("PostToolUse", "Edit", "open('a.txt', 'a').write('#')")

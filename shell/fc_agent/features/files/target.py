@@ -95,6 +95,8 @@ class Target:
         before, after = _digest(old), _digest(new)
         new_folders = next(index for index, folder in enumerate(self.path.parents) if folder.exists())
         change = FileChange(main.session_id, main.state.turn.number, str(self.path), before, after, new_folders)
+        if new is None and self.status:  # With the file goes its mode, which a rewind must bring back too.
+            change = change._replace(before_mode=self.status.st_mode)
         try:
             main.undo.note(change, old)
         except OSError as error:

@@ -9,7 +9,7 @@ from types import MappingProxyType
 import trio
 from attrs import evolve
 
-from fc_agent.features.permissions import approve_call, inspect_call
+from fc_agent.features.permissions import access_now, approve_call, inspect_call
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
@@ -78,7 +78,7 @@ async def _run_all(request: RunHooks, call: ToolCall | None, context: PluginCont
     all_said = [HooksSaid()] * len(hooks)
 
     async def run(index: int, hook: JsonObject) -> None:
-        is_due, may_allow = await _condition(context, request, hook)
+        is_due, may_allow = await _condition(context, call, hook)
         if is_due and hook.get("async"):
             _in_background(context, partial(_run_one, context, request, hook, stdin))
         elif is_due:
@@ -165,16 +165,17 @@ class HookRunner(Plugin):
         self._ending.relative_deadline = GRACE_S
 
 
-async def _condition(context: PluginContext, request: RunHooks, hook: JsonObject) -> tuple[bool, bool]:
+async def _condition(context: PluginContext, call: ToolCall | None, hook: JsonObject) -> tuple[bool, bool]:
     """Whether the hook runs, and whether it may allow the call. Its `if` is read as a deny and as an allow rule."""
 
     if "if" not in hook:
         return True, True
     state, (rule,) = context.state, parsed((hook["if"],))
-    if not request.call_id or not rule.names((call := state.turn.slot(request.call_id).call).name):
+    if call is None or not rule.names(call.name):
         return False, False
+    is_stand_in = call.name != state.turn.slot(call.id).call.name and call.name in context.tools
     try:
-        access = await inspect_call(Inspect(call.id), context)
+        access = access_now(context.tools[call.name], call, state) if is_stand_in else await inspect_call(Inspect(call.id), context)
     except (KeyError, TypeError, AttributeError):  # Hooks come before the arguments are validated.
         return True, False
     if not isinstance(access, Access) or rule.is_idle:
