@@ -6,12 +6,13 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import trio
 
-from fc_agent.base.atomic import make_private_directory, sync_directory, write_privately
+from fc_agent.base.atomic import make_private_directory, sync_directory, sync_file, write_privately
 from fc_agent.base.errors import SessionError, StorageError
 from fc_agent.base.homes import Homes
 from fc_agent.storage.base import Journal, SessionInfo, check_session_id, no_such_session, one_fitting
@@ -21,7 +22,7 @@ from fc_core.records import Record
 JOURNAL = "journal.jsonl"
 ARCHIVE = "journal.jsonl.zst"
 
-_fsync = getattr(os, "fdatasync", os.fsync)
+_fsync = partial(sync_file, data_only=True)
 
 
 class FileJournal:
