@@ -233,7 +233,8 @@ class Sandbox:
         views, secrets = plan.views, [path for path in _existing(self._secrets(settings)) if path not in roots]
         needed = [*self._needed(settings.network)]
         if terms:
-            granted = (Path(each) for each in terms.granted.reads)
+            # A folder in /run or /tmp may hold a socket that leads out.
+            granted = (path for path in map(Path, terms.granted.reads) if path.is_file() or path.is_relative_to(self._home))
             needed += [path for path in granted if not any(map(path.is_relative_to, secrets))]
         if is_read_only:
             needed += toolchain_in(self._home, self._environ)
@@ -298,9 +299,8 @@ class Sandbox:
 
     def _furnish(self, plan: "_Plan", argv: Sequence[str], has_network: bool, terms: Terms) -> dict[str, str]:
         """Adds caches and stand-ins to the plan, and returns the variables that go with them."""
-        if self._keeps_caches and not terms.is_read_only:
-            own = real(self._homes.cache) / "sandbox" / digest(os.fsencode(self._workspace))[:16]
-        else:
+        own = real(self._homes.cache) / "sandbox" / digest(os.fsencode(self._workspace))[:16]
+        if not self._keeps_caches or terms.is_read_only or plan.sealed.intersection(_lineage(own)):
             own = self._own("caches")
         uses_pnpm = any("pnpm" in word for word in argv) or os.path.exists(self._workspace / "pnpm-lock.yaml")
         variables, replaced = private_caches(
@@ -360,20 +360,34 @@ class Sandbox:
         if has_network:
             yield Path("/etc/resolv.conf")
 
-    def _secrets(self, settings: SandboxSettings) -> Iterator[Path]:
+    def _secrets(self, settings: SandboxSettings) -> list[Path]:
+        return [*self._credentials, *map(self._named, settings.hidden)]
+
+    @cached_property
+    def _credentials(self) -> list[Path]:
         homes, config = self._homes, Path(self._environ.get("XDG_CONFIG_HOME") or self._home / ".config")
-        yield from (self._home / name for name in _CREDENTIALS)
-        yield from (config / name for name in _CREDENTIALS_IN_CONFIG)
-        yield from (homes.config, homes.data, homes.cache, homes.config / "settings.json", homes.sessions)
-        yield from (Path(self._environ[name]) for name in ("SSH_AUTH_SOCK",) if self._environ.get(name))
-        yield from map(self._named, settings.hidden)
+        return [
+            *(self._home / name for name in _CREDENTIALS),
+            *(config / name for name in _CREDENTIALS_IN_CONFIG),
+            *(homes.config, homes.data, homes.cache, homes.config / "settings.json", homes.sessions),
+            *(Path(self._environ[name]) for name in ("SSH_AUTH_SOCK",) if self._environ.get(name)),
+        ]
 
     def _named(self, given: str) -> Path:
         return self._home / given[2:] if given == "~" or given.startswith("~/") else self._workspace / given
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:
-    return [real(path) for path in paths if os.path.exists(path)]
+    """With links resolved. Asking the kernel is several times quicker than `realpath`."""
+    found = []
+    for path in paths:
+        if os.access(path, os.F_OK):
+            with suppress(FileNotFoundError):
+                held = os.open(path, os.O_PATH)
+                resolved = os.readlink(f"/proc/self/fd/{held}")
+                os.close(held)
+                found.append(path if resolved == str(path) else Path(resolved))
+    return found
 
 
 @contextmanager
