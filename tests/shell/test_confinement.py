@@ -162,13 +162,12 @@ async def test_a_read_only_mode_runs_anything_but_keeps_nothing(place, mode):
     place.plant({"a": "1", "~/diary": "marker", "~/tools/bin/hello": "#!/bin/sh\necho toolchain"})
     (place.home / "tools/bin/hello").chmod(0o700)
     ran, wrote, plainly, scratch = await place.run(
-        "hello; " + hidden("cat ~/diary; tail -n +3 /proc/net/dev | grep -vc ' 0 0$'"),
+        "hello; " + hidden("cat ~/diary"),
         hidden("echo 2 > a; touch b ~/c"),
         "rm a",
         "sort a > /tmp/sorted-here && cat /tmp/sorted-here",
         mode=mode,
         path=f"{place.home}/tools/bin:/usr/bin:/bin",
-        sandbox={"network": True},
     )
     assert "toolchain" in ran and "marker" not in ran and "read-only sandbox" in place.told
     assert "only /tmp is writable" in wrote and "Nothing may be changed" in plainly and scratch.startswith("1\n")
@@ -253,3 +252,13 @@ async def test_a_run_with_nobody_to_ask_says_what_is_allowed_and_what_was_refuse
     [result] = await place.run("make all", mode="build", permissions={"allow": ["Bash(pytest *)"]})
     assert "Bash(pytest *)" in place.told and "Bash(make all)" in result
     assert "`make all` asks" in "\n".join(closing_lines(place.result))
+
+
+@needs_sandbox
+async def test_the_verifier_gets_the_diff_and_can_run_things(place):
+    place.plant({"a.sh": "echo old\n"})
+    edits = hidden("echo 'echo $((6 * 7))' > a.sh; touch b c; echo marker > private")
+    settings = {"verifier.enabled": True, "permissions": {"deny": ["Read(private)"]}}
+    [ran] = await place.run(edits, lambda *_: "Done.", "sh a.sh", lambda *_: "VERDICT: PASS", **settings)
+    briefing = "\n".join(place.model.prompts[-1])
+    assert "-echo old" in briefing and "marker" not in briefing and ran.startswith("42")

@@ -71,7 +71,7 @@ class Checkpoints(MutationTracker):
                 with suppress(OSError):  # As in `watching`.
                     await trio.to_thread.run_sync(self._note_changes, self._session.state.turn.number)
 
-    async def turn_diff(self) -> str:
+    async def turn_diff(self, is_withheld: Callable[[str], bool]) -> str:
         """What the current turn has changed so far, as a unified diff."""
         from fc_agent.storage.diffs import diff_of
 
@@ -79,7 +79,8 @@ class Checkpoints(MutationTracker):
         undo, author = self._session.undo, (self._session.session_id, self._session.state.turn.number)
 
         def compare() -> bytes:
-            return diff_of([each for each in undo.changes() if each[:2] == author], undo, self.workspace)
+            shown = [each for each in undo.changes() if each[:2] == author and not is_withheld(each.path)]
+            return diff_of(shown, undo, self.workspace)
 
         return (await trio.to_thread.run_sync(compare)).decode(errors="replace")
 

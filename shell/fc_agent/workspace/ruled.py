@@ -13,7 +13,7 @@ from typing import NamedTuple
 from fc_core.policies.permissions.judgement import is_secret
 from fc_core.policies.permissions.paths import PathPatterns, Places, Position, ending
 
-MAX_INSIDE, MAX_OUTSIDE = 100_000, 2_000
+_MAX_INSIDE, _MAX_OUTSIDE = 100_000, 2_000
 """Folders that are searched in the workspace, and elsewhere. The shallowest come first."""
 _NOT_THE_USERS = frozenset((".git", "node_modules", "site-packages", "__pycache__"))
 """What looks like a key in there is a package's list of certificates, or its test data."""
@@ -59,7 +59,7 @@ class Finder:
         is_complete, kept = True, {}
         with self._lock:
             for folders, is_inside in ((list(map(self._start_at, self._roots)), True), (around, False)):
-                limit = MAX_INSIDE if is_inside else MAX_OUTSIDE
+                limit = _MAX_INSIDE if is_inside else _MAX_OUTSIDE
                 for folder in islice(folders, limit):  # It grows as it is read.
                     listing = kept[folder] = self._listing(folder, is_inside)
                     folders += listing.below

@@ -32,7 +32,7 @@ from fc_agent.workspace.guarded import (
 from fc_agent.workspace.handover import handed_over
 from fc_agent.workspace.loopback import Loopback
 from fc_agent.workspace.processes import StartError, git_settings, run_process
-from fc_agent.workspace.ruled import MAX_OUTSIDE, Finder, Found
+from fc_agent.workspace.ruled import Finder, Found
 from fc_agent.workspace.sandbox_settings import SandboxSettings
 from fc_agent.workspace.toolchains import npmrc_without_secrets, private_caches, toolchain_in
 from fc_core.jsonvalue import digest
@@ -173,7 +173,7 @@ class Sandbox:
             if self._loopback and not (self._loopback.prefix or has_network or is_read_only):
                 self._tell_once(tell, "nsenter does not work here, so each command has a localhost of its own.")
             if terms and not terms.found.is_complete:
-                self._tell_once(tell, f"a rule's wildcard was followed through only the first {MAX_OUTSIDE:,} folders.")
+                self._tell_once(tell, "a rule's wildcard covers too many folders, so the deepest are not enforced.")
             network = ["--share-net"] if has_network or joining else []
             environment = [word for pair in variables.items() for word in ("--setenv", *pair)]
             place = ["--chdir", str(self._workspace)]
@@ -234,7 +234,9 @@ class Sandbox:
         needed = [*self._needed(settings.network)]
         if terms:
             # A folder in /run or /tmp may hold a socket that leads out.
-            granted = (path for path in map(Path, terms.granted.reads) if path.is_file() or path.is_relative_to(self._home))
+            granted = (
+                path for path in map(Path, terms.granted.reads) if path.is_file() or path.is_relative_to(self._home)
+            )
             needed += [path for path in granted if not any(map(path.is_relative_to, secrets))]
         if is_read_only:
             needed += toolchain_in(self._home, self._environ)

@@ -33,7 +33,8 @@ _clipped = partial(clipped, marker="\n[...]\n")
 
 _TASK = """\
 You are the verifier. Another agent says that it has done what a user asked. Find out from the files whether that is \
-so. You can read but not change them, and you have {steps} steps, so read several files in each.
+so. You cannot change them. Where your mode lets commands run, run the tests or the code that bear on the \
+request; a failure that the sandbox causes is no fault. You have {steps} steps, so make several calls in each.
 
 {evidence}
 
@@ -127,7 +128,7 @@ class Verifier(Policy[Reviews]):
         if not self.enabled or len(paths) < self.min_files or is_steered(at.state):
             return Pass()
         if (own.is_due or own.problem) and own.runs < self.max_runs:
-            return Ask(RunSubagent(_prompt(own, paths, self.max_steps), "explore", self.max_steps))
+            return Ask(RunSubagent(_prompt(own, paths, self.max_steps), "explore", self.max_steps, with_diff=True))
         return conclude(at.state, own.problem)
 
 

@@ -9,6 +9,7 @@ from attrs import evolve, frozen
 
 from fc_agent.base.errors import AgentError, SettingsError
 from fc_agent.features.jobs import Job, Jobs
+from fc_agent.providers.keys import without_keys
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
@@ -26,13 +27,17 @@ from fc_core.jsonvalue import JsonObject
 from fc_core.messages import AssistantMessage, Message
 from fc_core.outcomes import ABORTED, FileTouch, ToolDone
 from fc_core.policies import RunSubagent, SubagentEnded
+from fc_core.policies.clipping import clipped
 from fc_core.policies.hooks import SUBAGENT_TYPE
+from fc_core.policies.permissions import judge_in
+from fc_core.policies.requests import DIFF_HEADING
 from fc_core.state import State
 
 if TYPE_CHECKING:
     from fc_agent.features.subagents.definitions import Definition
 
 _PROGRESS_CHARS = 200
+_DIFF_CHARS = 20_000
 _DESCRIPTION_CHARS = 600
 _MAX_LIST_CHARS = 16_000
 _HEADING = "## Subagents\n\nWhen a task fits one of these, give its name to the agent tool as subagent_type."
@@ -216,8 +221,18 @@ AGENT = Tool(
 )
 
 
+async def _diff_section(context: PluginContext) -> str:
+    try:
+        diff = await context.mutations.turn_diff(judge_in(context.state).withholder())
+    except (OSError, AgentError) as error:
+        diff = f"The diff could not be made, so read the files: {error}"
+    diff = clipped(without_keys(diff, context.keys), _DIFF_CHARS, "\n[... cut: read the files for the rest ...]\n")
+    return f"{DIFF_HEADING}<diff>\n{diff}\n</diff>" if diff else ""
+
+
 async def _run_for_policy(request: RunSubagent, context: PluginContext, effect: Running) -> SubagentEnded:
-    errand = Errand(prompt=request.prompt, mode=request.mode, max_steps=request.max_steps)
+    prompt = request.prompt + (await _diff_section(context) if request.with_diff else "")
+    errand = Errand(prompt=prompt, mode=request.mode, max_steps=request.max_steps)
     result = await Subagent(context, effect, errand).run()
     effect.denials += result.denials
     assert result.stop_reason != "waiting"  # What a subagent cannot get approved at once is denied.

@@ -24,6 +24,7 @@ from fc_core.messages import AssistantMessage, Message, UserMessage
 from fc_core.outcomes import Answer, Timing
 from fc_core.payloads import Reply
 from fc_core.policies import CallModel
+from fc_core.policies.requests import DIFF_HEADING
 from fc_core.policy import Policy
 from fc_core.serde import to_json
 from fc_core.state import State
@@ -133,6 +134,8 @@ class Transcriber:
         # A subagent's first paragraph is our briefing.
         text = message.text.partition("\n\n")[2] if self._is_subagent else message.text
         is_yours = not self._is_briefed_by_us
+        if not is_yours:  # Playback changes no files, so it has no diff.
+            text = text.partition(DIFF_HEADING)[0]
         prompt = Prompt(
             text=text,
             images=message.images,
