@@ -147,7 +147,7 @@ _RESULTS: Sequence[tuple[int, Callable[[Dice], Reply]]] = (
     (3, lambda dice: ToolDone("changed", files=(FileTouch("a.py", "old", f"new{dice.below(3)}"),))),
     (4, lambda dice: ToolDone("changed", files=tuple(FileTouch(f"{name}.py", "", "new") for name in "bcd"))),
     (2, lambda dice: ToolDone("It went wrong.", is_error=True)),
-    (2, lambda dice: ToolDone("a picture", images=(_IMAGE,))),
+    (2, lambda dice: ToolDone("a picture", images=(_IMAGE,), details={"instructions": {"art/AGENTS.md": "Use PNG."}})),
     (1, lambda dice: ToolDone("")),
     (3, lambda dice: ToolDone("a line of output\n" * 200)),
 )
