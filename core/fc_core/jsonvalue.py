@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
@@ -63,16 +63,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"the key {key!r} appears twice in one object")
         found[key] = value
     return found
-
-
-def with_refs(schema: Any, change: Callable[[str], JsonObject]) -> Any:
-    """A copy of a JSON Schema in which each `$ref` is replaced by what `change` makes of its target."""
-    if isinstance(schema, list | tuple):
-        return [with_refs(each, change) for each in schema]
-    if not isinstance(schema, Mapping):
-        return schema
-    copy = {key: with_refs(each, change) for key, each in schema.items()}
-    return {**change(copy.pop("$ref")), **copy} if isinstance(copy.get("$ref"), str) else copy
 
 
 def canonical(value: Any) -> bytes:

@@ -163,6 +163,37 @@ def test_an_asyncio_plugin_runs_on_the_loop_and_a_trio_one_still_under_trio(tmp_
     assert heard == [True, True, "ran\n", "ann in s", fc_agent.Agent]
 
 
+def not_async(request, attempt):
+    return Answer(AssistantMessage((Text("Done."),)))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice"),
+    [
+        ({"approve": True}, "must be a function"),
+        ({"store": "sessions"}, "not a store"),
+        ({"store": fc_agent.FileStore}, "not a store"),
+        ({"providers": {"model": "gpt"}}, "must be async"),
+        ({"providers": {"model": not_async}}, "must be async"),
+        ({"providers": {"model": lambda *given: not_async(*given)}}, "must be async"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_a_type_error(tmp_path, wrong, advice):
+    async def under_asyncio():
+        async with aio.open_harness(BARE, **parts(tmp_path, echo) | wrong):
+            pass
+
+    with pytest.raises(TypeError, match=advice):
+        fc_agent.run("Go.", settings=BARE, **parts(tmp_path, echo) | wrong)
+    if not callable(wrong.get("providers", {}).get("model")):
+        with pytest.raises(TypeError, match=advice):
+            asyncio.run(under_asyncio())
+
+
+def test_a_plain_function_may_hand_on_a_providers_coroutine(tmp_path):
+    assert fc_agent.run("nothing", settings=BARE, **parts(tmp_path, lambda *given: echo(*given))).steps == 2
+
+
 def broken(*_) -> None:
     raise KeyError("missing")
 

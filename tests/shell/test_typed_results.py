@@ -178,3 +178,11 @@ def test_the_command_fails_without_a_value_or_with_a_bad_schema(cli):
         refused = cli.run(provider, "--output-schema", "bad.json", "Go.")
     assert (finished.returncode, finished.stdout) == (6, "")
     assert (refused.returncode, "bad.json" in refused.stderr) == (2, True)
+
+
+def test_a_recording_keeps_the_schema(cli):
+    (cli.workspace / "schema.json").write_text('{"type": "integer"}')
+    with Provider([call("final_result", value=7)]) as provider:
+        recorded = cli.run(provider, "--output-schema", "schema.json", "--record", cli.home / "tape", "Go.")
+    replayed = cli("replay", cli.home / "tape")
+    assert (recorded.result["output"], replayed.returncode, replayed.stdout.splitlines()[0]) == (7, 0, "7")

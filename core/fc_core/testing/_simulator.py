@@ -12,13 +12,14 @@ from attrs import asdict, evolve, field, frozen
 
 from fc_core import events as e
 from fc_core import inputs as i
-from fc_core.config import MODES, Change
+from fc_core.config import MODES, Change, ModelRequest, ToolSpec
 from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
 from fc_core.machine import Transition, step
 from fc_core.messages import Text, ToolCall
 from fc_core.outcomes import Aborted, Deferred, Done, Failed, FileTouch
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Approve, default_policies
+from fc_core.policies.gates.result import OfferResultTool, result_tool, results_in
 from fc_core.policy import Policy
 from fc_core.records import Record
 from fc_core.state import Phase, State
@@ -268,6 +269,8 @@ class Schedule(WatchedHost):
         match work:
             case CallProvider(request=request) if dice.calm:
                 return _world.says(request.header, [Text("Done.")])
+            case CallProvider(request=request) if _result_tools(request) and dice.chance(0.4):
+                return _world.says(request.header, [_world.any_call(dice, _result_tools(request))], "tool_calls")
             case CallProvider(request=request):
                 return dice.weighted(_world.MODEL)(request.header, dice)
             case Sleep():
@@ -277,6 +280,10 @@ class Schedule(WatchedHost):
                 return Failed("internal", "The host could not do it.")
             case Dispatch():
                 return self._setup.run_tool(work.call, dice)
+            case Perform(request=OfferResultTool()):
+                schema, others = results_in(self.state).schema, [t for t in self.state.config.tools if not t.concludes]
+                self.feed(i.Configure(Change(tools=(*others, *([] if schema is None else [result_tool(schema)])))))
+                return Done()
             case Perform(request=Approve() | Poke()) if dice.fault(0.3):
                 return Deferred()
             case Perform(request=request):
@@ -285,6 +292,9 @@ class Schedule(WatchedHost):
     def move_send(self) -> None:
         dice, message = self._dice, _world.message(self._dice)
         steer, inject = i.Send(message, "next_step"), i.Send(message, "next_step", wake=False)
+        is_users = self._setup.config.tools is not None or self._setup.check is not None
+        if self._seed % _TYPED_EVERY == _TYPED_EVERY - 1 and not is_users and dice.chance(0.7):
+            message = evolve(message, output_schema=dice.pick(_SCHEMAS))
         self._submit(dice.pick((i.Send(message), i.Send(message), steer, inject)))
 
     def move_edit(self) -> None:
@@ -347,6 +357,16 @@ class Schedule(WatchedHost):
         return "\n  ".join([f"{detail}\n{heading}", *lines])
 
 
+def _result_tools(request: ModelRequest) -> list[ToolSpec]:
+    return [tool for tool in request.header.tools if tool.concludes]
+
+
+_TYPED_EVERY = 7
+"""Of so many seeds, one has prompts that want a typed result. A user's own tools and checks never meet these."""
+_SCHEMAS: Sequence[dict[str, Any]] = (
+    {"type": "integer"},
+    {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]},
+)
 _DISTURBANCES: Sequence[tuple[int, Callable[[Schedule], None]]] = (
     (9, Schedule.move_send),
     (2, Schedule.move_edit),

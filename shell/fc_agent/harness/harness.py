@@ -32,7 +32,7 @@ from fc_agent.runtime.approvals import DEFER, Defer
 from fc_agent.runtime.driver import escaping
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.results import Output, TurnResult
-from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings, check_parts
+from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings, check_parts, refuse_unless_store
 from fc_agent.runtime.tool import Tool
 from fc_agent.settings.layers import Layer, merge, overlaid
 from fc_agent.settings.schema import DeclaredAgent
@@ -268,6 +268,7 @@ def open_harness(
         ask=ask,
     )
     check_parts(common)
+    refuse_unless_store(store)
     around = Surroundings(environ=environ, homes=Homes.find(environ), progress=progress)
     return harness_in(around, common, store, start_declared_agents=declared, tape=cassette)
 

@@ -1,5 +1,6 @@
 """All that one live agent holds. A host works with it through `Agent`, and a plugin through `PluginContext`."""
 
+import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
@@ -17,7 +18,7 @@ from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Driver, Running, follow
 from fc_agent.runtime.given import Given
 from fc_agent.runtime.plugin import Plugin, overriding
-from fc_agent.runtime.setup import Assembly, Setup, Surroundings
+from fc_agent.runtime.setup import Assembly, Setup, Surroundings, not_a_provider
 from fc_agent.runtime.tool import Tool
 from fc_agent.runtime.updates import Observers
 from fc_agent.settings.layers import Layer, Settings, merge
@@ -146,7 +147,11 @@ class LiveSession:
                 self.keys = tuple(sorted({*self.keys, *printed}))
                 vars(self).pop("env", None)
             return said
-        outcome = await custom(request, attempt)
+        if not inspect.isawaitable(answering := custom(request, attempt)):
+            assert self.observers.on_escape is not None
+            self.observers.on_escape(mistake := not_a_provider(route.provider))  # It is the caller's to hear of.
+            return Failed("internal", str(mistake))
+        outcome = await answering
         if not isinstance(outcome, Answer | Failed):
             raise TypeError(f"a provider must return Answer or Failed, not {type(outcome).__name__}")
         if isinstance(outcome, Answer) and not outcome.message.origin:

@@ -27,8 +27,9 @@ import attrs
 import cattrs
 import orjson
 
-from fc_core.jsonvalue import JsonObject, clean_json, with_refs
+from fc_core.jsonvalue import JsonObject, clean_json
 from fc_core.policies.arguments import validator_for
+from fc_core.policies.schemas import with_refs
 
 NO_DEFAULT: Any = inspect.Parameter.empty
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}

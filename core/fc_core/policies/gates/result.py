@@ -12,10 +12,11 @@ from attrs.validators import ge
 from fc_core.checkpoints import AfterTool, BeforeTool, Stopping, TurnStart
 from fc_core.config import Config, ToolSpec
 from fc_core.events import Claimed, Continued, Event, StepStarted, ToolFinished, TurnEnded, TurnStarted
-from fc_core.jsonvalue import JsonObject, clean_json, with_refs
+from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import Failed
 from fc_core.payloads import Request
 from fc_core.policies.gates import is_steered
+from fc_core.policies.schemas import with_refs
 from fc_core.policy import Policy
 from fc_core.state import Phase, State
 from fc_core.verdicts import Ask, Continue, End, Pass, Reject
@@ -103,7 +104,7 @@ class ResultGate(Policy[Results]):
 
 
 def results_in(state: State) -> Results:
-    gate = next((each for each in state.roster.policies if isinstance(each, ResultGate)), None)
+    gate = state.policy(ResultGate)
     return state.state_of(gate) if gate else Results()
 
 
@@ -130,8 +131,7 @@ def _parameters_for(schema: JsonObject) -> JsonObject:
         schema, lambda to: {"$ref": to if to.startswith(stays) else to.replace("#", "#/properties/value", 1)}
     )
     outer = {key: inner.pop(key) for key in (*shared, "$schema", "$id") if key in inner}
-    wrapped: JsonObject = clean_json({"type": "object", "properties": {"value": inner}, "required": ["value"], **outer})
-    return wrapped
+    return {"type": "object", "properties": {"value": inner}, "required": ["value"], **outer}
 
 
 def _offered(config: Config) -> ToolSpec | None:
