@@ -41,6 +41,8 @@ def test_a_coding_task_fixes_the_file_on_disk(cli, dialect):
         "usage": 0,
         "cost_usd": None,
         "files_changed": ["src/calc.py"],
+        "checks": [{"command": "cd src && python -B -c 'import calc; print(calc.add(2, 3) * 111)'", "exit_code": 0}],
+        "output": None,
         "denials": [],
         "error": None,
         "detail": "",
@@ -134,14 +136,14 @@ def test_a_headless_change_is_denied(cli, mode, code):
 
 
 def test_a_link_out_of_the_workspace_counts_as_outside(cli, tmp_path):
-    (tmp_path / "private").write_text("hidden")
+    (tmp_path / "private").write_text("s3cret")
     (cli.workspace / "link").symlink_to(tmp_path / "private")
     with Provider(
         [say("", call("read", file_path="link"), call("write", file_path="link", content="")), "No."]
     ) as provider:
         done = cli.run(provider, "--mode", "auto", "Go.")
-    assert "hidden" not in provider.requests[1].text
-    assert (tmp_path / "private").read_text() == "hidden"
+    assert "s3cret" not in provider.requests[1].text
+    assert (tmp_path / "private").read_text() == "s3cret"
     assert done.returncode == 5
 
 

@@ -285,7 +285,7 @@ def test_no_color_gives_plain_lines_and_still_asks(cli):
         term.type("write it" + ENTER)
         term.see("Answer (")
         term.type("y" + ENTER)
-        term.see("Written.\n\n>")
+        term.see("Written.\nNothing ran after the last change.\n\n>")
         term.leave()
         assert b"\x1b" not in term.raw
         assert (cli.workspace / "a.txt").exists()

@@ -34,7 +34,7 @@ _SETTINGS = {
     ),
     "max_cost": click.option("--max-cost", type=float, metavar="USD", help="End the turn at this cost. 0: no limit."),
     "verify.command": click.option(
-        "--verify", "verify_command", metavar="COMMAND", help="Must pass before a turn that changed files completes."
+        "--verify", "verify_command", metavar="COMMAND", help="Must pass before the work counts as done."
     ),
     "trust": click.option("--trust", is_flag=True, default=None, help="Trust the project's settings for this run."),
     "permissions.allow": click.option(
