@@ -75,6 +75,16 @@ def test_settings_open_and_close_it(cli, connect):
 
 
 @needs_sandbox
+def test_options_open_it_and_caches_last_but_plan_mode_stays_closed(cli, connect):
+    (extra := cli.workspace.parent / "extra").mkdir()
+    options = ("--network", "--add-dir", str(extra))
+    steps = (connect, f'touch "{extra}/a"; echo kept > "$XDG_CACHE_HOME/a"')
+    assert "reached" in run(cli, *steps, options=options)[0] and (extra / "a").exists()
+    assert run(cli, 'cat "$XDG_CACHE_HOME/a"')[0].startswith("kept")
+    assert "no network" in run(cli, connect, options=(*options, "--mode", "plan"))[0]
+
+
+@needs_sandbox
 @pytest.mark.parametrize("is_worktree", [False, True])
 def test_git_commits_but_nothing_that_runs_code_is_left(cli, is_worktree):
     main = cli.workspace.parent / "main" if is_worktree else cli.workspace
