@@ -175,7 +175,11 @@ async def _condition(context: PluginContext, call: ToolCall | None, hook: JsonOb
         return False, False
     is_stand_in = call.name != state.turn.slot(call.id).call.name and call.name in context.tools
     try:
-        access = access_now(context.tools[call.name], call, state) if is_stand_in else await inspect_call(Inspect(call.id), context)
+        access = (
+            access_now(context.tools[call.name], call, state)
+            if is_stand_in
+            else await inspect_call(Inspect(call.id), context)
+        )
     except (KeyError, TypeError, AttributeError):  # Hooks come before the arguments are validated.
         return True, False
     if not isinstance(access, Access) or rule.is_idle:
