@@ -157,12 +157,12 @@ async def test_a_live_agent_rewinds_once_it_is_idle(tmp_path, stored):
 
 @pytest.mark.anyio
 async def test_nothing_is_written_if_the_old_bytes_cannot_be_saved(tmp_path):
-    model = Model(writing("new"))
+    model = Model(ToolCall("r", "read", {"file_path": "a"}), writing("new"))
     async with agent_for(tmp_path, model, {"mode": "danger"}, store=FileStore(tmp_path / "s")) as agent:
         (agent.cwd / "a").write_text("old")
         (tmp_path / "s" / agent.session_id / "undo").write_text("in the way")
         await agent.run("go")
-    assert "could not be saved" in model.results[0] and (agent.cwd / "a").read_text() == "old"
+    assert "could not be saved" in model.results[1] and (agent.cwd / "a").read_text() == "old"
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")

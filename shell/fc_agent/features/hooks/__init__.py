@@ -98,7 +98,7 @@ async def _report_rework(context: PluginContext, call_id: str) -> None:
     for touch in result.files[:_MAX_REWORKED] if result else ():
         path = trio.Path(context.workspace, touch.path)
         with suppress(OSError):  # The file then counts as changed by someone else, which is the safe side.
-            is_written = touch.after not in ("", touch.before) and await path.is_file()
+            is_written = touch.after not in ("", touch.before) and await path.is_file() and not await path.is_symlink()
             if is_written and (await path.stat()).st_size <= _MAX_REWORKED_BYTES:
                 touches.append(evolve(touch, before=touch.after, after=digest(await path.read_bytes())))
     if reworked := tuple(touch for touch in touches if touch.before != touch.after):
