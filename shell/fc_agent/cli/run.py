@@ -106,9 +106,10 @@ def run_turn(
     with Printer() as printer:
         turn = _Turn(printer, output, witness, tape, followups)
         result = trio.run(turn.run, prompt, settings, choice, around, restrict_keyboard_interrupt_to_checkpoints=True)
+        is_typed = (followups[-1] if followups else prompt).output_schema is not None
         if output != "text":
-            printer.put(STDOUT, json_line(result_view(result)))
-        elif (followups[-1] if followups else prompt).output_schema is not None:
+            printer.put(STDOUT, json_line(result_view(result, is_typed=is_typed)))
+        elif is_typed:
             if result.stop_reason == "completed":
                 printer.put(STDOUT, text_line(json.dumps(result.output)))
         elif result.text and result.error is None:

@@ -48,12 +48,14 @@ def as_json(update: Update | TurnResult) -> dict[str, Any]:
     return copy
 
 
-def result_view(result: TurnResult) -> dict[str, Any]:
+def result_view(result: TurnResult, *, is_typed: bool = False) -> dict[str, Any]:
     view = {"type": "result", **asdict(evolve(result, output=None)), "error": _error_view(result.error)}
     if result.output is not None:
         from fc_agent.runtime.shapes import json_text
 
         view["output"] = orjson.loads(json_text(result.output))
+    elif not is_typed:
+        del view["output"]
     return view if result.pending else {key: value for key, value in view.items() if key != "pending"}
 
 
