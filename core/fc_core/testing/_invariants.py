@@ -426,6 +426,10 @@ class Prefix:
         for dialect, codec in self._codecs.items():
             spoken = evolve(request, header=evolve(header, route=evolve(header.route, dialect=dialect)))
             old, new = self._blocks[dialect], blocks(dialect, codec.encode(spoken).body)
+            # Where roles must alternate, text joins the end of an unanswered message. A cache keeps all before it.
+            grown = new[len(old) - 1] if old and len(new) >= len(old) else None
+            if header.route.quirks.get("alternate_roles") and grown and grown.startswith(old[-1].rstrip(b'"}]')):
+                old = [*old[:-1], grown]
             if not invalidations and new[: len(old)] != old:
                 index = next(index for index, block in enumerate(old) if new[index : index + 1] != [block])
                 require(False, "prefix", f"in {dialect}, block {index} changed unannounced from {old[index]!r:.200}")

@@ -27,9 +27,10 @@ def alternated(messages: Sequence[Message], last_time: Sequence[Message]) -> tup
                 turns += [_GO_ON, message] if is_users_turn else [message]
                 is_users_turn = not message.calls
         elif message.images or has_text(message.text):
-            if turns and isinstance(before := turns[-1], UserMessage):
+            # Images go before a message's text, so joining one would change what may have been sent already.
+            if turns and isinstance(before := turns[-1], UserMessage) and not message.images:
                 text = "\n\n".join(filter(has_text, (before.text, message.text)))
-                turns[-1] = evolve(before, text=text, images=before.images + message.images)
+                turns[-1] = evolve(before, text=text)
             else:
                 turns += [message] if is_users_turn else [_NO_REPLY, message]
             is_users_turn = False
