@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import trio
 
+from fc_agent.cli.answers import AFTER_PLAN, CARRY_OUT, NextStep, approval_for, rules_line, step_after_plan
 from fc_agent.views.printing import STDERR, Printer, inert, write
 from fc_core.policies import Approval
 
@@ -42,20 +43,18 @@ async def _ask_line(source: int, printer: Printer, question: str) -> str | None:
 
 
 async def ask_approval(source: int, printer: Printer, preview: str, reason: str) -> Approval:
-    question = (
-        f"\n{preview}\nThis needs approval: {reason}.\nAllow it? "
-        "[y]es once, for this [s]ession, for this [p]roject, [n]o, or say what to do instead: "
-    )
-    answer = await ask_line(source, printer, question)
-    if answer is None:
-        return Approval("nobody")
-    if answer.lower() in ("y", "yes"):
-        return Approval("once")
-    if answer.lower() in ("s", "session"):
-        return Approval("session")
-    if answer.lower() in ("p", "project"):
-        return Approval("project")
-    return Approval("no", "" if answer.lower() in ("", "n", "no") else f"They said: {answer}")
+    rules = rules_line(reason)
+    lasting = "for this [s]ession, for this [p]roject, " if rules else ""
+    lines = ("", preview, f"This needs approval: {reason}.", *filter(None, [rules]))
+    question = f"Allow it? [y]es once, {lasting}[n]o, or say what to do instead: "
+    answer = await ask_line(source, printer, "\n".join((*lines, question)))
+    return Approval("nobody") if answer is None else approval_for(answer, reason)
+
+
+async def ask_after_plan(source: int, printer: Printer) -> NextStep:
+    listed = "".join(f"\n  {number}. {label}" for number, label in enumerate(AFTER_PLAN.values(), 1))
+    answer = await ask_line(source, printer, f"\n{CARRY_OUT}{listed}\nA number, or what to change: ")
+    return step_after_plan(answer or "")
 
 
 async def ask_choice(source: int, printer: Printer, question: str, options: tuple[str, ...]) -> str | None:

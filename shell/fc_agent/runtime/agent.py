@@ -460,6 +460,11 @@ class _TurnWatch(PromptWatch):
             self.done.set()
 
 
+async def maintain(agent: Agent, task: Request) -> MaintenanceEnded:
+    """Give the policies a task between turns. Raises `SessionError` during one."""
+    return await agent._maintain(task)  # noqa: SLF001
+
+
 def session_of(agent: Agent) -> LiveSession:
     """For the harness, the command and its hosts. Private, so that no embedder comes to rely on a session's parts."""
     return agent._session  # noqa: SLF001

@@ -27,6 +27,15 @@ class Defer:
 DEFER: Final = Defer()
 
 
+class Reason(str):
+    """Why a call needs approval. An approver that shows `rules` to a person may put them in its `Approval`."""
+
+    rules: tuple[str, ...] = ()
+    """Allow rules for this call and others of its kind."""
+    is_subagents = False
+    """The call is a subagent's, whose session is its own."""
+
+
 def deferred_in(state: State) -> dict[int, Approve]:
     """By the id of the effect that an answer ends."""
     asks = (each.ask for each in state.pending if each.is_postponed and each.ask)
@@ -46,7 +55,7 @@ async def remember_approval(context: "PluginContext", approval: Approval, rules:
 
     if approval.answer not in ("session", "project"):
         return approval
-    if not rules:
+    if not (rules := approval.rules or rules):
         context.notify("Allowed once: no allow rule can cover this call.")
         return Approval("once")
     if approval.answer == "project":
@@ -54,6 +63,6 @@ async def remember_approval(context: "PluginContext", approval: Approval, rules:
             await trio.to_thread.run_sync(remember, context.homes, context.workspace, rules)
         except (OSError, SettingsError) as error:
             context.notify(f"The answer could not be saved for the project: {error}")
-            approval = Approval("session")
+            approval = Approval("session", rules=approval.rules)
     context.notify(f"Allowed for this {approval.answer}: {', '.join(rules)}")
     return approval

@@ -273,12 +273,24 @@ def remembered_layer(homes: Homes, workspace: Path) -> Layer:
 
 
 def remember(homes: Homes, workspace: Path, rules: Sequence[str]) -> None:
-    """Raises OSError or SettingsError."""
+    """Raises OSError or SettingsError, as does `forget`."""
+    _rewrite_remembered(homes, workspace, lambda saved: list(dict.fromkeys([*saved, *rules])))
+
+
+def forget(homes: Homes, workspace: Path, rules: Sequence[str]) -> None:
+    _rewrite_remembered(homes, workspace, lambda saved: [each for each in saved if each not in rules])
+
+
+def remembered_rules(homes: Homes, workspace: Path) -> list[str]:
+    return _rules_in(remembered_file(homes, workspace))
+
+
+def _rewrite_remembered(homes: Homes, workspace: Path, changed: Callable[[list[str]], list[str]]) -> None:
     path = remembered_file(homes, workspace)
     make_private_directory(path.parent)
     with open(path.with_suffix(".lock"), "w", opener=privately) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Another session may be adding its own.
-        content = {"workspace": clean_text(str(workspace)), "allow": list(dict.fromkeys([*_rules_in(path), *rules]))}
+        content = {"workspace": clean_text(str(workspace)), "allow": changed(_rules_in(path))}
         write_privately(path, orjson.dumps(content, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 

@@ -42,12 +42,13 @@ class Judge(NamedTuple):
     allow: tuple[Rule, ...]
     ask: tuple[Rule, ...]
     deny: tuple[Rule, ...]
+    only: tuple[Rule, ...] = ()
 
     def judge(self, call: ToolCall, access: Access, vouched: Vouched | None = None) -> Judgement:
         danger = self.config.mode == "danger"
         if rule := self._hit(self.deny, call, access):
             return Judgement("deny", f"The rule {rule.text} denies this call. {_AFTER_A_DENY}")
-        if prohibition := self._prohibition(call, access):
+        if prohibition := self._prohibition(call, access) or self._beyond_limits(call, access):
             return Judgement("deny", prohibition)
         if rule := self._hit(self.ask, call, access):
             return Judgement("ask", f"the rule {rule.text} asks for it")
@@ -120,6 +121,27 @@ class Judge(NamedTuple):
             return f"{away[0]} is outside the workspace, which explore mode does not leave. Do without it."
         return ""
 
+    def _beyond_limits(self, call: ToolCall, access: Access) -> str:
+        limits = tuple(rule for rule in self.only if rule.names(call.name))
+        if not limits or any(rule.matches_argument(call) for rule in limits):
+            return ""
+        within = self._replace(allow=limits)
+        if access.command is not None:
+            # A redirection could write what no pattern speaks of.
+            fits = not (access.doubt or access.writes or access.parts is None) and not within.uncovered_parts(access)
+        elif access.hosts:
+            fits = all(any(_rules.matches_host(rule, host) for rule in limits) for host in access.hosts)
+        else:
+            tool, paths = ("edit", access.writes) if access.writes else ("read", access.reads)
+            fits = bool(paths) and all(map(_rules.path_rules(limits, tool, self.places, False).matching, paths))
+        listed = ", ".join(rule.text for rule in limits)
+        return "" if fits else f"This agent may use {call.name} only as in {listed}. {_AFTER_A_DENY}"
+
+    def uncovered_parts(self, access: Access) -> list[str]:
+        """The commands of a line that no allow rule matches."""
+        rules = [rule for rule in self.allow if rule.tool == "bash"]
+        return [part for part in access.parts or () if not any(_rules.matches_command(rule, part) for rule in rules)]
+
     def _needs(self, call: ToolCall, access: Access) -> Iterator[tuple[str, str]]:
         """For all that neither a rule nor the mode allows: a rule that would, or "", and why it asks."""
         yield from self._delicate(access)
@@ -147,9 +169,8 @@ class Judge(NamedTuple):
             return
         if access.doubt or access.parts is None:
             yield "", f"it runs a command that {access.doubt}" if access.doubt else "it runs a command"
-        for part in access.parts or ():
-            if not any(rule.tool == "bash" and _rules.matches_command(rule, part) for rule in self.allow):
-                yield _rules.command_rule(part), "it runs a command"
+        for part in self.uncovered_parts(access):
+            yield _rules.command_rule(part), "it runs a command"
 
     def _delicate(self, access: Access) -> Iterator[tuple[str, str]]:
         """No wildcard allows these: whoever wrote `Edit(**)` was not thinking of git's hooks."""

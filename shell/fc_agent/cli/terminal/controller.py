@@ -13,6 +13,7 @@ import trio
 
 from fc_agent import Agent, AgentError, Harness, Update
 from fc_agent.base.homes import Homes
+from fc_agent.cli.answers import ends_with_plan
 from fc_agent.cli.terminal import blocks, slash
 from fc_agent.cli.terminal.narrator import Narrator
 from fc_agent.cli.terminal.questions import Questions
@@ -22,6 +23,7 @@ from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.plugin import SlashCommand
 from fc_agent.storage.sql import OwnStore
 from fc_agent.workspace.processes import StartError, command_environment, run_process
+from fc_core.events import TurnEnded
 from fc_core.inbox import Item
 from fc_core.messages import Image, UserMessage
 
@@ -145,6 +147,8 @@ class Controller:
             await self._take_back(self._queued())
         elif action.kind == "take_back":
             await self._take_back(self._queued()[-1:])
+        elif action.kind == "offer_plan":
+            await self._offer_plan()
         elif (command := slash.parse(text)) and (custom := self.custom.get(command[0])) and custom.is_prompt:
             if not (expanded := await slash.text_from(custom, command[1])).strip():
                 raise AgentError(f"/{command[0]} gives an empty prompt. Give it arguments, or add text to its file.")
@@ -154,6 +158,21 @@ class Controller:
             await self._run_command(text, command)
         else:
             await self.send(text, as_followup=as_followup)
+
+    async def _offer_plan(self) -> None:
+        with trio.CancelScope() as self._doing:
+            try:
+                await self.agent.when_idle()
+                if self._waiting or self.agent.state.config.mode != "plan":
+                    return  # The person has already said what comes next.
+                mode, words = await self.questions.after_plan()
+            finally:
+                self._doing = None
+            if mode:
+                await self.agent.configure({"mode": mode})
+                self.settings["mode"] = mode
+            if words:
+                self.act(Action("send", words))
 
     async def _run_command(self, text: str, command: tuple[str, str] | None) -> None:
         if not self.screen.shows_typing:
@@ -186,6 +205,8 @@ class Controller:
 
     def _observe(self, update: Update) -> None:
         self.narrator.observe(update)
+        if isinstance(update, TurnEnded) and self.screen.has_person and ends_with_plan(update.stop_reason, self.agent):
+            self.act(Action("offer_plan"))
         self._refresh()
 
     def _refresh(self) -> None:

@@ -25,7 +25,7 @@ from fc_agent.workspace.walk import walk
 from fc_core.config import MODES
 from fc_core.jsonvalue import clean_text
 
-_QUIET_S, _TWICE_S = 0.4, 2.0
+_QUIET_S, _ALONE_S, _TWICE_S = 0.4, 0.25, 2.0
 
 
 class Editor:
@@ -33,7 +33,7 @@ class Editor:
         self.draft = Buffer(history=history, completer=ThreadedCompleter(Completions(view)), complete_while_typing=True)
         self.answer = Buffer(multiline=False)
         self.question: Question | None = None
-        self.is_answering = False
+        self.is_answering = self._has_browsed = False
         self._view, self._act = view, act
         self._reply: Callable[[str | None], None] = lambda answer: None
         self._quiet_since = self._leave_until = 0.0
@@ -47,7 +47,7 @@ class Editor:
         self.question, self._reply, self._quiet_since = question, reply, time.monotonic()
 
     def withdraw(self) -> None:
-        self.question, self.is_answering = None, False
+        self.question, self.is_answering, self._has_browsed = None, False, False
         self.answer.reset()
 
     def note_key(self, sender: object) -> None:
@@ -55,8 +55,14 @@ class Editor:
 
     def open_answer_if_quiet(self) -> None:
         """Until the person pauses, their keys still belong to the message that they were typing."""
-        if self.question is not None and time.monotonic() - self._quiet_since > _QUIET_S:
-            self.is_answering = True
+        if (question := self.question) is None:
+            return
+        quiet_s = time.monotonic() - self._quiet_since
+        self.is_answering |= quiet_s > _QUIET_S
+        # A key that others follow at once is no choice, but the start of words such as "2 spaces, please".
+        is_pressed = self.answer.text in question.options and not self._has_browsed and quiet_s > _ALONE_S
+        if question.takes_one_key and is_pressed:
+            self._finish(self.answer.text)
 
     def give_back(self, text: str) -> None:
         self.draft.document = Document("\n".join(filter(None, [text, self.draft.text])))
@@ -119,7 +125,7 @@ class Editor:
     def _choose(self, step: int) -> None:
         if keys := list(self.question.options if self.question else ()):
             at = keys.index(self.answer.text) + step if self.answer.text in keys else min(step, 0)
-            self.answer.document = Document(keys[at % len(keys)])
+            self.answer.document, self._has_browsed = Document(keys[at % len(keys)]), True
 
     def _send_answer(self, event: KeyPressEvent) -> None:
         if text := clean_text(self.answer.text).strip():  # A stray Enter approves nothing.

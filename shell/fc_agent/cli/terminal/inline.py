@@ -136,6 +136,8 @@ class Panel:
     def _status(self) -> StyleAndTextTuples:
         view, width = self._view, get_app().output.get_size().columns - 1
         if question := self._editor.question:
+            if question.takes_one_key:
+                return [("class:faint", f"Press {question.hint} · Esc cancels")]
             return [("class:faint", f"Type {question.hint or 'your answer'}, then Enter · Esc cancels")]
         if self._editor.is_about_to_leave:
             return [("ansiyellow", "Press Ctrl-C again to leave")]

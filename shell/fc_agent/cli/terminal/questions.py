@@ -1,22 +1,22 @@
 """Puts approvals and choices to the person, one at a time."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import trio
 from rich.text import Text
 
+from fc_agent.cli.answers import (
+    AFTER_PLAN,
+    CARRY_OUT,
+    NextStep,
+    approval_for,
+    approvals_on_offer,
+    rules_line,
+    step_after_plan,
+)
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.screen import Question, Screen
 from fc_core.policies import Approval
-
-_APPROVALS = {"y": "Yes, once", "s": "Yes, for this session", "p": "Yes, for this project", "n": "No"}
-_ANSWERS: dict[str, Literal["once", "session", "project", "no"]] = {
-    **dict.fromkeys(("y", "yes"), "once"),
-    **dict.fromkeys(("s", "session"), "session"),
-    **dict.fromkeys(("p", "project"), "project"),
-    **dict.fromkeys(("n", "no"), "no"),
-}
 
 
 class Questions:
@@ -28,12 +28,22 @@ class Questions:
         async with self._one_at_a_time:
             self._screen.show(preview)
             self._screen.show(blocks.styled(f"This needs approval: {reason}.", "yellow"))
-            answer = await self._screen.ask(Question("Allow it?", _APPROVALS, "a letter, or what to do instead"))
+            offered = approvals_on_offer(reason)
+            if rules := rules_line(reason):
+                self._screen.show(blocks.styled(rules, "yellow"))
+            options = _numbered(list(offered.values()))
+            answer = await self._screen.ask(Question("Allow it?", options, _hint("what to do instead"), True))
         if answer is None:
             return Approval("no")
-        known = _ANSWERS.get(answer.lower())
-        self._confirm(_APPROVALS[answer[0].lower()] if known else f"No: {answer}")
-        return Approval(known) if known else Approval("no", f"They said: {answer}")
+        approval = approval_for(answer, reason)
+        self._confirm(f"No: {answer}" if approval.reason else offered.get(approval.answer, offered["once"]))
+        return approval
+
+    async def after_plan(self) -> NextStep:
+        options = _numbered(list(AFTER_PLAN.values()))
+        async with self._one_at_a_time:
+            answer = await self._screen.ask(Question(CARRY_OUT, options, _hint("what to change"), True))
+        return step_after_plan(answer or "")
 
     async def ask(self, question: str, options: tuple[str, ...]) -> str | None:
         """An option, or whatever is typed."""
@@ -62,3 +72,7 @@ class Questions:
 
 def _numbered(labels: Sequence[str]) -> dict[str, str]:
     return {str(number): label for number, label in enumerate(labels, 1)}
+
+
+def _hint(words: str) -> str:
+    return f"a number, or type {words}"

@@ -19,7 +19,7 @@ Block: TypeAlias = Text | Prose
 
 
 class Action(NamedTuple):
-    kind: Literal["send", "queue", "take_back", "cancel", "leave"]
+    kind: Literal["send", "queue", "take_back", "cancel", "leave", "offer_plan"]
     text: str = ""
 
 
@@ -28,6 +28,8 @@ class Question(NamedTuple):
     options: Mapping[str, str]
     """Each label, by the key that chooses it."""
     hint: str
+    takes_one_key: bool = False
+    """An option's key needs no Enter."""
 
 
 @define

@@ -12,10 +12,10 @@ import trio
 from attrs import evolve
 
 from fc_agent.base.errors import SettingsError
-from fc_agent.runtime.approvals import DEFER, as_approval, remember_approval
+from fc_agent.runtime.approvals import DEFER, Reason, as_approval, remember_approval
 from fc_agent.runtime.context import CONFINED_MODES, PluginContext
 from fc_agent.runtime.driver import Running
-from fc_agent.runtime.plugin import Plugin
+from fc_agent.runtime.plugin import Plugin, SlashCommand
 from fc_agent.runtime.tool import Tool, ToolError
 from fc_core.events import Asked, Event, TurnStarted
 from fc_core.jsonvalue import JsonObject, clean_text
@@ -25,6 +25,11 @@ from fc_core.policies import Access, Approval, Approve, Inspect
 from fc_core.policies.permissions import judge_in
 from fc_core.serde import storable
 from fc_core.state import State
+
+_ASK_THE_PARENT = (
+    "A subagent cannot wait for that, but the main agent can. Do not retry it: name the call in your report, so that "
+    "the main agent can make it."
+)
 
 
 async def inspect_call(request: Inspect, context: PluginContext, effect: Running | None = None) -> Access | Failed:
@@ -129,12 +134,24 @@ async def _with_command(context: PluginContext, tool: Tool, declared: Access) ->
 async def approve_call(request: Approve, context: PluginContext, effect: Running) -> Approval | Deferred:
     if context.setup.approve is None:
         return Approval("nobody")
-    asked = context.setup.approve(context.state.turn.slot(request.call_id).call, request.reason)
+    call = context.state.turn.slot(request.call_id).call
+    asked = context.setup.approve(call, reason_for(context, call, request.access, request.reason, request.rules))
     answer = await asked if inspect.isawaitable(asked) else asked
     if answer is DEFER:
         # A subagent lives inside a running call of its parent, which no journal can bring back.
-        return Approval("nobody") if context.is_subagent else Deferred()
+        return Approval("nobody", _ASK_THE_PARENT) if context.is_subagent else Deferred()
     return await remember_approval(context, as_approval(answer), request.rules)
+
+
+def reason_for(
+    context: PluginContext, call: ToolCall, access: Access | None, why: str, narrow: tuple[str, ...]
+) -> Reason:
+    from fc_agent.features.permissions.widening import rules_to_offer
+
+    reason = Reason(why)
+    reason.rules = rules_to_offer(judge_in(context.state), call, access, narrow) if access else narrow
+    reason.is_subagents = context.is_subagent
+    return reason
 
 
 def readable(context: PluginContext, named: Callable[[], Sequence[str]] = tuple) -> Callable[[Path | str], bool]:
@@ -182,6 +199,14 @@ class Permitting(Plugin):
                 "is_unattended": context.setup.approve is None,
             },
         }
+
+    def slash_commands(self, context: PluginContext) -> Sequence[SlashCommand]:
+        async def run(arguments: str) -> str:
+            from fc_agent.features.permissions.listing import permissions_command
+
+            return await permissions_command(context, arguments)
+
+        return (SlashCommand("permissions", "List the rules, or remove one that an answer added", run),)
 
     def subagent_settings(self, context: PluginContext) -> JsonObject:
         """The rules in force, remembered answers included."""
