@@ -185,7 +185,7 @@ def test_approving_refusing_and_rewinding(cli):
         term.type("y")
         term.see_draft("y")
         go_on.set()
-        term.see("write a.txt\n+new line")
+        term.see("write a.txt\n   1 +new line")
         term.see("Answer:\n")
         term.answer(ENTER + ESC + ENTER + "ask nicely")
         term.wait(lambda: term.text.count("needs approval") == 2)
@@ -212,7 +212,7 @@ def test_lasting_approvals_an_overwrite_and_compacting(cli):
     write, run = call("write", file_path="a.txt", content="kept\nnew\n"), call("bash", command="touch b")
     script = [call("read", file_path="a.txt"), write, run, write, run, "word " * 6_000, "Short.", stall("Summary")]
     with Provider([*script, run, write]) as provider, terminal(cli, provider, "go on") as term:
-        term.see("write a.txt (replaces the file)\n@@ -1,2 +1,2 @@\n kept\n-lost\n+new")
+        term.see("write a.txt (replaces the file)\n   1  kept\n   2 -lost\n   2 +new")
         term.answer("s")
         term.see("$ touch b")
         term.answer("p")

@@ -1,18 +1,24 @@
 """How each thing looks. Outside text becomes a `Text` only through `styled`, so it is neither markup nor escapes."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.text import Text
 
-from fc_agent.views.calls import Tools, call_preview, call_summary, role_in
+from fc_agent.views.calls import LINE_WIDTH, Tools, call_preview, call_title, role_in
 from fc_agent.views.printing import inert, one_line
 from fc_agent.views.wording import counted
 from fc_core.events import ToolFinished
 from fc_core.messages import ToolCall
 
-_OUTPUT_LINES, _DIFF_LINES = 4, 30
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_OUTPUT_LINES, _DIFF_LINES, _SAID_LINES, _THOUGHT_LINES = 4, 30, 12, 3
+_CUT = "…"
+_DIFF_STYLES = {"+": "green", "-": "red", " ": "", "@": "cyan", "\\": "dim"}
+_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
+_FILE_HEADING = re.compile(r'^diff --git "?a/(.*?)"? "?b/.*(?:\n(?![-@]|diff --git ).*)*(\n--- .*\n\+\+\+ .*)?', re.M)
+CHANGING = ("edit", "write", "patch")
+"""The roles whose calls are shown as diffs."""
 _TODO_LOOKS = {"completed": ("[x]", "dim"), "in_progress": ("[>]", "bold"), "pending": ("[ ]", "")}
 _COUNTED = ("read", "search", "output", "fetch")
 """The roles whose results are for the model to read. A person is told only how long they are."""
@@ -25,6 +31,31 @@ def styled(text: str, style: str = "") -> Text:
 
 def said(text: str) -> Text:
     return styled("\n› " + text.strip().replace("\n", "\n  "), "bold cyan")
+
+
+def said_briefly(text: str, hint: str) -> Text:
+    """A long paste would push everything else off the screen."""
+    lines = text.strip().split("\n")
+    if len(lines) > _SAID_LINES:
+        lines[5:-3] = [_more(len(lines) - 8, hint)[0].plain]
+    return said("\n".join(line if len(line) <= 1_000 else f"{line[:700]} {_CUT}{hint} {line[-200:]}" for line in lines))
+
+
+def thought(text: str) -> Text:
+    return styled(f"\n{text.strip()}", "dim italic")
+
+
+def thought_briefly(text: str, width: int, hint: str) -> Text:
+    lines = [line for line in text.split("\n") if line.strip()]
+    start = " ".join(lines[:_THOUGHT_LINES])
+    if len(lines) <= _THOUGHT_LINES and len(start) <= width * _THOUGHT_LINES:
+        return thought(text)
+    size = counted(len(text.split()), "word")
+    return thought(one_line(start, width * 2).removesuffix(_CUT)) + styled(f" {_CUT} {size} in all{hint}", "not italic")
+
+
+def is_cut(block: Text) -> bool:
+    return _CUT in block.plain
 
 
 def notice(text: str) -> Text:
@@ -45,33 +76,87 @@ def output_lines(output: str) -> list[str]:
 def preview(tools: Tools, call: ToolCall, workspace: Path) -> Text:
     """Whole, for approval."""
     title, *rest = call_preview(tools, call, workspace).split("\n")
-    body = (
-        _diff(rest)
-        if role_in(tools, call.name) in ("edit", "write", "patch")
-        else [styled(line, "bold") for line in rest]
-    )
+    role = role_in(tools, call.name)
+    if role == "write" and rest and rest[0].startswith("+"):  # A whole text, which starts at line 1.
+        rest.insert(0, "@@ -0 +1 @@")
+    body = _diff(rest) if role in CHANGING else [styled(line, "bold") for line in rest]
     return Text("\n", no_wrap=True).join([styled(f"\n{title}", "bold"), *body])
 
 
-def finished_call(tools: Tools, call: ToolCall, result: ToolFinished, *, was_previewed: bool) -> Text:
+def patch(text: str) -> Text:
+    """Of a patch in git's format, with each file's heading reduced to its name and what befell it."""
+
+    def heading(found: re.Match[str]) -> str:
+        facts = found[0].removesuffix(found[2] or "").split("\n")[1:]
+        return f"\n● {found[1]}" + "".join(f" ({re.sub(r' file mode .*', '', each)})" for each in facts if each)
+
+    lines = _FILE_HEADING.sub(heading, text.removesuffix("\n")).replace("\r\n", "\n").removesuffix("\r").split("\n")
+    added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
+    files = counted(sum(line.startswith("● ") for line in lines), "file")
+    return Text("\n", no_wrap=True).join([*_diff(lines), styled(f"\n{files} changed, +{added:,} -{removed:,}", "dim")])
+
+
+def finished_call(
+    tools: Tools,
+    call: ToolCall,
+    result: ToolFinished,
+    *,
+    was_previewed: bool,
+    changes: list[str] | None = None,
+    width: int = LINE_WIDTH,
+    hint: str = "",
+) -> Text:
+    """In a few rows that fit `width`. `changes` is the call's real diff, and `hint` says how to see the rest."""
     role = role_in(tools, call.name)
-    name, _, subject = call_summary(tools, call).partition(" ")
-    mark = styled("✗ ", "red") if result.is_error else styled("● ", "green")
-    title = Text.assemble(mark, styled(name, "bold"), styled(f" {subject}"))
+    title = _title(one_line(call_title(tools, call), width), result)
     lines = output_lines(result.output.removesuffix("[Exit code 0]"))
     if result.is_error:
-        body = _excerpt(lines, "red", from_end=role == "command")
-    elif role in ("edit", "write", "patch"):
-        changes = [] if was_previewed else call_preview(tools, call).split("\n")[1:]
-        body = _diff([line[:400] for line in changes[:_DIFF_LINES]]) + _more(len(changes) - _DIFF_LINES)
+        body = _excerpt(lines, "red", hint, from_end=role == "command")
+    elif role in CHANGING:
+        changes = [] if was_previewed else _changes(tools, call, changes)
+        body = _diff([line[:400] for line in changes[:_DIFF_LINES]]) + _more(len(changes) - _DIFF_LINES, hint)
+    elif role != "job" and (job := result.details.get("job")):
+        body = [styled(f"In the background, as job {job}", "dim")]
     elif role == "todos":
         body = [styled(f"{_TODO_LOOKS[status][0]} {text}", _TODO_LOOKS[status][1]) for status, text in todos_in(call)]
     elif (role in _COUNTED or "restate" in result.details) and len(lines) > 1:
-        return title + styled(f" ({len(lines):,} lines)", "dim")
+        length = styled(f" ({len(lines):,} lines)", "dim")
+        return _fitted(title, width - len(length)) + length
     else:
-        body = _excerpt(lines, "dim", from_end=role == "command")
+        body = _excerpt(lines, "dim", hint, from_end=role == "command")
     is_prose = result.is_error and role != "command"
-    return Text("\n", no_wrap=not is_prose).join([title, *(Text("  ") + line for line in body)])
+    rows = [Text("  ") + line for line in body]
+    if not is_prose and role not in CHANGING:
+        rows = [_fitted(row, width) for row in rows]
+    return Text("\n", no_wrap=not is_prose).join([_fitted(title, width), *rows])
+
+
+def whole_call(tools: Tools, call: ToolCall, result: ToolFinished, output: str, changes: list[str] | None) -> Text:
+    is_diff = role_in(tools, call.name) in CHANGING and not result.is_error
+    body = _diff(_changes(tools, call, changes)) if is_diff else [styled("\n".join(output_lines(output)))]
+    return Text("\n", no_wrap=True).join([Text(), _title(call_title(tools, call), result), *body])
+
+
+def ended_job(news: str, output: str, width: int, *, has_failed: bool) -> Text:
+    last = _excerpt(output_lines(output)[-_OUTPUT_LINES:], "dim", "", from_end=True) if has_failed else []
+    heading = failure(news) if has_failed else notice(news)
+    return Text("\n").join([Text(), heading, *(_fitted(Text("  ") + line, width) for line in last)])
+
+
+def _title(title: str, result: ToolFinished) -> Text:
+    name, _, subject = title.partition(" ")
+    mark = styled("✗ ", "red") if result.is_error else styled("● ", "green")
+    return Text.assemble(mark, styled(name, "bold"), styled(f" {subject}"))
+
+
+def _fitted(row: Text, width: int) -> Text:
+    row.expand_tabs(8)
+    row.truncate(max(width, 10), overflow="ellipsis")
+    return row
+
+
+def _changes(tools: Tools, call: ToolCall, real: list[str] | None) -> list[str]:
+    return call_preview(tools, call).split("\n")[1:] if real is None else real
 
 
 def todos_in(call: ToolCall) -> list[tuple[str, str]]:
@@ -84,16 +169,32 @@ def todos_in(call: ToolCall) -> list[tuple[str, str]]:
     ]
 
 
-def _diff(lines: list[str]) -> list[Text]:
-    return [styled(line, _DIFF_STYLES.get(line[:1], "dim")) for line in lines]
+def _diff(lines: Sequence[str]) -> list[Text]:
+    """A removed line has its old number, and the others their new ones. Outside a hunk none is known."""
+    rows: list[Text] = []
+    old = new = 0
+    is_in_hunk = False
+    for line in lines:
+        sign = line[:1]
+        if hunk := _HUNK.match(line):
+            rows += [styled("   ⋮", "dim")] if is_in_hunk else []
+            old, new, is_in_hunk = int(hunk[1]), int(hunk[2]), True
+        elif is_in_hunk and sign in ("+", "-", " "):
+            number = old if sign == "-" else new
+            rows.append(Text.assemble((f"{number:>4} ", "dim"), (inert(line), _DIFF_STYLES[sign])))
+            old, new = old + (sign != "+"), new + (sign != "-")
+        else:
+            is_in_hunk = is_in_hunk and sign == "\\"
+            rows.append(styled(line, _DIFF_STYLES.get(sign, "bold")))
+    return rows
 
 
-def _excerpt(lines: list[str], style: str, *, from_end: bool) -> list[Text]:
+def _excerpt(lines: list[str], style: str, hint: str, *, from_end: bool) -> list[Text]:
     kept = lines[-_OUTPUT_LINES:] if from_end else lines[:_OUTPUT_LINES]
-    shown = [styled(line if len(line) <= 300 else f"{line[:299]}…", style) for line in kept]
-    more = _more(len(lines) - len(kept))
+    shown = [styled(line if len(line) <= 300 else f"{line[:299]}{_CUT}", style) for line in kept]
+    more = _more(len(lines) - len(kept), hint)
     return more + shown if from_end else shown + more
 
 
-def _more(count: int) -> list[Text]:
-    return [styled(f"… {counted(count, 'more line')}", "dim")] if count > 0 else []
+def _more(count: int, hint: str) -> list[Text]:
+    return [styled(f"{_CUT} {counted(count, 'more line')}{hint}", "dim")] if count > 0 else []

@@ -11,23 +11,27 @@ from typing import Any
 
 import trio
 
-from fc_agent import Agent, AgentError, Harness, Update
+from fc_agent import Agent, AgentError, Frame, Harness, Update
 from fc_agent.base.homes import Homes
 from fc_agent.cli.answers import ends_with_plan
-from fc_agent.cli.terminal import blocks, slash
+from fc_agent.cli.terminal import blocks, mentions, slash
 from fc_agent.cli.terminal.narrator import Narrator
 from fc_agent.cli.terminal.questions import Questions
 from fc_agent.cli.terminal.screen import Action, Screen
+from fc_agent.features.jobs import Job, Jobs
 from fc_agent.features.memory import Memories
 from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.plugin import SlashCommand
 from fc_agent.storage.sql import OwnStore
+from fc_agent.views.wording import counted
 from fc_agent.workspace.processes import StartError, command_environment, run_process
 from fc_core.events import TurnEnded
-from fc_core.inbox import Item
+from fc_core.inbox import Item, wakes
 from fc_core.messages import Image, UserMessage
 
 _KEPT_CHARS = 30_000
+_NEXT_MODE = {"build": "auto", "auto": "plan"}
+"""Any other leads to `build`. One key must not lead to `danger`."""
 
 
 class Controller:
@@ -49,6 +53,8 @@ class Controller:
         self.custom: dict[str, SlashCommand] = {}
         self.images: tuple[Image, ...] = ()
         """For the next message."""
+        self._mentioned: set[int] = set()
+        """Hashes of the images attached with `@`. Taken back, they stay or go with their mention."""
         self.created: set[str] = set()
         """Sessions started here. One that stays blank is deleted, or --continue would find it."""
         self.leaving = trio.Event()
@@ -65,6 +71,8 @@ class Controller:
         self._unsubscribe()
         self.agent, self.narrator = agent, Narrator(agent, self.screen)
         self._unsubscribe = agent.subscribe(self._observe)
+        self._jobs = next((each for each in session_of(agent).plugins if isinstance(each, Jobs)), Jobs())
+        self._jobs.on_end, self._jobs.may_wake = self._job_ended, self.screen.has_person
         home = Path(os.environ.get("HOME") or Path.home())
         where = f"~/{agent.cwd.relative_to(home)}" if home in agent.cwd.parents else agent.cwd
         self.screen.show(blocks.styled(f"\n{title}", "bold") + blocks.styled(f" in {where}", "not bold dim"))
@@ -75,9 +83,12 @@ class Controller:
         self.narrator.recall()
         self._refresh()
 
-    async def switch_to(self, agent: Agent, title: str) -> None:
-        previous = self.agent
+    async def switch_to(self, agent: Agent, title: str, *, is_rewind: bool = False) -> None:
+        previous, self._jobs.may_wake = self.agent, False
         self.attach(agent, title)
+        if is_rewind:
+            covered = session_of(previous).context.plugin(Memories).abandon()
+            session_of(agent).context.plugin(Memories).take_over(covered)
         await self.release(previous)
 
     async def release(self, agent: Agent) -> None:
@@ -96,6 +107,8 @@ class Controller:
             self.leaving.set()
         elif action.kind == "cancel":
             self._cancel()
+        elif action.kind == "unfold":
+            self.narrator.unfold()
         else:
             self._waiting.append(action)
         self._arrived.set()
@@ -125,11 +138,11 @@ class Controller:
             self._arrived, self._drained = trio.Event(), trio.Event()
             await self._arrived.wait()
 
-    async def send(self, text: str, *, as_followup: bool) -> None:
+    async def send(self, text: str, *, as_followup: bool, images: tuple[Image, ...] = ()) -> None:
         if self.agent.pending:
             raise AgentError("This session waits for an approval from the program that ran it. Go on with /fork.")
         steers = self.agent.status == "running" and not as_followup
-        await (self.agent.steer if steers else self.agent.followup)(UserMessage(text, self.images))
+        await (self.agent.steer if steers else self.agent.followup)(UserMessage(text, self.images + images))
         self.images = ()
 
     async def _attempt(self, action: Action) -> None:
@@ -145,6 +158,8 @@ class Controller:
         if action.kind == "cancel":
             await self.agent.when_idle()
             await self._take_back(self._queued())
+        elif action.kind == "next_mode":
+            await self._set_mode(_NEXT_MODE.get(self.agent.state.config.mode, "build"))
         elif action.kind == "take_back":
             await self._take_back(self._queued()[-1:])
         elif action.kind == "offer_plan":
@@ -153,11 +168,26 @@ class Controller:
             if not (expanded := await slash.text_from(custom, command[1])).strip():
                 raise AgentError(f"/{command[0]} gives an empty prompt. Give it arguments, or add text to its file.")
             self.narrator.typed[expanded] = text
-            await self.send(expanded, as_followup=as_followup)
+            await self.send(expanded, as_followup=as_followup, images=await self._images_in(text))
         elif command or (text.startswith("!") and self.screen.has_person):
             await self._run_command(text, command)
         else:
-            await self.send(text, as_followup=as_followup)
+            await self.send(text, as_followup=as_followup, images=await self._images_in(text))
+
+    async def _images_in(self, typed: str) -> tuple[Image, ...]:
+        """Only a person attaches files: text from a pipe or a command's file may be anybody's."""
+        names = mentions.image_names(typed) if self.screen.has_person else []
+        found = {name: await trio.to_thread.run_sync(mentions.image_named, name, self.agent.cwd) for name in names}
+        for name, image in found.items():
+            missing = blocks.notice(f"There is no file {name}, so only its name is sent.")
+            self.screen.show(blocks.styled(f"Attached {name}.", "dim") if image else missing)
+        images = tuple(filter(None, found.values()))
+        self._mentioned.update(map(hash, images))
+        return images
+
+    async def _set_mode(self, mode: str) -> None:
+        await self.agent.configure({"mode": mode})
+        self.settings["mode"] = mode
 
     async def _offer_plan(self) -> None:
         with trio.CancelScope() as self._doing:
@@ -169,8 +199,7 @@ class Controller:
             finally:
                 self._doing = None
             if mode:
-                await self.agent.configure({"mode": mode})
-                self.settings["mode"] = mode
+                await self._set_mode(mode)
             if words:
                 self.act(Action("send", words))
 
@@ -196,7 +225,9 @@ class Controller:
 
     async def _take_back(self, items: list[Item]) -> None:
         taken = [item.message for item in items if await self.agent.remove(item.id)]
-        self.images += tuple(image for message in taken for image in message.images)
+        self.images += tuple(
+            image for message in taken for image in message.images if hash(image) not in self._mentioned
+        )
         self._give_back([message.text for message in taken])
 
     def _give_back(self, texts: list[str]) -> None:
@@ -207,13 +238,28 @@ class Controller:
         self.narrator.observe(update)
         if isinstance(update, TurnEnded) and self.screen.has_person and ends_with_plan(update.stop_reason, self.agent):
             self.act(Action("offer_plan"))
+        if isinstance(update, Frame):
+            self.screen.refresh()
+        else:
+            self._refresh()
+
+    def _job_ended(self, job: Job) -> None:
+        if job.result and not job.scope.cancel_called:
+            news, has_failed = f"Job {job.id} ({job.title}) {job.status}", job.result.is_error
+            self.screen.show(blocks.ended_job(news, job.last_output, self.screen.width, has_failed=has_failed))
+            if not self.screen.view.is_in_turn and not job.is_awaited:
+                self.screen.call_back(news)
         self._refresh()
 
     def _refresh(self) -> None:
         view, state = self.screen.view, self.agent.state
         view.model, view.mode = state.route.model if state.route else "", state.config.mode
-        view.figures = self.narrator.figures()
-        view.busy_since = (view.busy_since or time.monotonic()) if self.is_busy else None
+        jobs = len(self._jobs.running())
+        view.figures = (*([counted(jobs, "job")] if jobs else []), *self.narrator.figures())
+        # An agent is "running" while it files a job's news too, and says nothing when that is done.
+        view.is_in_turn = self.agent.status == "running" and (not state.is_idle or wakes(state.inbox))
+        is_busy = view.is_in_turn or self._doing is not None or bool(self._waiting)
+        view.busy_since = (view.busy_since or time.monotonic()) if is_busy else None
         view.queued = (
             *((item.target.replace("_", " "), item.message.text) for item in self._queued()),
             *(("waiting", action.text) for action in self._waiting if action.text),

@@ -14,9 +14,10 @@ import orjson
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, ThreadedCompleter
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import Condition, is_searching
+from prompt_toolkit.filters import Condition, has_completions, is_searching
 from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
 
 from fc_agent.base.atomic import make_private_directory, privately
 from fc_agent.cli.terminal.screen import Action, Question, View
@@ -26,6 +27,8 @@ from fc_core.config import MODES
 from fc_core.jsonvalue import clean_text
 
 _QUIET_S, _ALONE_S, _TWICE_S = 0.4, 0.25, 2.0
+_PASTE_LINES, _PASTE_CHARS = 8, 1_000
+_FOLDED_PASTE = re.compile(r"\[Paste \d+: [\d,]+ \w+\]")
 
 
 class Editor:
@@ -37,6 +40,8 @@ class Editor:
         self._view, self._act = view, act
         self._reply: Callable[[str | None], None] = lambda answer: None
         self._quiet_since = self._leave_until = 0.0
+        self._pastes: dict[str, str] = {}
+        """Each long one, by the label that stands for it in the draft."""
 
     @property
     def is_about_to_leave(self) -> bool:
@@ -76,6 +81,10 @@ class Editor:
         keys.add("escape", "enter", filter=drafting)(lambda event: self._submit("queue"))
         keys.add("c-j", filter=drafting)(lambda event: self.draft.insert_text("\n"))
         keys.add("c-g", filter=drafting)(self._edit_outside)
+        keys.add("c-o")(lambda event: self._act(Action("unfold")))
+        keys.add("s-tab", filter=drafting & ~has_completions)(lambda event: self._act(Action("next_mode")))
+        keys.add(Keys.BracketedPaste, filter=drafting)(self._paste)
+        keys.add("backspace", filter=drafting & Condition(lambda: bool(self._label_behind())))(self._delete_paste)
         has_queue = Condition(lambda: bool(self._view.queued))
         keys.add("up", filter=drafting & is_empty & has_queue)(lambda event: self._act(Action("take_back")))
         keys.add("c-d", filter=drafting & is_empty)(lambda event: self._act(Action("leave")))
@@ -97,13 +106,33 @@ class Editor:
         elif draft.document.char_before_cursor == "\\" and draft.cursor_position:
             draft.delete_before_cursor()
             draft.insert_text("\n")
-        elif text := clean_text(draft.text).strip():
+        elif text := clean_text(self._unfold_pastes()).strip():
             if len(offered := [name for name in self._view.commands if f"/{name}".startswith(text)]) == 1:
                 text = draft.text = f"/{offered[0]}"
             draft.reset(append_to_history=True)
             self._act(Action(kind, text))
 
+    def _paste(self, event: KeyPressEvent) -> None:
+        text = event.data.replace("\r\n", "\n").replace("\r", "\n")
+        if (lines := text.rstrip("\n").count("\n") + 1) > _PASTE_LINES or len(text) > _PASTE_CHARS:
+            size = f"{lines:,} lines" if lines > 1 else f"{len(text):,} characters"
+            label = f"[Paste {len(self._pastes) + 1}: {size}]"
+            self._pastes[label], text = text, label
+        self.draft.insert_text(text)
+
+    def _label_behind(self) -> str:
+        return next(filter(self.draft.document.text_before_cursor.endswith, self._pastes), "")
+
+    def _delete_paste(self, event: KeyPressEvent) -> None:
+        self.draft.delete_before_cursor(len(self._label_behind()))
+
+    def _unfold_pastes(self) -> str:
+        """Before the draft goes anywhere else, the history included."""
+        self.draft.text = _FOLDED_PASTE.sub(lambda found: self._pastes.get(found[0], found[0]), self.draft.text)
+        return self.draft.text
+
     def _edit_outside(self, event: KeyPressEvent) -> None:
+        self._unfold_pastes()
         self.draft.open_in_editor()
 
     def _escape(self, event: KeyPressEvent) -> None:
@@ -114,6 +143,7 @@ class Editor:
 
     def _interrupt(self, event: KeyPressEvent) -> None:
         if self.draft.text and self.question is None:
+            self._unfold_pastes()
             self.draft.reset(append_to_history=True)
         elif self.is_about_to_leave:
             self._act(Action("leave"))

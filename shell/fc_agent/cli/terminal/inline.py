@@ -5,6 +5,7 @@ import math
 import os
 import sys
 import time
+from base64 import b64encode
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,6 +33,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
+from fc_agent.base.errors import SettingsError
 from fc_agent.cli.terminal.blocks import output_lines
 from fc_agent.cli.terminal.editor import Editor
 from fc_agent.cli.terminal.rendering import ansi_lines
@@ -49,8 +51,11 @@ STYLE = Style.from_dict(
     }
 )
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_OUTPUT_LINES, _CALLS, _QUEUED, _OPTIONS, _LIVE_CHARS = 4, 4, 4, 9, 20_000
+_OUTPUT_LINES, _CALLS, _QUEUED, _OPTIONS, _THOUGHT_ROWS = 4, 4, 4, 9, 6
 _BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
+_SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b]2;\x1b\\\x1b[23;2t"
+"""A terminal that keeps no stack of titles is left with an empty one, which mostly means its default."""
+_CALLS_BACK = {"bell": "\a", "desktop": "\x1b]9;fc-agent: {}\x1b\\\a", "off": ""}
 _TICK_S = 0.1
 
 
@@ -97,7 +102,7 @@ class Panel:
 
     def _prose(self) -> ANSI:
         size, prose = get_app().output.get_size(), self._view.unfinished
-        return _tail(prose._replace(source=prose.source[-_LIVE_CHARS:]), size.columns, max(size.rows - 12, 3))
+        return _tail(prose, size.columns, _THOUGHT_ROWS if prose.is_reasoning else max(size.rows - 12, 3))
 
     def _activity(self) -> StyleAndTextTuples:
         width = max(get_app().output.get_size().columns - 1, 20)
@@ -154,7 +159,7 @@ class Panel:
             return "Up edits what is queued · Esc cancels", "Up edits"
         if self._view.busy_since is not None:
             return "Enter steers · Alt+Enter queues · Esc cancels", "Esc cancels"
-        return "/help · @file · !command", "/help"
+        return "/help · @file · !command · Shift+Tab: mode", "/help · @file · !command", "/help"
 
 
 @lru_cache(maxsize=1)
@@ -178,7 +183,7 @@ class _Output(Vt100_Output):
 
 
 class InlineScreen:
-    has_person, shows_typing = True, False
+    has_person, shows_typing, can_unfold = True, False, True
 
     def __init__(self, history: History) -> None:
         self.view = View()
@@ -188,6 +193,10 @@ class InlineScreen:
         self._panel = Panel(self.view, self._editor)
         self._output = _Output(sys.stdout, Vt100_Output.from_pty(sys.stdout).get_size, enable_cpr=False)
         self._is_stopping = False
+        self._title = ""
+        if (way := os.environ.get("FC_AGENT_NOTIFY") or "bell") not in _CALLS_BACK:
+            raise SettingsError(f"FC_AGENT_NOTIFY is {way!r}. Set it to one of: {', '.join(_CALLS_BACK)}.")
+        self._call_back = _CALLS_BACK[way]
         self._drawn_size, self._cursor = self._output.get_size(), Point(0, 0)
         self._app: Application[None] = Application(
             self._panel.layout,
@@ -204,6 +213,10 @@ class InlineScreen:
         self._app.key_processor.before_key_press += self._editor.note_key
         self._app.key_processor.after_key_press += lambda sender: self._panel.focus()
 
+    @property
+    def width(self) -> int:
+        return self._drawn_size.columns
+
     async def serve(self, controller: Driven) -> None:
         self._controller, self._token = controller, trio.lowlevel.current_trio_token()
         async with trio.open_nursery() as nursery:
@@ -211,8 +224,6 @@ class InlineScreen:
             with trio.CancelScope(shield=True):  # The thread must get to restore the terminal.
                 await trio.to_thread.run_sync(self._run, limiter=trio.CapacityLimiter(1))
             nursery.cancel_scope.cancel()
-        self._print_waiting()
-        self._output.flush()
 
     def show(self, block: Block) -> None:
         self._blocks.append(block)
@@ -221,6 +232,12 @@ class InlineScreen:
     def refresh(self) -> None:
         with suppress(RuntimeError):  # Its loop has just closed.
             self._app.invalidate()
+
+    def call_back(self, why: str) -> None:
+        self._soon(partial(self._output.write_raw, self._call_back.format(one_line(why, 100))))
+
+    def copy(self, text: str) -> None:
+        self._soon(partial(self._output.write_raw, f"\x1b]52;c;{b64encode(text.encode()).decode()}\x1b\\"))
 
     def give_back(self, text: str) -> None:
         self._soon(partial(self._editor.give_back, text))
@@ -232,6 +249,8 @@ class InlineScreen:
             self._token.run_sync_soon(send.send_nowait, answer)
 
         self._soon(partial(self._editor.pose, question, reply))
+        if self.view.is_in_turn:
+            self.call_back("It needs your answer")
         try:
             return await receive.receive()
         finally:
@@ -255,6 +274,9 @@ class InlineScreen:
 
         with suppress(EOFError):
             self._app.run(pre_run=start_ticking, handle_sigint=False, set_exception_handler=False)
+        self._print_waiting()
+        self._output.write_raw(_RESTORE_TITLE if self._title else "")
+        self._output.flush()
 
     async def _tick(self) -> None:
         was_moving = True
@@ -276,6 +298,7 @@ class InlineScreen:
         while self._errands:
             self._errands.popleft()()
         self._panel.focus()
+        self._retitle()
         before, self._drawn_size = self._drawn_size, self._output.get_size()
         if self._blocks or self._drawn_size != before:
             self._output.is_held = True
@@ -285,6 +308,12 @@ class InlineScreen:
                 self._output.cursor_up(_rows_gained(drawn, self._cursor, self._drawn_size.columns))
             app.renderer.erase()
             self._print_waiting()
+
+    def _retitle(self) -> None:
+        state = "Needs you" if self._editor.question else "Working" if self.view.is_in_turn else "Ready"
+        if (title := one_line(f"{state} · {self.view.workspace.name} · fc-agent", 100)) != self._title:
+            self._output.write_raw(f"{'' if self._title else _SAVE_TITLE}\x1b]2;{title}\x1b\\")
+            self._title = title
 
     def _after_render(self, app: Application[None]) -> None:
         if drawn := app.renderer.last_rendered_screen:

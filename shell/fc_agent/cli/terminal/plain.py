@@ -7,11 +7,15 @@ from contextlib import suppress
 import trio
 from rich.text import Text
 
+from fc_agent import AgentError
 from fc_agent.cli.terminal.screen import Action, Block, Driven, Question, View
+from fc_agent.views.calls import LINE_WIDTH
 from fc_agent.views.printing import STDOUT, Printer, inert, text_line
 
 
 class PlainScreen:
+    can_unfold = False
+
     def __init__(self, printer: Printer, *, reads_input: bool) -> None:
         self.view = View()
         self.has_person = os.isatty(0)
@@ -19,6 +23,10 @@ class PlainScreen:
         self._printer, self._unread, self._has_ended = printer, b"", not reads_input
         self._reading = trio.StrictFIFOLock()
         self._idle_read = trio.CancelScope()
+
+    @property
+    def width(self) -> int:
+        return (self.shows_typing and os.get_terminal_size(STDOUT).columns) or LINE_WIDTH
 
     async def serve(self, controller: Driven) -> None:
         while True:
@@ -37,6 +45,12 @@ class PlainScreen:
 
     def refresh(self) -> None:
         """Nothing here changes once it is printed."""
+
+    def call_back(self, why: str) -> None:
+        """Only text is written here."""
+
+    def copy(self, text: str) -> None:
+        raise AgentError("Plain operation writes no escape sequences, so it cannot reach the clipboard.")
 
     def give_back(self, text: str) -> None:
         self._printer.put(STDOUT, text_line(f"Not sent: {text}"))

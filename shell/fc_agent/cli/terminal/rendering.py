@@ -1,6 +1,7 @@
 """Turns blocks into lines of ANSI text. The 16 standard colours follow the user's own theme."""
 
 import re
+from collections.abc import Iterable
 from io import StringIO
 from typing import ClassVar
 
@@ -63,5 +64,9 @@ def ansi_lines(block: Block, width: int) -> list[str]:
     if isinstance(block, Text):
         return [line.rstrip(" ") for line in lines]
     lines = [_PADDING.sub("", line) for line in lines]
-    filled = [number for number, line in enumerate(lines) if Text.from_ansi(line).plain.strip()]
-    return ["", *lines[filled[0] : filled[-1] + 1]] if filled else []
+
+    def first_filled(numbers: Iterable[int]) -> int | None:
+        return next((each for each in numbers if Text.from_ansi(lines[each]).plain.strip()), None)
+
+    first, last = first_filled(range(len(lines))), first_filled(reversed(range(len(lines))))
+    return [] if first is None or last is None else ["", *lines[first : last + 1]]

@@ -19,7 +19,7 @@ Block: TypeAlias = Text | Prose
 
 
 class Action(NamedTuple):
-    kind: Literal["send", "queue", "take_back", "cancel", "leave", "offer_plan"]
+    kind: Literal["send", "queue", "take_back", "cancel", "leave", "unfold", "next_mode", "offer_plan"]
     text: str = ""
 
 
@@ -42,6 +42,8 @@ class View:
     mode: str = ""
     figures: tuple[str, ...] = ()
     busy_since: float | None = None
+    is_in_turn: bool = False
+    """A question is then the agent's, and the person may be away."""
     retry_at: float = 0.0
     unfinished: Prose = Prose("")
     calls: tuple[tuple[str, str], ...] = ()
@@ -64,6 +66,11 @@ class Screen(Protocol):
     has_person: bool
     shows_typing: bool
     """What is sent is on the screen already."""
+    can_unfold: bool
+    """A key opens what was shown in part."""
+
+    @property
+    def width(self) -> int: ...
 
     async def serve(self, controller: Driven) -> None:
         """Pass on what the person does, until cancelled or the input ends."""
@@ -72,6 +79,12 @@ class Screen(Protocol):
         """Print for good. It does not block."""
 
     def refresh(self) -> None: ...
+
+    def call_back(self, why: str) -> None:
+        """Get the attention of a person who has turned to something else."""
+
+    def copy(self, text: str) -> None:
+        """To the clipboard."""
 
     def give_back(self, text: str) -> None:
         """Return unsent text to the person."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from fc_agent import AgentError
-from fc_agent.cli.terminal import blocks
+from fc_agent.cli.terminal import blocks, screen_commands
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.plugin import SlashCommand
@@ -38,11 +38,13 @@ _KEYS = {
     "Alt+Enter": "Queue a message for after this turn",
     "Ctrl-J": "New line; so does \\ then Enter",
     "Ctrl-G": "Write the message in $EDITOR",
+    "Ctrl-O": "Show the whole of what was cut; again for the one before",
+    "Shift+Tab": "Change the mode: build, auto, plan",
     "Ctrl-R": "Search the history",
     "Up": "Edit the last queued message, or go back in history",
     "Esc": "Cancel, and take back what is queued",
     "Ctrl-D": "Leave; so does Ctrl-C twice",
-    "@path": "Complete a file's name",
+    "@path": "Complete a file's name; an image is attached",
     "!command": "Run it yourself, and let the model see the output",
 }
 
@@ -197,7 +199,7 @@ async def _rewind(controller: "Controller", turn: str) -> None:
     )
     _say(controller, _files(done) or "No file was changed.")
     if done.session_id:
-        await controller.switch_to(harness.agents[done.session_id], f"Back at {point}")
+        await controller.switch_to(harness.agents[done.session_id], f"Back at {point}", is_rewind=True)
 
 
 def _files(rewound: "Rewound") -> str:
@@ -242,6 +244,8 @@ BUILT_IN: dict[str, tuple[str, Callable[["Controller", str], Awaitable[None]]]] 
     "resume": ("Go on with another session", _resume),
     "fork": ("Go on in a copy of this session", _fork),
     "rewind": ("Undo the last turn, or all after turn N", _rewind),
+    "diff": ("Show what this session changed, or turn N, or the last", screen_commands.diff),
+    "copy": ("Copy the last answer", screen_commands.copy),
     "usage": ("Show tokens and cost", _usage),
     "exit": ("Leave", _exit),
 }

@@ -1,6 +1,7 @@
 """The tools `read`, `write`, `edit` and `apply_patch`."""
 
 import re
+from collections import deque
 from collections.abc import Awaitable, Callable
 
 import orjson
@@ -18,7 +19,7 @@ from fc_agent.settings.schema import Options
 from fc_core.config import Route
 from fc_core.events import Event, FilesReported, ToolFinished
 from fc_core.messages import ToolCall
-from fc_core.outcomes import ToolDone
+from fc_core.outcomes import FileTouch, ToolDone
 from fc_core.policies.roles import role_of
 from fc_core.state import State
 
@@ -28,6 +29,8 @@ _TRAINED_ON_PATCHES = re.compile(r"\bgpt-|codex", re.IGNORECASE)
 class Files(Plugin):
     def __init__(self) -> None:
         self.ledger = FileLedger()
+        self.recent_edits: deque[tuple[str, tuple[FileTouch, ...]]] = deque(maxlen=40)
+        """By call, so that a resumed session can show their diffs."""
         self._editors, self._patch = (write_tool(self.ledger), edit_tool(self.ledger)), patch_tool(self.ledger)
         self.tools = (READ, *self._editors, self._patch)
 
@@ -45,7 +48,9 @@ class Files(Plugin):
 
     def fold_event(self, event: Event, state: State) -> None:
         if type(event) is ToolFinished and event.files:
-            self.ledger.record(role_of(state.config, event.name), event.files, event.details)
+            self.ledger.record(role := role_of(state.config, event.name), event.files, event.details)
+            if role in ("edit", "write", "patch"):
+                self.recent_edits.append((event.id, event.files))
         elif type(event) is FilesReported:
             self.ledger.record("plain", event.files, {})
 

@@ -2,15 +2,17 @@
 
 import shlex
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeAlias
 
 import trio
 from attrs import evolve
 
+from fc_agent.base.errors import AgentError
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running, describe_exception
-from fc_agent.runtime.plugin import Announcement, Plugin
+from fc_agent.runtime.plugin import Announcement, Plugin, SlashCommand
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.runtime.updates import Update
 from fc_agent.workspace.handover import Handover
@@ -25,6 +27,7 @@ from fc_core.state import State
 
 _MAX_RUNNING = 10
 _ROOM_FOR_STATUS = 300
+_LAST_OUTPUT_CHARS = 4_000
 _DEFAULT_WAIT_MS = 120_000
 _GONE = "is gone, with its unread output: no job carries over a resume or a fork. Start it again if you need it."
 _SPEC = ToolSpec(
@@ -56,6 +59,10 @@ class Job:
         self.scope, self.ended = trio.CancelScope(), trio.Event()
         self.result: ToolDone | None = None
         self.handover = Handover()
+        self.is_awaited = False
+        """Its end starts a turn, if none is running."""
+        self.last_output = ""
+        """For a person, whose looking must not use up what the model has yet to read."""
         self._outputs, self._max_chars = context.session.outputs, max(context.max_chars - _ROOM_FOR_STATUS, 200)
         self._reads = 0
         self._unread = self._outputs.sink(f"{job_id}.0", self._max_chars)
@@ -65,7 +72,8 @@ class Job:
         return f"has ended: {self.result.output}" if self.result else "is still running"
 
     def write(self, text: str) -> None:
-        self._unread.write(clean_text(text).encode())
+        self._unread.write((text := clean_text(text)).encode())
+        self.last_output = (self.last_output + text)[-_LAST_OUTPUT_CHARS:]
 
     def read(self) -> ToolDone:
         """What is new since the last read. Each part is cut and stored like a call's output."""
@@ -98,6 +106,9 @@ class Jobs(Plugin):
         self.all: dict[str, Job] = {}
         self.refusal = ""
         """Set by a host that has no background."""
+        self.may_wake = False
+        """Set by a host that attends to turns that it did not start."""
+        self.on_end: Callable[[Job], None] = lambda job: None
         self._believed_running: list[str] = []
         self._told_of_end: dict[str, str] = {}
         """Job ids, by the id of the message that says so."""
@@ -108,6 +119,27 @@ class Jobs(Plugin):
     def subagent_settings(self, context: PluginContext) -> JsonObject:
         """A subagent closes when its one turn ends."""
         return {"job_gate.headless": True}
+
+    def slash_commands(self, context: PluginContext) -> list[SlashCommand]:
+        return [SlashCommand("jobs", "List background jobs; ID shows one, kill ID ends it", self._run_command)]
+
+    async def _run_command(self, arguments: str) -> str:
+        match arguments.split():
+            case []:
+                return self._listing()
+            case [job_id] if job := self.all.get(job_id):
+                return f"{job.last_output.rstrip() or '[No output]'}\n[Job {job.id} {job.status}]"
+            case ["kill", job_id] if job := self.all.get(job_id):
+                if job.result is None:
+                    self._tell(job, "was killed by the user.")
+                    await job.kill()
+                return f"Job {job.id} {job.status}"
+            case _:
+                raise AgentError(f"Use /jobs, /jobs ID or /jobs kill ID.\n{self._listing()}")
+
+    def _listing(self) -> str:
+        lines = [f"{job.id} ({job.kind}: {job.title}) {job.status}" for job in self.all.values()]
+        return "\n".join(lines) or "There are no jobs."
 
     def notice_for(self, event: Event, state: State) -> str | None:
         return "Jobs are still running, so the model is asked about them." if event == Continued("job_gate") else None
@@ -135,7 +167,7 @@ class Jobs(Plugin):
             await self._end_all()
 
     async def _end_all(self) -> None:
-        running = self._running()
+        running = self.running()
         for job in running:
             job.handover.is_wanted = self._is_kept(job.kind)
             job.scope.cancel()
@@ -152,7 +184,7 @@ class Jobs(Plugin):
                 why = job.handover.failure and f" It could not be kept: {job.handover.failure}"
                 self._session.main.notify(f"Job {job.id} ({job.title}) was still running, and is killed.{why}")
 
-    def _running(self) -> list[Job]:
+    def running(self) -> list[Job]:
         return [job for job in self.all.values() if job.result is None]
 
     def _is_kept(self, kind: str) -> bool:
@@ -160,7 +192,7 @@ class Jobs(Plugin):
         return kind != "agent" and bool(self._session.setting("job_gate.keep_commands"))
 
     async def _list_at_risk(self, request: ListJobs, context: PluginContext, effect: Running) -> JobsAtRisk:
-        return JobsAtRisk(tuple(f"{job.id}: {job.title}" for job in self._running() if not self._is_kept(job.kind)))
+        return JobsAtRisk(tuple(f"{job.id}: {job.title}" for job in self.running() if not self._is_kept(job.kind)))
 
     def start(self, kind: str, what: str, body: Body, context: ToolContext) -> ToolDone:
         if self.refusal:
@@ -169,7 +201,7 @@ class Jobs(Plugin):
             raise ToolError("Nothing ran: without the job tool, nothing can run in the background.")
         if self._session.is_closing:
             raise ToolError("Nothing ran: the agent is closing.")
-        if len(self._running()) >= _MAX_RUNNING:
+        if len(self.running()) >= _MAX_RUNNING:
             raise ToolError(f"Nothing ran: {_MAX_RUNNING} jobs are running already. Wait for one, or kill one.")
         number = context.effect.id  # An effect's number is never used again, so an id is not, even after a resume.
         job_id = f"j{number}-{len(self.all)}" if f"j{number}" in self.all else f"j{number}"
@@ -178,12 +210,16 @@ class Jobs(Plugin):
         started = f"Started job {job_id}. You will be told when it ends. Read or wait for it with the job tool."
         if self._is_kept(kind):
             started += " In this run it is left running after your answer."
+        elif self.may_wake and kind == "agent":
+            job.is_awaited = True  # A subagent is started for its answer. A command may be a server.
+            started += " If you have answered by then, its end wakes you."
+        elif self.may_wake:
+            started += " To be woken by its end after you have answered, wait for it once, however briefly."
         return ToolDone(started, details={"job": job_id, "running": True})
 
     async def _run_tool(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
         if arguments["action"] == "list":
-            lines = [f"{job.id} ({job.kind}: {job.title}) {job.status}" for job in self.all.values()]
-            return ToolDone("\n".join(lines) or "There are no jobs.")
+            return ToolDone(self._listing())
         if not arguments.get("id"):
             raise ToolError('Give the id of the job. The action "list" shows them.')
         job = self._find(arguments["id"])
@@ -191,7 +227,12 @@ class Jobs(Plugin):
             await job.kill()
         elif arguments.get("wait"):
             with trio.move_on_after((arguments.get("timeout") or _DEFAULT_WAIT_MS) / 1000):
+                job.is_awaited = False  # This call will have the news.
                 await job.ended.wait()
+            if self.may_wake and job.result is None:
+                job.is_awaited = True
+                done = job.read()
+                return evolve(done, output=f"{done.output}\n[You may answer now: its end will wake you.]")
         return job.read()
 
     def _find(self, job_id: str) -> Job:
@@ -213,22 +254,34 @@ class Jobs(Plugin):
         finally:
             job.result = evolve(result, output="Killed", is_error=False) if job.scope.cancel_called else result
             job.ended.set()
+        self.on_end(job)
         if not job.scope.cancel_called:
             # The model need never read the job, and the gates must still see what it changed.
             self._session.report("job", files=result.files)
             paths = [touch.path for touch in result.files]
             changed = f" Changed files ({len(paths)}): {', '.join(paths[:10])}." if paths else ""
-            self._tell(job, f"{job.status}.{changed}")
+            if job.is_awaited and self.may_wake:
+                with suppress(AgentError):  # The agent has closed, or has said already why it cannot go on.
+                    await self._session.agent.steer(UserMessage(_news(job, f"{job.status}.{changed}"), source="job"))
+            else:
+                self._tell(job, f"{job.status}.{changed}")
 
     def _tell(self, job: Job, news: str) -> None:
-        self._session.tell_model(f"Job {job.id} ({job.title}) {news} Read its output with the job tool.", "job")
+        self._session.tell_model(_news(job, news), "job")
 
     def _observe(self, update: Update) -> None:
+        if isinstance(update, TurnEnded) and update.stop_reason not in ("completed", "unverified"):
+            for job in self.all.values():
+                job.is_awaited = False  # What the user or a limit has stopped must not start again by itself.
         if isinstance(update, TurnEnded) and update.stop_reason == "budget":
             for job in self.all.values():
                 if job.kind == "agent" and job.result is None and not job.scope.cancel_called:
                     job.scope.cancel()
                     self._tell(job, "was killed, because the turn went over its budget.")
+
+
+def _news(job: Job, news: str) -> str:
+    return f"Job {job.id} ({job.title}) {news} Read its output with the job tool."
 
 
 def noting_changes(session: PluginContext, body: Body) -> Body:

@@ -186,6 +186,18 @@ class Memories(Plugin):
             self._start_extracting()
             await self._finish_extracting()
 
+    def abandon(self) -> int:
+        """Learn nothing more from this session, whose last turns were undone. Returns how many turns were covered."""
+        covered = 0 if self._extractions else self._turns_covered
+        self._turns_covered = memory_in(self._context.state)[1].completed_turns
+        for scope in self._extractions:
+            scope.cancel()
+        return covered
+
+    def take_over(self, turns_covered: int) -> None:
+        """From the abandoned session, so that the turns that were kept are still learnt from."""
+        self._turns_covered = min(self._turns_covered, turns_covered)
+
     def _observe(self, update: Update) -> None:
         if isinstance(update, TurnEnded) and update.stop_reason == "completed":
             policy, own = memory_in(self._context.state)
