@@ -35,6 +35,8 @@ class Provider:
         self.requests = []
         self.refused = []
         self.get = {}
+        self.get_key = None
+        """If set, a GET needs it."""
         self._played = 0
         self._errors = []
         self._verbatim = []
@@ -140,8 +142,10 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self):
-        pages = self.server.provider.get
-        if self.path in pages:
+        pages, key = self.server.provider.get, self.server.provider.get_key
+        if key and self.headers.get("authorization") != f"Bearer {key}":
+            self._send(http_error(401, "invalid key"))
+        elif self.path in pages:
             self._send(raw(json.dumps(pages[self.path]), headers={"content-type": "application/json"}))
         else:
             self._send(http_error(404, f"no such path: {self.path}"))

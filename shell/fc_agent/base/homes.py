@@ -25,3 +25,8 @@ class Homes:
     @property
     def sessions(self) -> Path:
         return self.data / "sessions"
+
+    @property
+    def logins(self) -> Path:
+        """Not beside the settings, which people copy and commit. Its suffix makes the permissions call it a secret."""
+        return self.data / "logins.key"

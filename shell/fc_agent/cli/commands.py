@@ -5,6 +5,7 @@ import sys
 from functools import partial
 from importlib import import_module
 from io import StringIO
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ _IN_THEIR_OWN_MODULES = (
     "backtest",
     "config",
     "doctor",
+    "login",
     "models",
     "replay",
     "sessions",
@@ -53,9 +55,13 @@ class _LazyGroup(click.Group):
 class _TakesPrompt(click.Command):
     """An argument such as "- [ ] task" is a prompt, since no option has a space in its name."""
 
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+    @property
+    def take_a_value(self) -> set[str]:
         options = [each for each in self.params if isinstance(each, click.Option) and not each.is_flag]
-        take_a_value = {name for option in options for name in option.opts}
+        return {name for option in options for name in option.opts}
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        take_a_value = self.take_a_value
         # A real argument cannot hold NUL, so that hides the dash from click and can be taken off again.
         hidden = [
             f"\0{arg}" if re.match(r"-(?!C)[^\s=]*\s", arg) and before not in take_a_value else arg
@@ -73,7 +79,7 @@ def root(context: click.Context) -> None:
     """A coding agent whose sessions survive anything and replay exactly.
 
     Without a command, `fc-agent [OPTIONS] [PROMPT]` opens the interactive terminal. It takes the options of run, but
-    for --output and --record.
+    for --output and --record. With -p it is run: one task, and no terminal.
     """
     if context.invoked_subcommand != "run":
         ready()
@@ -82,12 +88,13 @@ def root(context: click.Context) -> None:
 @root.command(cls=_TakesPrompt)
 @click.argument("prompt", nargs=-1)
 @setting_options
-@session_options
+@session_options()
 @image_option
 @output_option
 @click.option("--output-schema", metavar="FILE", help="The answer is a JSON value that fits this JSON Schema.")
 @record_option
 @click.option("--keep-jobs", is_flag=True, help="Leave background commands running at exit, and name them.")
+@click.option("-p", "--print", is_flag=True, expose_value=False, hidden=True)
 def run(
     prompt: tuple[str, ...],
     images: tuple[str, ...],
@@ -127,7 +134,7 @@ def demo(output: str) -> int:
 @click.command(cls=_TakesPrompt, context_settings=root.context_settings)
 @click.argument("prompt", nargs=-1)
 @setting_options
-@session_options
+@session_options(can_pick=True)
 @image_option
 def _terminal(prompt: tuple[str, ...], images: tuple[str, ...], **given: Any) -> int:
     """Work with the agent at the terminal, starting with PROMPT if given. For the commands: fc-agent --help"""
@@ -160,10 +167,23 @@ def _refuse_mistyped_command(words: tuple[str, ...]) -> None:
         raise click.UsageError(f"No such command {first!r}. {advice} {as_prompt}")
 
 
+def _is_one_task(args: list[str]) -> bool:
+    """Whether -p is among the options."""
+    assert isinstance(run, _TakesPrompt)
+    options = list(takewhile(lambda arg: arg != "--", args))
+    return any(
+        arg in ("-p", "--print", "-cp", "-pc") and before not in run.take_a_value - {"--resume"}
+        for before, arg in pairwise(["", *options])
+    )
+
+
 def execute() -> int:
     is_for_root = any(first in (*_command_names(), "-h", "--help", "--version") for first in sys.argv[1:2])
+    args = sys.argv[1:]
+    if not is_for_root and _is_one_task(args):
+        args, is_for_root = ["run", *args], True
     try:
-        code: int = (root if is_for_root else _terminal).main(prog_name="fc-agent", standalone_mode=False) or 0
+        code: int = (root if is_for_root else _terminal).main(args, prog_name="fc-agent", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show(shown := StringIO())  # It quotes arguments, which may hold anything.
         write(STDERR, text_line(shown.getvalue().rstrip()))

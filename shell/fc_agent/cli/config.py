@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -14,12 +15,16 @@ _SECRET_NAME = re.compile(r"(?i)authorization|cookie|secret|password|api[-_]?key
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s]+")
 
 
-@click.command()
+@click.group(invoke_without_command=True)
 @setting_options
 @workspace_option
 @json_option
 def config(cwd: str, as_json: bool, **given: Any) -> int:
     """Show every setting in force, and where it came from."""
+    if click.get_current_context().invoked_subcommand:
+        if take_settings(given) or as_json or cwd != ".":
+            raise click.UsageError("config set takes no options: fc-agent config set KEY VALUE")
+        return 0
     from fc_agent.base.homes import Homes
     from fc_agent.harness.assembly import settle_plugins, setup_at
     from fc_agent.harness.lifecycle import workspace_at
@@ -49,6 +54,41 @@ def config(cwd: str, as_json: bool, **given: Any) -> int:
     for key, row in rows.items():
         print_text(f"{key:<{width}}  {json_line(row['value']).decode().strip():<12}  ({row['origin']})")
     return 0
+
+
+@config.command("set", context_settings={"ignore_unknown_options": True})
+@click.argument("key")
+@click.argument("value")
+def set_one(key: str, value: str) -> None:
+    """Save one setting in your own settings.json. VALUE is JSON, or else plain text."""
+    from pathlib import Path
+
+    from fc_agent.base.errors import SettingsError
+    from fc_agent.base.homes import Homes
+    from fc_agent.cli.session_choice import load_enabled_plugins
+    from fc_agent.harness.assembly import settle_plugins, setup_at
+    from fc_agent.settings.editing import save_settings
+    from fc_agent.settings.schema import ADDITIVE, ALIASES
+    from fc_core.jsonvalue import parse_json
+
+    if key == "trust":
+        raise SettingsError("trust has no effect in a file. In the project, run: fc-agent trust")
+    homes, policies = Homes.find(os.environ), load_enabled_plugins()
+    path, parsed = homes.config / "settings.json", parse_json(value).value_or(value)
+    try:
+        save_settings(path, {key: parsed}, policies)
+    except SettingsError as as_json:
+        if not isinstance(parsed, int | float):
+            raise
+        try:
+            save_settings(path, {key: value}, policies)  # A model named 4, or the command true.
+        except SettingsError:
+            raise as_json from None
+    print_text(f"Saved {key} in {path}.")
+    with suppress(SettingsError):  # It has been warned of.
+        origin = settle_plugins(setup_at(Path.cwd(), {}), homes, os.environ)[1].origins.get(ALIASES.get(key, key))
+        if origin not in (None, str(path)) and key not in ADDITIVE:
+            print_error(f"warning: here, {origin} overrides it.")
 
 
 def _masked(value: Any, keys: Sequence[str]) -> Any:

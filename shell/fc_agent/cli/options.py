@@ -61,14 +61,24 @@ _SETTINGS = {
     ),
 }
 
-session_options = stacked(
-    click.option("-C", "cwd", metavar="DIR", help=_WORKSPACE_HELP),
-    click.option("--continue", "latest", is_flag=True, help="Go on with this directory's latest session."),
-    click.option("--resume", metavar="ID", help="Go on with this session."),
-    click.option("--fork", metavar="ID", help="Go on with a copy of this session."),
-    click.option("--no-session", is_flag=True, help="Store nothing."),
-    click.option("--agent", metavar="ID", help="Use an agent declared in the settings."),
+PICK = "\0"
+"""The value of a bare `--resume`. No real argument can hold NUL."""
+_RESUME = click.option("--resume", metavar="ID", help="Go on with this session.")
+_RESUME_OR_PICK = click.option(
+    "--resume", metavar="[ID]", is_flag=False, flag_value=PICK, help="Go on with this session, or choose one."
 )
+
+
+def session_options(*, can_pick: bool = False) -> Callable[[F], F]:
+    return stacked(
+        click.option("-C", "cwd", metavar="DIR", help=_WORKSPACE_HELP),
+        click.option("-c", "--continue", "latest", is_flag=True, help="Go on with this directory's latest session."),
+        _RESUME_OR_PICK if can_pick else _RESUME,
+        click.option("--fork", metavar="ID", help="Go on with a copy of this session."),
+        click.option("--no-session", is_flag=True, help="Store nothing."),
+        click.option("--agent", metavar="ID", help="Use an agent declared in the settings."),
+    )
+
 
 image_option = click.option(
     "--image", "images", multiple=True, metavar="PATH", help="Show the model an image. Repeatable."

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,11 +18,14 @@ from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.runtime.agent import Agent
 from fc_agent.storage.base import DamagedJournal, SessionInfo
 from fc_agent.storage.sql import OwnStore
-from fc_agent.views.printing import print_error
+from fc_agent.views.printing import one_line, print_error
+from fc_agent.views.wording import counted
 from fc_core.jsonvalue import clean_text
 from fc_core.policies import default_policies
 from fc_core.policy import Policy
 from fc_core.records import Record
+
+_SESSIONS_OFFERED = 30
 
 
 @frozen(kw_only=True)
@@ -85,6 +89,21 @@ def latest_session(store: OwnStore, cwd: str | None) -> str:
         if info.cwd == workspace and info.depth == 0:
             return info.id
     raise SessionError(f"No session has run in {workspace} yet. Start one with: fc-agent run PROMPT")
+
+
+def recent_sessions(store: OwnStore, workspace: Path, but: str = "") -> dict[str, str]:
+    """Labels for a person to choose from, by id, the newest first."""
+    from datetime import datetime
+
+    from fc_agent.storage.summaries import summaries
+
+    here = clean_text(str(workspace))
+    found = (each for each in summaries(store) if each.info.cwd == here and each.turns and not each.info.depth)
+    return {
+        each.info.id: f"{datetime.fromtimestamp(each.updated):%b %d %H:%M}  "
+        f"{counted(each.turns, 'turn'):<9} {one_line(each.first_prompt, 48)}"
+        for each in islice((each for each in found if each.info.id != but), _SESSIONS_OFFERED)
+    }
 
 
 @cache

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from fc_agent.features import (
     bash,
+    chores,
     code_mode,
     commands,
     endings,
@@ -14,6 +15,7 @@ from fc_agent.features import (
     hooks,
     instructions,
     jobs,
+    logins,
     mcp,
     memory,
     output,
@@ -22,11 +24,13 @@ from fc_agent.features import (
     result,
     search,
     skills,
+    status,
     subagents,
     syntax,
     todos,
     verify,
     web,
+    window,
 )
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool
@@ -50,6 +54,10 @@ FEATURES: list[Callable[[], Plugin]] = [
     commands.CustomCommands,
     skills.Skills,
     instructions.NestedInstructions,
+    chores.Chores,
+    status.Status,
+    window.Window,
+    logins.LoginGuard,
     permissions.Permitting,
     hooks.HookRunner,
     result.TypedResults,

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from fc_agent.base.errors import SettingsError
-from fc_agent.providers.addresses import origin_of
+from fc_agent.providers.addresses import base_url_of, origin_of
+from fc_agent.providers.logins import is_sendable, login_for, logins
 from fc_agent.settings.presets import PRESETS, Preset
 from fc_agent.settings.schema import Options
 
@@ -24,6 +26,8 @@ class Key(NamedTuple):
     """Where it came from, or else where one would."""
     kept_for: str = ""
     """It is set, but for the server that this variable names."""
+    is_login: bool = False
+    """It is from `fc-agent login`, and is sent as the one in `source` would be."""
 
 
 def presets_of(options: Options) -> Mapping[str, Preset]:
@@ -40,7 +44,16 @@ def presets_of(options: Options) -> Mapping[str, Preset]:
 
 
 def stored_key(preset: Preset, environ: Mapping[str, str]) -> Key:
-    """The one place where a key is looked up."""
+    """The key for the preset's own address."""
+    key = _in_environment(preset, environ)
+    if not key.value and (stored := logins(environ)):
+        with suppress(SettingsError):  # A cloud whose address is not known has no key.
+            if value := login_for(base_url_of(None, preset, environ), stored):
+                return Key(value, preset.key_variable, is_login=True)
+    return key
+
+
+def _in_environment(preset: Preset, environ: Mapping[str, str]) -> Key:
     # Beside a gateway's address, a token is the gateway's, and an API key may well be the vendor's.
     is_token_first = preset.other_key_variable.endswith("_AUTH_TOKEN") and preset.moved_to(environ)
     for variable in preset.key_variables[:: -1 if is_token_first else 1]:
@@ -50,11 +63,13 @@ def stored_key(preset: Preset, environ: Mapping[str, str]) -> Key:
 
 
 def key_for(preset: Preset, url: str, environ: Mapping[str, str]) -> Key:
-    """The key to send to `url`."""
-    key = stored_key(preset, environ)
+    """The key to send to `url`. A variable beats a login only at the address that the variable is meant for."""
+    key = _in_environment(preset, environ)
+    if (value := login_for(url, logins(environ))) and not (key.value and _is_own_address(preset, url, environ)):
+        return Key(value, preset.key_variable, is_login=True)
     if key.value and _is_set_for_another(preset, url, environ):
         return Key("", key.source, preset.url_variable)
-    if not (key.value.isascii() and key.value.isprintable()):
+    if not is_sendable(key.value):
         raise SettingsError(f"{key.source} holds characters that no key has. Copy the key again.")
     return key
 
@@ -75,6 +90,12 @@ def checked_headers(given: Mapping[str, str], environ: Mapping[str, str], settin
         if not environ.get(variable):
             raise SettingsError(f"{setting} uses ${{{variable}}}, which is not set. Set it, or remove the header.")
     return _sendable({name: _expanded(value, environ) for name, value in given.items()}, setting)
+
+
+def _is_own_address(preset: Preset, url: str, environ: Mapping[str, str]) -> bool:
+    with suppress(SettingsError):
+        return origin_of(base_url_of(None, preset, environ)) == origin_of(url)
+    return False
 
 
 def _is_set_for_another(preset: Preset, url: str, environ: Mapping[str, str]) -> bool:
@@ -99,9 +120,10 @@ def _sendable(headers: Mapping[str, str], source: str) -> dict[str, str]:
 
 
 def secret_values(options: Options, environ: Mapping[str, str]) -> tuple[str, ...]:
-    """Every provider's key that is set, in use or not, the store's password, and headers that look like keys."""
+    """Every provider's key and login, in use or not, the store's password, and headers that look like keys."""
     presets = (*PRESETS.values(), *presets_of(options).values())
     values = {environ.get(name, "").strip() for preset in presets for name in preset.key_variables}
+    values.update(logins(environ).values())
     of_vendors = [_header_lines(each, environ) for each in PRESETS.values() if each.headers_variable in environ]
     for headers in (options.headers, *(each.headers for each in options.providers.values()), *of_vendors):
         for name, given in headers.items():

@@ -21,7 +21,6 @@ from fc_agent.runtime.streams import PromptFilter, TurnStream
 from fc_agent.runtime.tool import Tool
 from fc_agent.runtime.updates import Live, Status, Update, UpdateStream
 from fc_agent.settings.layers import overlaid
-from fc_agent.storage.base import MemoryJournal
 from fc_core.events import Event, Inserted, MaintenanceEnded
 from fc_core.inbox import Target
 from fc_core.inputs import Cancel, Cause, Configure, EditQueued, Input, Maintain, Outcome, Send
@@ -33,7 +32,6 @@ from fc_core.payloads import Reply, Request
 from fc_core.policies import Approval, Approve
 from fc_core.policies.context.compaction import Compact, Compacted
 from fc_core.policies.gates.result import results_in
-from fc_core.records import Record
 from fc_core.serde import storable
 from fc_core.state import State
 
@@ -377,19 +375,7 @@ class Agent:
         return UpdateStream(self, self._closed.is_set(), missed_events(self, since, self._told))
 
     async def _events_between(self, since: int, until: int) -> list[Event]:
-        session = self._session
-        if isinstance(session.journal, MemoryJournal) or session.host.store is None:
-            records: Sequence[Record] = getattr(session.journal, "records", ())
-        else:
-            if not session.is_closing:
-                await self._driver.flush()
-            _, records = await session.host.store.read(self.session_id)
-        events = [event for record in records for event in record.events][:until]
-        if len(events) < until:
-            raise SessionError(
-                f"The journal of {self.session_id} no longer holds its events. Give the harness a store."
-            )
-        return numbered_after(since, events)
+        return numbered_after(since, await self._session.events_until(until))
 
     async def aclose(self) -> None:
         """Cancel, drain, and release the session. Closing twice is harmless."""

@@ -2,11 +2,11 @@
 
 import codecs
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import trio
 
@@ -25,9 +25,10 @@ from fc_agent.storage.outputs import OutputStore
 from fc_agent.storage.undo import UndoLog
 from fc_agent.workspace.processes import Exit, run_process
 from fc_core.config import READ_ONLY_MODES, Change, Mode
-from fc_core.events import ToolCalled, ToolCommitted
+from fc_core.events import Event, ToolCalled, ToolCommitted
 from fc_core.inputs import Configure, Progress, Send
 from fc_core.jsonvalue import JsonObject, clean_text
+from fc_core.machine import apply, initial_state
 from fc_core.messages import Message, ToolCall, UserMessage
 from fc_core.outcomes import Answer, Failed, FileTouch
 from fc_core.policies import Access, CallModel, RunSubagent, SubagentEnded
@@ -44,6 +45,18 @@ if TYPE_CHECKING:
 P = TypeVar("P", bound=Plugin)
 _TAIL_CHARS = 4_000
 CONFINED_MODES = ("auto", *READ_ONLY_MODES)
+
+
+class Moment(NamedTuple):
+    before: State
+    event: Event
+    after: State
+
+
+def _moments(state: State, events: Sequence[Event]) -> Iterator[Moment]:
+    for event in events:
+        before, state = state, apply(state, event)
+        yield Moment(before, event, state)
 
 
 class _ForFeatures:
@@ -111,6 +124,16 @@ class _ForFeatures:
         """Without waiting: no call that is judged after this sees the old mode."""
         self.setup.settings["mode"] = mode
         self._session.driver.post(Configure(Change(mode=mode)))
+
+    # The past
+
+    async def events(self) -> list[Event]:
+        """All of the session's so far, read from its journal. Raises SessionError."""
+        return await self._session.events_until(self._session.driver.state.seq)
+
+    async def past(self) -> Iterator[Moment]:
+        """`events`, with the states around each. They are folded as they are taken, which is work for a thread."""
+        return _moments(initial_state(self._session.assembly.policies), await self.events())
 
     # Telling and asking
 

@@ -52,6 +52,8 @@ class SlashCommand(NamedTuple):
     """Gets what was typed after the name, and returns text to show."""
     is_prompt: bool = False
     """The text is sent to the model instead."""
+    is_fallback: bool = False
+    """It gives way to any other command of its name."""
 
 
 class _ForFeatures:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 import trio
 from attrs import evolve
 
-from fc_agent.base.errors import SettingsError
+from fc_agent.base.errors import SessionError, SettingsError
 from fc_agent.providers.base import Attempt
 from fc_agent.providers.keys import presets_of, secret_values
 from fc_agent.providers.loops import WatchedAttempt
@@ -23,7 +23,7 @@ from fc_agent.runtime.tool import Tool
 from fc_agent.runtime.updates import Observers
 from fc_agent.settings.layers import Layer, Settings, merge
 from fc_agent.settings.sources import Standing, load_standing, stamp_of
-from fc_agent.storage.base import Journal, SessionInfo, Store
+from fc_agent.storage.base import Journal, MemoryJournal, SessionInfo, Store
 from fc_agent.storage.outputs import OutputStore
 from fc_agent.storage.undo import UndoLog
 from fc_agent.workspace.processes import command_environment
@@ -36,6 +36,7 @@ from fc_core.messages import Message
 from fc_core.outcomes import Answer, Failed
 from fc_core.policies import CallModel
 from fc_core.policies.roles import tool_for
+from fc_core.records import Record
 from fc_core.serde import storable
 from fc_core.state import State
 
@@ -118,6 +119,18 @@ class LiveSession:
         for event in events:
             self.remember(event, state := apply(state, event))
         return state
+
+    async def events_until(self, seq: int) -> list[Event]:
+        if isinstance(self.journal, MemoryJournal) or self.host.store is None:
+            records: Sequence[Record] = getattr(self.journal, "records", ())
+        else:
+            if not self.is_closing:
+                await self.driver.flush()
+            _, records = await self.host.store.read(self.info.id)
+        events = [event for record in records for event in record.events][:seq]
+        if len(events) < seq:
+            raise SessionError(f"The journal of {self.info.id} no longer holds its events. Give the harness a store.")
+        return events
 
     def remember(self, event: Event, state: State) -> None:
         if type(event) is ToolFinished:

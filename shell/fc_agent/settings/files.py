@@ -1,12 +1,17 @@
 """Reads JSON as people save it: any Unicode encoding, comments and trailing commas."""
 
+import fcntl
+import os
 import re
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from returns.result import Failure, Result, Success
 
+from fc_agent.base.atomic import make_private_directory
 from fc_agent.base.errors import SettingsError, unwrap_or_raise
 from fc_agent.base.text import decode_text
 from fc_core.jsonvalue import parse_json
@@ -22,6 +27,23 @@ def read_json_object(path: Path, *, unique_keys: bool = True) -> dict[str, Any]:
     """A missing or blank file holds nothing. Any other trouble is an error, so that no rule is dropped unseen."""
     parsed = _bytes_of(path).map(decode_text).bind(lambda text: _json_in(text, unique_keys)).bind(_as_object)
     return unwrap_or_raise(parsed, lambda problem: SettingsError(f"{path} {problem}"))
+
+
+def as_strict_json(text: str) -> str:
+    """With spaces for comments and trailing commas, so that all else keeps its offset."""
+    return _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
+
+
+@contextmanager
+def one_writer_in(folder: Path) -> Iterator[None]:
+    """For reading a file there and writing it back, while another process may do the same. Raises OSError."""
+    make_private_directory(folder)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _bytes_of(path: Path) -> Result[bytes, str]:
@@ -40,7 +62,7 @@ def _bytes_of(path: Path) -> Result[bytes, str]:
 
 
 def _json_in(text: str, unique_keys: bool) -> Result[Any, str]:
-    strict = _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
+    strict = as_strict_json(text)
     parsed = parse_json(strict if strict.strip() else "{}", unique_keys=unique_keys)
     return parsed.alt(lambda problem: f"is not valid JSON: {problem}. Mend it, or remove the file.")
 

@@ -371,7 +371,7 @@ class Sandbox:
         return [
             *(self._home / name for name in _CREDENTIALS),
             *(config / name for name in _CREDENTIALS_IN_CONFIG),
-            *(homes.config, homes.data, homes.cache, homes.config / "settings.json", homes.sessions),
+            *(homes.config, homes.data, homes.cache, homes.config / "settings.json", homes.sessions, homes.logins),
             *(Path(self._environ[name]) for name in ("SSH_AUTH_SOCK",) if self._environ.get(name)),
         ]
 

@@ -2,24 +2,25 @@
 
 import difflib
 import inspect
+import os
 import re
+import time
 from collections.abc import Awaitable, Callable, Mapping
-from datetime import datetime
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import trio
 
 from fc_agent import AgentError
+from fc_agent.base.atomic import privately
+from fc_agent.cli.session_choice import recent_sessions
 from fc_agent.cli.terminal import blocks, screen_commands
+from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.plugin import SlashCommand
-from fc_agent.settings.presets import named_provider
-from fc_agent.storage.sql import OwnStore
-from fc_agent.storage.summaries import Summary, summaries
-from fc_agent.views.printing import one_line
-from fc_agent.views.wording import ABOUT_MODES, cost_phrase, counted
+from fc_agent.storage.summaries import Summary
+from fc_agent.views.printing import json_line, one_line, text_line
+from fc_agent.views.wording import ABOUT_MODES, cost_phrase
 from fc_core.config import MODES
 from fc_core.jsonvalue import clean_text
 
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
     from fc_agent import Rewound
     from fc_agent.cli.terminal.controller import Controller
 
-_SESSIONS_OFFERED = 30
+_RESERVED = ("help", "model", "mode", "compact", "clear", "resume", "fork", "rewind", "usage", "exit")
+"""The other built-in commands give way to a user's own of their name."""
 _REWINDS = {
     "The conversation and the files": (True, True),
     "Only the conversation": (True, False),
@@ -56,11 +58,13 @@ def parse(text: str) -> tuple[str, str] | None:
 
 
 def of_plugins(context: PluginContext) -> dict[str, SlashCommand]:
-    """Of two with one name, a command wins over a prompt, and else the first."""
+    """Of two with one name, a fallback loses; then a command wins over a prompt, and else the first."""
     offered = [command for plugin in context.plugins for command in plugin.slash_commands(context)]
     found: dict[str, SlashCommand] = {}
-    for command in sorted(offered, key=lambda each: each.is_prompt):
-        if command.name in BUILT_IN or (not found.setdefault(command.name, command).is_prompt and command.is_prompt):
+    for command in sorted(offered, key=lambda each: (each.is_fallback, each.is_prompt)):
+        if command.is_fallback:
+            found.setdefault(command.name, command)
+        elif command.name in _RESERVED or (not found.setdefault(command.name, command).is_prompt and command.is_prompt):
             context.notify(f"/{command.name} is built in, so yours is not used.")
     return found
 
@@ -108,18 +112,59 @@ async def _configure(controller: "Controller", changes: dict[str, Any]) -> None:
 
 
 async def _model(controller: "Controller", name: str) -> None:
-    if name and (route := controller.agent.state.route):
-        changes: dict[str, Any] = {"model": name}
-        if (provider := named_provider(name)) and provider != route.provider:
-            if controller.settings.get("base_url"):
-                provider = route.provider  # A gateway's names have slashes, and its address suits no other provider.
-            else:
-                changes["model"] = name.partition("/")[2]
-            changes["provider"] = provider
+    from fc_agent.cli.terminal.model_choice import changes_for, chosen_model
+
+    def tell(hint: str = "") -> None:
+        if route := controller.agent.state.route:
+            _say(controller, f"The model is {route.model}, through {route.provider}.{hint}")
+
+    if not name:
+        tell(" Change it with /model NAME or /model PROVIDER/NAME.")
+    if changes := await (changes_for(controller, name) if name else chosen_model(controller)):
         await _configure(controller, changes)
-    if route := controller.agent.state.route:
-        hint = "" if name else " Change it with /model NAME or /model PROVIDER/NAME."
-        _say(controller, f"The model is {route.model}, through {route.provider}.{hint}")
+    if changes or name:
+        tell()
+
+
+async def _effort(controller: "Controller", level: str) -> None:
+    from fc_core.wire import Quirks
+
+    state = controller.agent.state
+    taken = list((state.route.quirks if state.route else {}).get("efforts", Quirks().efforts))
+    if not taken:
+        raise AgentError("This model takes no effort. Choose another with /model.")
+    levels = [*taken, "default"]
+    if not level:
+        _say(controller, f"The effort is {state.call.effort or 'default'}.")
+        if (index := await controller.questions.pick("Change it to:", levels)) is None:
+            return
+        level = levels[index]
+    if (level := level.lower()) not in levels:
+        raise AgentError(f"This model has no effort {level!r}. Use one of: {', '.join(levels)}.")
+    await _configure(controller, {"effort": None if level == "default" else level})
+    _say(controller, f"The effort is now {level}.")
+
+
+async def _export(controller: "Controller", given: str) -> None:
+    from fc_agent.cli.session_views import as_markdown, session_view
+    from fc_agent.views.conversation import conversation
+
+    agent, context = controller.agent, session_of(controller.agent).context
+    path = agent.cwd / os.path.expanduser(given or f"session-{agent.session_id}.md")
+    entries, turn = list(conversation(await context.events())), agent.state.turn
+    first = next((each.text for each in entries if each.role == "user"), "")
+    ending = turn.ending.stop_reason if turn.ending else None
+    summary = Summary(context.info, time.time(), turns=turn.number, stop_reason=ending, first_prompt=first)
+    is_json = path.suffix.lower() == ".json"
+    data = (
+        json_line(session_view(summary, entries), indent=True) if is_json else text_line(as_markdown(summary, entries))
+    )
+    try:
+        with open(path, "xb", opener=privately) as file:
+            file.write(data)
+    except OSError as error:
+        raise AgentError(f"Cannot write {path}: {error.strerror}. Name a new file, as in: /export notes.md") from None
+    _say(controller, f"The conversation is saved in {path}.")
 
 
 async def _mode(controller: "Controller", mode: str) -> None:
@@ -153,25 +198,14 @@ async def _resume(controller: "Controller", given: str) -> None:
     if (store := controller.store) is None:
         raise AgentError("With --no-session nothing can be resumed. Start again without it.")
     if not given:
-        found = await trio.to_thread.run_sync(_sessions_here, store, controller)
+        found = await trio.to_thread.run_sync(recent_sessions, store, controller.agent.cwd, controller.agent.session_id)
         if not found:
             raise AgentError("No other session has run in this directory.")
-        if (index := await controller.questions.pick("Resume which session?", list(map(_label, found)))) is None:
+        if (index := await controller.questions.pick("Resume which session?", list(found.values()))) is None:
             return
-        given = found[index].info.id
+        given = list(found)[index]
     agent = await controller.harness.resume(store.complete_id(given), settings=controller.settings)
     await controller.switch_to(agent, f"Resumed {agent.session_id}")
-
-
-def _sessions_here(store: OwnStore, controller: "Controller") -> list[Summary]:
-    here, current = str(controller.agent.cwd), controller.agent.session_id
-    others = (each for each in summaries(store) if each.info.cwd == here and each.info.id != current)
-    return list(islice((each for each in others if each.turns and not each.info.depth), _SESSIONS_OFFERED))
-
-
-def _label(summary: Summary) -> str:
-    turns = counted(summary.turns, "turn")
-    return f"{datetime.fromtimestamp(summary.updated):%b %d %H:%M}  {turns:<9} {one_line(summary.first_prompt, 48)}"
 
 
 async def _fork(controller: "Controller", turn: str) -> None:
@@ -238,6 +272,7 @@ async def _exit(controller: "Controller", arguments: str) -> None:
 BUILT_IN: dict[str, tuple[str, Callable[["Controller", str], Awaitable[None]]]] = {
     "help": ("List the commands and keys", _help),
     "model": ("Show or change the model", _model),
+    "effort": ("Change how hard the model reasons", _effort),
     "mode": ("Change what it may do without asking", _mode),
     "compact": ("Summarise the older history; say what to keep", _compact),
     "clear": ("Start a new session", _clear),
@@ -246,6 +281,7 @@ BUILT_IN: dict[str, tuple[str, Callable[["Controller", str], Awaitable[None]]]] 
     "rewind": ("Undo the last turn, or all after turn N", _rewind),
     "diff": ("Show what this session changed, or turn N, or the last", screen_commands.diff),
     "copy": ("Copy the last answer", screen_commands.copy),
+    "export": ("Save the conversation as Markdown or JSON", _export),
     "usage": ("Show tokens and cost", _usage),
     "exit": ("Leave", _exit),
 }

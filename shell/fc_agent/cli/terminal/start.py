@@ -3,21 +3,27 @@
 import os
 import signal
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from typing import Any
 
 import trio
+from attrs import evolve
 
 from fc_agent import TurnResult, open_harness
+from fc_agent.base.errors import SessionError, SettingsError
 from fc_agent.base.homes import Homes
+from fc_agent.cli import prompts
 from fc_agent.cli.fast_start import ready
+from fc_agent.cli.options import PICK
 from fc_agent.cli.run import image_at, stop_signals
-from fc_agent.cli.session_choice import SessionChoice
+from fc_agent.cli.session_choice import SessionChoice, recent_sessions
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.controller import Controller, is_blank
 from fc_agent.cli.terminal.plain import PlainScreen
 from fc_agent.cli.terminal.questions import Questions
 from fc_agent.cli.terminal.screen import Action, Screen
 from fc_agent.harness.harness import hurry_session_end
+from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.runtime.agent import session_of
 from fc_agent.views.json_views import exit_code
 from fc_agent.views.printing import STDOUT, Printer
@@ -32,12 +38,31 @@ def terminal_command(prompt: str, settings: dict[str, Any], choice: SessionChoic
     pictures = tuple(map(image_at, images))
     stdin_is_context = bool(prompt) and not os.isatty(0)
     prompt = clean_text(read_prompt(prompt) if stdin_is_context else prompt).strip()
-    with Printer() as printer:
-        screen = _inline_screen(homes, choice) or PlainScreen(printer, reads_input=not stdin_is_context)
-        visit = _Visit(screen, printer)
-        return trio.run(
-            visit.run, prompt, pictures, settings, choice, homes, restrict_keyboard_interrupt_to_checkpoints=True
-        )
+    if choice.resume == PICK:
+        choice = evolve(choice, resume=_picked_session(choice, settings, homes))
+    while True:
+        try:
+            with Printer() as printer:
+                screen = _inline_screen(homes, choice) or PlainScreen(printer, reads_input=not stdin_is_context)
+                visit = partial(_Visit(screen, printer).run, prompt, pictures, settings, choice, homes)
+                return trio.run(visit, restrict_keyboard_interrupt_to_checkpoints=True)
+        except SettingsError as error:
+            if not prompts.has_person():
+                raise
+            from fc_agent.cli.onboarding import offer_a_model
+
+            if (mended := offer_a_model(error, settings, choice.cwd or ".")) is None:
+                raise
+            settings = mended
+
+
+def _picked_session(choice: SessionChoice, settings: dict[str, Any], homes: Homes) -> str:
+    if not prompts.has_person():
+        raise SettingsError("Say which session to resume: --resume ID. To see them, run: fc-agent sessions list")
+    store, workspace = choice.store(settings, homes), workspace_at(choice.cwd or ".")
+    if store is None or not (found := recent_sessions(store, workspace)):
+        raise SessionError(f"No session has run in {workspace} yet. For those elsewhere, run: fc-agent sessions list")
+    return list(found)[prompts.choose("Resume which session?", list(found.values()))]
 
 
 def _inline_screen(homes: Homes, choice: SessionChoice) -> Screen | None:

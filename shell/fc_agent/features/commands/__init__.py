@@ -97,7 +97,8 @@ def load_commands(workspace: Path, homes: Homes, home: Path | str | None) -> tup
 async def expanded(context: PluginContext, typed: str) -> str:
     """The prompt that `/name arguments` stands for. Any other text, such as /etc/hosts, stands for itself."""
     if found := re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", typed.strip(), re.DOTALL):
-        for command in (each for plugin in context.plugins for each in plugin.slash_commands(context)):
+        offered = (each for plugin in context.plugins for each in plugin.slash_commands(context))
+        for command in sorted(offered, key=lambda each: each.is_fallback):
             if command.is_prompt and command.name == found[1]:
                 text = command.run(found[2] or "")
                 return clean_text(await text if inspect.isawaitable(text) else text).strip() or typed

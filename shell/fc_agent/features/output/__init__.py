@@ -1,4 +1,4 @@
-"""The `output` tool, which pages and searches a result that was cut or pruned."""
+"""The `output` tool, which pages and searches a result that was cut or pruned, and what compaction dropped."""
 
 import io
 import json
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import trio
 
+from fc_agent.base.errors import SessionError
 from fc_agent.features.output import paging
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
@@ -15,12 +16,15 @@ from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ToolDone
 
+_HISTORY = "history"
 _DEFAULT_LIMIT = 2000
 _SEARCH_TIMEOUT_S = 15.0
 
 
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
-    source = await context.session.outputs.fetch(arguments["id"])
+    source = await (
+        _history(context) if arguments["id"] == _HISTORY else context.session.outputs.fetch(arguments["id"])
+    )
     if source is None and arguments["id"] in context.session.outputs.cut:
         raise ToolError("The full text of that result was not kept. Only the excerpt that you saw is left.")
     if source is None:
@@ -35,6 +39,18 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     if query.pattern:
         return ToolDone(await _search(source, query, context))
     return ToolDone(await trio.to_thread.run_sync(_read, source, query))
+
+
+async def _history(context: ToolContext) -> bytes:
+    from fc_agent.features.output.history import dropped_history
+
+    try:
+        past = await context.session.past()
+    except SessionError as error:
+        raise ToolError(f"The history cannot be read here. {error}") from error
+    if not (text := await trio.to_thread.run_sync(dropped_history, past, abandon_on_cancel=True)):
+        raise ToolError("Compaction has dropped nothing: the whole conversation is still before you.")
+    return text
 
 
 def _read(source: Path | bytes, query: paging.Query) -> str:
@@ -75,7 +91,10 @@ OUTPUT = Tool(
         {
             "type": "object",
             "properties": {
-                "id": {"type": "string", "description": "From the result's marker"},
+                "id": {
+                    "type": "string",
+                    "description": f"From the result's marker, or {_HISTORY} for all that compaction dropped",
+                },
                 "offset": {"type": "integer", "minimum": 0, "description": "First line, from 1"},
                 "limit": {"type": "integer", "minimum": 1, "description": "Most lines to return"},
                 "pattern": {"type": "string", "description": "Return only lines matching this regex"},
