@@ -141,7 +141,7 @@ def test_config_set_keeps_the_rest_of_the_file(cli):
     with started(cli, "config", "set", "model", "4") as term:
         term.leave("")
         assert "Saved model" in term.text
-    refused = cli("config", "set", "modle", "x")
+    refused = cli("config", "set", "modell", "x")
     assert refused.returncode == 2 and "Did you mean 'model'?" in refused.stderr
     assert path.read_text() == '{"model": "4", /* why */ "max_steps": 9}'
 
@@ -154,7 +154,7 @@ def test_context_and_the_search_of_what_compaction_dropped(cli):
         say("Read it.", usage=cached),
         say("Reviewed.", usage=cached),
         "The file big.txt was read, and nothing else has happened so far.",
-        say(call("output", id="history", pattern="port is"), usage=(5_000, 5)),
+        say(call("output", raw='{"id": "history", "pattern": "port is"}'), usage=(5_000, 5)),
         say("Found.", usage={"input": 5_100, "output": 5, "cache_read": 5_000}),
     ]
     with Provider(script) as provider, started(cli, *options(provider), "read the file") as term:
@@ -170,6 +170,6 @@ def test_context_and_the_search_of_what_compaction_dropped(cli):
         term.leave()
     review, _, before, after = provider.requests[2:]
     assert any(text.startswith("Review ") and text.endswith("the parser") for text in said(review))
-    assert b"7431" not in before.raw and "the port is 7431" in after.messages[-1]["text"]
+    assert b"the port is" not in before.raw and "the port is 7431" in after.messages[-1]["text"]
     assert before.tools == provider.requests[0].tools
     provider.assert_prefix_stable([before, after])
