@@ -194,7 +194,9 @@ def test_a_bad_signal_is_ignored_and_temporals_own_cancel_closes_the_turn(cluste
 def test_a_call_waits_for_its_approval_and_ctrl_c_ends_the_wait(cluster, tmp_path):
     script = [call("bash", name, command=f"touch {name}") for name in ("yes", "no", "late")]
     with Provider(script) as provider:
-        process, session_id = start_following(cluster, provider, tmp_path, "--wait-for-approval", "Go.")
+        process, session_id = start_following(
+            cluster, provider, tmp_path, "--wait-for-approval", "--allow", "Bash(make)", "Go."
+        )
 
         def wait_for_question(call_id):
             wait_until(
@@ -219,6 +221,8 @@ def test_a_call_waits_for_its_approval_and_ctrl_c_ends_the_wait(cluster, tmp_pat
         finished = cluster.cli.finish(process)
     assert finished.returncode == 130
     assert f"--resume {session_id} --approve no" in finished.stderr
+    assert "Mode: build" in provider.requests[0].text
+    assert "Nobody is here" not in provider.requests[0].text
     assert [path.name for path in tmp_path.iterdir()] == ["yes"]
     assert "Not that one." in provider.requests[2].results[1]
 

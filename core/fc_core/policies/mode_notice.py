@@ -21,6 +21,7 @@ _NOTICES: dict[Mode, str] = {
     "explore": "Mode: explore. Change nothing and stay in the workspace. Answer from what you read.",
     "danger": "Mode: danger. Nothing is confirmed or sandboxed, so take care with whatever cannot be undone.",
 }
+_UNATTENDED = "Nobody is here to approve"
 _MAX_RULES_CHARS = 600
 
 
@@ -29,6 +30,7 @@ class _Told(NamedTuple):
     terms: object
     """What a resumed session may have changed."""
     text: str
+    said_unattended: bool
 
 
 @frozen
@@ -44,13 +46,16 @@ class ModeNotice(CompactionPartner[_Told | None]):
 
     def fold(self, own: _Told | None, event: Event, state: State) -> _Told | None:
         if isinstance(event, Reminded) and event.source == self.name:
-            return _Told(state.config.mode, self._terms(state), self._notice(state))
+            text = self._notice(state)
+            return _Told(state.config.mode, self._terms(state), text, _UNATTENDED in text)
         if isinstance(event, Invalidated) and event.cause == "compaction":
             return None
         return own
 
     def before_request(self, own: _Told | None, at: BeforeRequest | TurnStart) -> Pass | Remind:
         is_told = own is not None and (own.mode, own.terms) == (at.state.config.mode, self._terms(at.state))
+        if own is not None and own.said_unattended and not self.is_unattended:  # Resumed by a host that can ask.
+            return Remind(f"{self._notice(at.state)} Calls that need approval can now get it.")
         return Pass() if is_told else Remind(self._notice(at.state))
 
     turn_start = before_request  # So that the user's request comes after the notice, and has the last word.
@@ -79,7 +84,7 @@ class ModeNotice(CompactionPartner[_Told | None]):
         if self.is_unattended and ((mode == "build" and judge.allow) or (mode == "auto" and not self.has_sandbox)):
             rules = clipped(", ".join(rule.text for rule in judge.allow), _MAX_RULES_CHARS, " ... ")
             more = f", and what these rules match: {rules}" if rules else ""
-            said.append(f"Nobody is here to approve. Allowed are read-only commands such as git diff{more}.")
+            said.append(f"{_UNATTENDED}. Allowed are read-only commands such as git diff{more}.")
         elif self.is_unattended and mode == "auto":
-            said.append("Nobody is here to approve outside_sandbox.")
+            said.append(f"{_UNATTENDED} outside_sandbox.")
         return " ".join(said)

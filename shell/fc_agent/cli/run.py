@@ -14,7 +14,8 @@ from attrs import evolve
 
 from fc_agent.base.errors import SettingsError, StorageError, unwrap_or_raise
 from fc_agent.base.homes import Homes
-from fc_agent.cli.approval import ask_approval, ask_choice, terminal
+from fc_agent.cli.answers import ends_with_plan
+from fc_agent.cli.approval import ask_after_plan, ask_approval, ask_choice, terminal
 from fc_agent.cli.fast_start import ready
 from fc_agent.cli.session_choice import SessionChoice
 from fc_agent.features.commands import expanded
@@ -27,7 +28,7 @@ from fc_agent.runtime.updates import Frame, Live, Update
 from fc_agent.views.calls import activity_line, call_preview, closing_lines
 from fc_agent.views.json_views import event_view, exit_code, result_view
 from fc_agent.views.notices import latest_cache_status
-from fc_agent.views.printing import STDOUT, Printer, json_line, text_line
+from fc_agent.views.printing import STDERR, STDOUT, Printer, json_line, text_line
 from fc_agent.views.stdin import read_prompt
 from fc_core.events import Answered
 from fc_core.jsonvalue import JsonObject, clean_json
@@ -112,7 +113,7 @@ def run_turn(
         elif is_typed:
             if result.stop_reason == "completed":
                 printer.put(STDOUT, text_line(json.dumps(result.output)))
-        elif result.text and result.error is None:
+        elif result.text and result.error is None and result is not turn.printed:
             printer.put(STDOUT, text_line(result.text.rstrip("\n")))
         for line in closing_lines(result):
             printer.note(line)
@@ -131,10 +132,11 @@ class _Turn:
         followups: Sequence[UserMessage],
     ) -> None:
         self.signal = 0
+        self.printed: TurnResult | None = None
         self._tape, self._followups = tape, followups
         self._printer, self._output, self._witness = printer, output, witness
         self._agent: Agent | None = None
-        self._expanding = trio.CancelScope()
+        self._between_turns = trio.CancelScope()
 
     async def run(
         self, prompt: UserMessage, settings: dict[str, Any], choice: SessionChoice, around: Surroundings
@@ -190,7 +192,7 @@ class _Turn:
             self._witness.watch(agent)
         ready()
         if prompt.text.startswith("/") and self._witness is None:  # A replay's prompts are as they were sent.
-            with self._expanding:
+            with self._between_turns:
                 prompt = evolve(prompt, text=await expanded(context, prompt.text))
             if self.signal:
                 return TurnResult(session_id=agent.session_id, stop_reason="aborted")
@@ -199,6 +201,23 @@ class _Turn:
             if not self.signal:
                 self._printer.put(STDOUT, text_line(result.text.rstrip("\n")))
                 result = await agent.run(followup)
+        is_conversation = self._output == "text" and prompt.output_schema is None and self._witness is None
+        # Whoever sends the plan to a file or a pipe wants just that.
+        if is_conversation and self._tape is None and all(map(os.isatty, (0, STDOUT, STDERR))):
+            return await self._follow_plan(agent, result)
+        return result
+
+    async def _follow_plan(self, agent: Agent, result: TurnResult) -> TurnResult:
+        while ends_with_plan(result.stop_reason, agent) and not self.signal:
+            self._printer.put(STDOUT, text_line(result.text.rstrip("\n")))
+            self.printed = result
+            with trio.CancelScope() as self._between_turns:
+                mode, words = await ask_after_plan(0, self._printer)
+            if self.signal or not words:
+                break
+            if mode:
+                await agent.configure({"mode": mode})
+            result = await agent.run(words)
         return result
 
     async def _abort_on(self, signals: AsyncIterator[int], starting: trio.CancelScope) -> None:
@@ -207,7 +226,7 @@ class _Turn:
                 hurry_session_end(self._agent)
             self.signal = self.signal or number
             starting.cancel()
-            self._expanding.cancel()
+            self._between_turns.cancel()
             if self._agent is not None:
                 self._agent.cancel()
 

@@ -156,11 +156,15 @@ class Lifecycle:
             self._nursery.cancel_scope.cancel()
 
     async def attach(
-        self, opened: Opened, settings: Mapping[str, Any], stand_in: Callable[[LiveSession, State], Driver]
+        self,
+        opened: Opened,
+        settings: Mapping[str, Any],
+        stand_in: Callable[[LiveSession, State], Driver],
+        setup: SetupFunction | None = None,
     ) -> LiveSession:
         """An agent whose machine runs elsewhere. It can perform effects; it writes nothing and announces nothing."""
         async with AsyncExitStack() as undo:
-            session, _ = await self._equip(opened, settings, None, stand_in, undo)
+            session, _ = await self._equip(opened, settings, setup, stand_in, undo)
             self._register(session, self._detach)
             undo.pop_all()
         return session

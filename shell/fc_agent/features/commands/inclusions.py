@@ -5,8 +5,10 @@ import os
 
 import trio
 
-from fc_agent.features.permissions import access_of
+from fc_agent.features.permissions import access_of, reason_for
 from fc_agent.providers.keys import without_keys
+from fc_agent.runtime.agent import maintain
+from fc_agent.runtime.approvals import DEFER, as_approval, remember_approval
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.tool import ToolContext, ToolError
@@ -16,7 +18,7 @@ from fc_core.jsonvalue import JsonObject
 from fc_core.messages import ToolCall
 from fc_core.outcomes import Failed
 from fc_core.policies import Approval
-from fc_core.policies.permissions import judge_in
+from fc_core.policies.permissions import ChangeRemembered, judge_in
 from fc_core.policies.roles import role_of
 
 
@@ -64,11 +66,18 @@ async def _permit(context: PluginContext, call: ToolCall) -> None:
         raise ToolError(judgement.reason)
     if judgement.decision == "allow":
         return
-    asked = context.setup.approve(call, judgement.reason) if context.setup.approve else Approval("nobody")
-    answer = await asked if inspect.isawaitable(asked) else asked
-    word = answer.answer if isinstance(answer, Approval) else "once" if answer is True else "no"
-    if word == "no":
-        raise ToolError("The user declined.")
-    if word not in ("once", "session", "project"):
+    if context.setup.approve is None:
         rules = "".join(f" --allow {rule!r}" for rule in judgement.rules)
         raise ToolError(f"It needs approval, and nobody can be asked.{rules and f' To allow it, pass{rules}.'}")
+    # A session's rules can be added to only between turns, or by a turn's own call.
+    narrow = judgement.rules if context.agent.status == "idle" else ()
+    asked = context.setup.approve(call, reason_for(context, call, access, judgement.reason, narrow))
+    answer = await asked if inspect.isawaitable(asked) else asked
+    approval = Approval("nobody") if answer is DEFER else as_approval(answer)
+    if approval.answer == "no":
+        raise ToolError(f"The user declined. {approval.reason}".strip())
+    if approval.answer == "nobody":
+        raise ToolError("It needs approval, which a prompt cannot wait for. It can still be made as a tool call.")
+    approval = await remember_approval(context, approval, narrow)
+    if approval.answer != "once" and context.agent.status == "idle":
+        await maintain(context.agent, ChangeRemembered(add=approval.rules or narrow))

@@ -189,14 +189,14 @@ class Permitting(Plugin):
             self._granted.clear()
 
     def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
-        home = os.path.realpath(_home(context))
+        home, approve = os.path.realpath(_home(context)), context.setup.approve
         places = {"home": clean_text(home), "project_root": clean_text(str(context.standing.root))}
         return {
             "permissions": {**places, "added_folders": [_added(each, context) for each in context.options.add_dirs]},
             "mode_notice": {
                 "has_sandbox": self._has_sandbox,
                 "has_network": context.options.sandbox.network,
-                "is_unattended": context.setup.approve is None,
+                "is_unattended": approve is None or (approve is DEFER and context.is_subagent),
             },
         }
 

@@ -268,6 +268,9 @@ class Subagents(Plugin):
             parts.append(listing(_HEADING, described, _MAX_LIST_CHARS))
         self.instructions = "\n\n".join(parts)
 
+    def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
+        return {"permissions": {"only": self._own.limits if self._own else []}}
+
     def arrange_tools(self, tools: dict[str, Tool], options: Options, route: Route) -> dict[str, Tool]:
         if (own := self._own) is None:
             return tools

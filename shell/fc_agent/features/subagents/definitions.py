@@ -9,6 +9,7 @@ from fc_agent.workspace.markdown import Page, Unusable, markdown_files, read_pag
 from fc_core.config import Mode, Route
 from fc_core.jsonvalue import clean_text
 from fc_core.policies.hooks.entries import tool_names
+from fc_core.policies.permissions.rules import Rule, parsed
 
 _MAX_DEFINITIONS = 200
 _MAX_NAME_CHARS = 64
@@ -39,10 +40,17 @@ class Definition(NamedTuple):
         return None if is_foreign else model
 
     def has_tool(self, tool: str) -> bool:
-        allowed = self.page.items("tools")
+        allowed = [each for each in self.page.items("tools") if "(" not in each or _rules_in(each)]
         if any(_names(each, tool) for each in self.page.items("disallowedtools")):
             return False
         return not self.lists_tools or any(_names(each, tool) for each in allowed)
+
+    @property
+    def limits(self) -> list[str]:
+        """The rules among its tools, such as `Bash(git *)`, unless the whole tool is listed too."""
+        listed = self.page.items("tools")
+        whole = {each.lower() for each in listed}
+        return [rule.text for each in listed for rule in _rules_in(each) if rule.pattern and rule.tool not in whole]
 
     @property
     def lists_tools(self) -> bool:
@@ -53,12 +61,20 @@ class Definition(NamedTuple):
         if (model := self.page.line("model")).lower() not in ("", "inherit") and not self.model_at(route):
             yield f"the model {model}"
         for each in self.page.items("tools"):
-            if not any(_names(each, tool) for tool in tools):
+            if not any(_names(each, tool) for tool in tools) or ("(" in each and not _rules_in(each)):
                 yield f"the tool {each}"
-            elif "(" in each:
-                yield f"the pattern in {each}"
         used = (*_FIELDS, "permissionmode") if self.mode else _FIELDS
         yield from (f"the field {key}" for key in self.page.fields if key not in used)
+
+
+def _rules_in(written: str) -> tuple[Rule, ...]:
+    """Two for `Task(a, b)`. None if a pattern cannot be enforced, and then the entry gives no tool."""
+    name, _, patterns = written.removesuffix(")").partition("(")
+    try:
+        rules = parsed(tuple(f"{name.strip()}({each})" for each in patterns.split(", ")))
+    except ValueError:
+        return ()
+    return () if any(rule.is_idle for rule in rules) else rules
 
 
 def _names(written: str, tool: str) -> bool:

@@ -18,10 +18,11 @@ from fc_agent.hosts.temporal.journal import Tail, append_at, read_page, records_
 from fc_agent.hosts.temporal.messages import Job, Session, dump, load
 from fc_agent.runtime.accounting import Accounting
 from fc_agent.runtime.agent import Agent
-from fc_agent.runtime.approvals import remember_approval
+from fc_agent.runtime.approvals import DEFER, remember_approval
 from fc_agent.runtime.driver import Driver, Running, Work, describe_exception, outcome_for
 from fc_agent.runtime.handlers import handle
 from fc_agent.runtime.session import LiveSession
+from fc_agent.runtime.setup import Setup
 from fc_agent.runtime.updates import Frame, Observers, Update, log_failure
 from fc_agent.storage.base import SessionInfo, check_session_id
 from fc_agent.storage.files import JOURNAL, FileStore
@@ -30,7 +31,7 @@ from fc_core.effects import CallProvider, Dispatch, Perform
 from fc_core.events import Answered, AttemptFailed, Event, UsageReported
 from fc_core.inputs import Input
 from fc_core.machine import Transition
-from fc_core.outcomes import Aborted, Failed
+from fc_core.outcomes import Aborted, Deferred, Failed
 from fc_core.payloads import Reply
 from fc_core.policies import Approval, Approve, default_policies
 from fc_core.records import Record
@@ -203,7 +204,8 @@ class Mirrors:
     async def _attach(self, session: Session) -> tuple[Agent, FollowingDriver]:
         tail = Tail(self._path(session.id))
         opened = self._opened(session, await trio.to_thread.run_sync(tail.read))
-        live = await self._lifecycle.attach(opened, session.settings, partial(FollowingDriver, tail, self._deliver))
+        stand_in, setup = partial(FollowingDriver, tail, self._deliver), _defer if session.wait_for_approval else None
+        live = await self._lifecycle.attach(opened, session.settings, stand_in, setup)
         for feature in live.features:
             if isinstance(feature, Jobs):
                 feature.refusal = "this session moves between workers, so it has no background. Run it directly."
@@ -232,9 +234,15 @@ def outcome_of(running: Running, reply: Reply | None) -> str:
 async def _handle(live: LiveSession, job: Job, running: Running) -> Reply:
     work = _work_of(job, live.driver.state)
     if job.approval is None:
-        return await handle(live, work, running)
+        reply = await handle(live, work, running)
+        is_approval = isinstance(work, Perform) and isinstance(work.request, Approve)
+        return Approval("nobody") if is_approval and isinstance(reply, Deferred) else reply  # The workflow then waits.
     assert isinstance(work, Perform) and isinstance(work.request, Approve)
     return await remember_approval(live.context, load(job.approval, Approval), work.request.rules)
+
+
+def _defer(setup: Setup) -> None:
+    setup.approve = DEFER
 
 
 def _work_of(job: Job, state: State) -> Work:
