@@ -5,7 +5,7 @@ import subprocess
 import threading
 from contextlib import contextmanager
 
-from e2e.test_terminal import ENTER, ESC, Terminal, said, terminal
+from e2e.test_terminal import ENTER, ESC, Terminal, options, said, terminal
 from support.provider import Provider, call, say
 
 
@@ -26,7 +26,7 @@ def write(name):
 @contextmanager
 def run_at_a_tty(cli, provider, *arguments):
     master, slave = os.openpty()
-    process = cli.start(*cli.run_arguments(provider), *arguments, stdin=slave, stdout=slave, stderr=slave)
+    process = cli.start("run", *options(provider), *arguments, stdin=slave, stdout=slave, stderr=slave)
     try:
         yield Terminal(master, process)
     finally:
@@ -40,6 +40,7 @@ def test_three_files_three_test_commands_and_a_commit_take_three_keys(cli):
     def git(*arguments):
         return subprocess.check_output(["git", *arguments], cwd=cli.workspace, env=cli.env, text=True)
 
+    cli.settings(verifier={"enabled": False}, memory={"enabled": False})
     git("init", "-q")
     git("config", "user.name", "Ada")
     git("config", "user.email", "ada@example.com")
@@ -134,6 +135,7 @@ def test_a_plan_is_changed_then_carried_out_and_a_command_file_asks(cli):
 
 
 def test_run_shows_the_rule_and_offers_to_carry_out_a_plan(cli):
+    cli.settings(memory={"enabled": False})
     script = ["The plan.", say("", write("a"), write("b")), say("", bash("touch c"), bash("touch d")), "Stopped."]
     with Provider(script) as provider, run_at_a_tty(cli, provider, "--mode", "plan", "Go.") as term:
         term.see("what to change:")
