@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from fc_agent.hosts.backtesting import Backtest, backtest
     from fc_agent.providers.base import Attempt, Provider
     from fc_agent.runtime.agent import Agent
-    from fc_agent.runtime.approvals import DEFER
+    from fc_agent.runtime.approvals import DEFER, Defer
     from fc_agent.runtime.context import PluginContext
     from fc_agent.runtime.driver import Running
     from fc_agent.runtime.function_tools import tool
     from fc_agent.runtime.plugin import Announcement, Plugin, SlashCommand
     from fc_agent.runtime.results import TurnResult
     from fc_agent.runtime.setup import Approver, Asker, Setup
+    from fc_agent.runtime.streams import TurnStream
     from fc_agent.runtime.tool import Tool, ToolContext, ToolError
     from fc_agent.runtime.updates import Frame, Status, Totals, Update, UpdateStream
     from fc_agent.storage.base import DamagedJournal, Journal, SessionInfo, Store
@@ -36,6 +37,7 @@ __all__ = [
     "Attempt",
     "Backtest",
     "DamagedJournal",
+    "Defer",
     "Exit",
     "FileStore",
     "Frame",
@@ -63,6 +65,7 @@ __all__ = [
     "ToolError",
     "Totals",
     "TurnResult",
+    "TurnStream",
     "Update",
     "UpdateStream",
     "answer",
@@ -83,6 +86,7 @@ _MODULES = (
     "providers.base",
     "runtime.updates",
     "runtime.approvals",
+    "runtime.streams",
     "runtime.plugin",
     "runtime.context",
     "harness.harness",

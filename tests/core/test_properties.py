@@ -118,7 +118,11 @@ def test_health_warns_before_it_stops_and_lets_no_repetition_run_on(story):
 
 
 @settings(max_examples=40)
-@given(stories([Todos(), Verify()], replies={RunCheck: [Checked("passed", "make"), Checked("failed", "make")]}))
+@given(
+    stories(
+        [Todos(), Verify(skip_prose=False)], replies={RunCheck: [Checked("passed", "make"), Checked("failed", "make")]}
+    )
+)
 def test_the_gates_keep_to_their_rounds_and_changes_complete_only_after_a_pass(story):
     for turn in story.turns:
         assert turn.seen(Continued).count(Continued("verify")) <= Verify().max_rounds

@@ -8,6 +8,7 @@ from typing import get_args, get_origin
 
 import fc_agent
 import fc_core
+from fc_agent.harness.outside import Tape
 
 
 def loaded_by(code):
@@ -52,4 +53,5 @@ def test_a_public_signature_names_only_public_classes():
         functions += filter(inspect.isfunction, members)
     named = {kind for each in functions for kind in classes_in(list(each.__annotations__.values()))}
     assert {fc_agent.Rewound, fc_agent.UpdateStream} <= named
+    public.append(Tape)  # It stands for `testing.Cassette`, which lies in a higher layer.
     assert [kind for kind in named if kind not in public and kind.__module__ not in modules] == []

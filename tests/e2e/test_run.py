@@ -42,7 +42,6 @@ def test_a_coding_task_fixes_the_file_on_disk(cli, dialect):
         "cost_usd": None,
         "files_changed": ["src/calc.py"],
         "checks": [{"command": "cd src && python -B -c 'import calc; print(calc.add(2, 3) * 111)'", "exit_code": 0}],
-        "output": None,
         "denials": [],
         "error": None,
         "detail": "",

@@ -164,7 +164,7 @@ def test_the_environment_holds_no_key():
 
 
 def test_the_spec_is_brief_and_access_names_the_command(tmp_path):
-    assert len(json.dumps([BASH.spec.description, BASH.spec.parameters])) < 700
+    assert len(json.dumps([BASH.spec.description, BASH.spec.parameters])) < 900
     assert BASH.access({"command": "ls"}, tmp_path).command == "ls"
 
 

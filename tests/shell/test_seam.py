@@ -5,7 +5,7 @@ from attrs import frozen
 
 from fc_agent import Frame, Plugin, SlashCommand, Tool, ToolContext, tool
 from fc_agent.cli.terminal import slash
-from fc_agent.harness.features import FEATURES
+from fc_agent.harness.features import FEATURES, new_features
 from fc_agent.runtime.agent import session_of
 from fc_core import Policy
 from fc_core.config import ToolSpec
@@ -71,6 +71,7 @@ class Tickets(Plugin):
 async def test_a_feature_is_one_class_and_one_line(tmp_path, monkeypatch, is_built_in):
     if is_built_in:
         monkeypatch.setattr("fc_agent.harness.features.FEATURES", [*FEATURES, Tickets])
+        monkeypatch.setattr("fc_agent.harness.assembly._FEATURES", new_features())  # As an import would have.
     model = Model("Done.", call("close_ticket", name="leak"), "Now done.")
     async with agent_for(tmp_path, model, {"tickets.allowed": 0}, plugins=[] if is_built_in else [Tickets()]) as agent:
         command = slash.of_plugins(session_of(agent).context)["tickets"]

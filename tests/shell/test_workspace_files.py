@@ -128,6 +128,7 @@ import pathlib, resource, sys
 from support.file_tools import FileTools
 tools = FileTools(pathlib.Path(sys.argv[1]))
 old = tools.path.read_text()
+tools.read()
 for content in ("other", old):  # The copy for a rewind exists already, so it is the file that does not fit.
     tools.write(content)
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
