@@ -153,7 +153,7 @@ def _opening(config: Config, policies: Sequence[Policy[Any]]) -> Opening:
     found = {
         "mode": config.mode,
         "max_parallel_tool_calls": config.max_parallel,
-        "tool_presentation": "code" if config.inner_tools else "both" if has_program else "native",
+        "tool_presentation": ("code" if config.inner_tools else "both") if has_program else "native",
         **{name: getattr(config.call, name) for name in ("effort", "temperature", "max_output_tokens")},
     }
     tools = (*config.tools, *config.inner_tools)
