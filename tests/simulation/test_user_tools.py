@@ -4,15 +4,20 @@ import runpy
 import subprocess
 import sys
 import traceback
+from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import Literal
+from uuid import UUID
 
 import pytest
 from hypothesis import Phase, given, settings
+from pydantic import BaseModel
 
+from fc_agent import tool
 from fc_core import Edit, Policy, outcomes, testing
 from fc_core.config import Change
-from fc_core.events import ToolStarted
+from fc_core.events import ToolCalled, ToolStarted
 from fc_core.policies import Compaction, Pruning, default_policies
 from fc_core.testing import ScriptedHost, Violation, call, simulate
 from fc_core.testing.strategies import stories
@@ -161,3 +166,28 @@ def test_play_runs_tools_under_the_default_policies(prompts):
     host.play([call("read", "a"), "done"])
     assert [event.id for event in host.seen(ToolStarted)] == ["a"]
     assert (host.result.turn, host.result.stop_reason, host.result.denials) == (1, "completed", ())
+
+
+def test_calls_fit_a_schema_that_nests():
+    class Slot(BaseModel):
+        room: Literal["oak", "elm"]
+        start: datetime
+        guests: list[UUID]
+        otherwise: "Slot | None" = None
+
+    @tool
+    def hold(slot: Slot) -> str:
+        """Hold a room."""
+        return slot.room
+
+    slots = []
+
+    @settings(max_examples=25)
+    @given(stories([], config=Change(tools=(hold.spec,))))
+    def collect(story):
+        slots.extend(each.arguments["slot"] for each in story.seen(ToolCalled) if "slot" in each.arguments)
+
+    collect()
+    valid = [Slot.model_validate(each) for each in slots]
+    assert {each.room for each in valid} == {"oak", "elm"}
+    assert any(each.guests for each in valid)

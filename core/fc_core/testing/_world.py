@@ -69,6 +69,13 @@ _VALUES: dict[str, Sequence[Any]] = {
     "array": ([],),
     "object": ({},),
 }
+_FORMATS: dict[str, Sequence[Any]] = {
+    "date": ("2030-01-01", "2030-12-31"),
+    "date-time": ("2030-01-01T09:00:00Z", "2030-12-31T23:30:00Z"),
+    "uuid": ("00000000-0000-4000-8000-000000000001", "00000000-0000-4000-8000-000000000002"),
+}
+_DEEPEST = 8
+"""A schema may refer to itself."""
 
 
 def any_call(dice: Dice, tools: Sequence[ToolSpec]) -> ToolCall:
@@ -83,11 +90,29 @@ def any_call(dice: Dice, tools: Sequence[ToolSpec]) -> ToolCall:
 
 
 def arguments_for(tool: ToolSpec, dice: Dice) -> dict[str, Any]:
-    return {
-        name: dice.pick(schema.get("enum") or schema.get("examples") or _VALUES.get(str(schema.get("type")), (None,)))
-        for name, schema in tool.parameters.get("properties", {}).items()
-        if isinstance(schema, Mapping) and (name in tool.parameters.get("required", ()) or dice.chance(0.5))
-    }
+    definitions = tool.parameters.get("$defs", {})
+
+    def members(schema: Mapping[str, Any], depth: int) -> dict[str, Any]:
+        return {
+            name: value(each, depth + 1)
+            for name, each in schema.get("properties", {}).items()
+            if isinstance(each, Mapping) and (name in schema.get("required", ()) or dice.chance(0.5))
+        }
+
+    def value(schema: Mapping[str, Any], depth: int) -> Any:
+        schema = {**definitions.get(str(schema.get("$ref")).removeprefix("#/$defs/"), {}), **schema}
+        if listed := schema.get("enum") or schema.get("examples") or ("const" in schema and [schema["const"]]):
+            return dice.pick(listed)
+        if depth < _DEEPEST:
+            if choices := [each for each in schema.get("anyOf", schema.get("oneOf", ())) if isinstance(each, Mapping)]:
+                return value(dice.pick(choices), depth + 1)
+            if "properties" in schema:
+                return members(schema, depth)
+            if isinstance(items := schema.get("items"), Mapping):
+                return [value(items, depth + 1) for _ in range(dice.below(3))]
+        return dice.pick(_FORMATS.get(str(schema.get("format"))) or _VALUES.get(str(schema.get("type")), (None,)))
+
+    return members(tool.parameters, 0)
 
 
 def _calls(header: Header, dice: Dice) -> list[Part]:
