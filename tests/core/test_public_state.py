@@ -86,3 +86,13 @@ def test_all_that_the_page_lists_exists():
 )
 def test_a_private_use_fails(source):
     assert list(private_uses(source))
+
+
+def test_the_events_and_verdicts_on_the_page_have_the_fields_that_it_names():
+    of_events = re.findall(r"^\| `([A-Z]\w+)` \| (`.*?) \|", PAGE.split("\n## Remembering\n")[1], re.MULTILINE)
+    of_verdicts = re.findall(r"`(\w+)\(([\w, ]+)\)`", PAGE.split("| Verdict | Means |")[1].split("\n\n")[0])
+    for module, rows in (("events", of_events), ("verdicts", of_verdicts)):
+        assert rows
+        for name, named in rows:
+            kind = getattr(import_module(f"fc_core.{module}"), name)
+            assert set(re.findall(r"\w+", named)) <= set(attrs.fields_dict(kind))
