@@ -3,10 +3,13 @@
 import fcntl
 import json
 import os
+import shutil
 import stat
 import struct
 import termios
 from contextlib import contextmanager
+
+import pytest
 
 from e2e.test_terminal import ENTER, Terminal, options, said
 from support.provider import Provider, call, say
@@ -133,6 +136,25 @@ def test_a_stored_key_reaches_its_server_and_no_tool_or_other_server(cli):
     assert provider.requests[0].headers["authorization"] == f"Bearer {KEY}"
     assert KEY not in json.dumps(other.requests[0].headers)
     assert [path for path in cli.home.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()] == [keys]
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_the_sandbox_and_searches_hide_a_stored_key_even_inside_the_workspace(cli):
+    cli.home = cli.workspace
+    cli.env["FC_AGENT_HOME"] = str(cli.home)
+    cli.write("size.py", "print(len(open('logins.key').read()))")
+    script = [
+        call("bash", command="python size.py"),
+        call("grep", pattern="sk-test-4", output_mode="content"),
+        "Done.",
+    ]
+    with Provider(script) as provider:
+        assert cli("login", "--base-url", provider.url, stdin=f"\ufeff{KEY}\r\n").returncode == 0
+        finished = cli.run(provider, "--mode", "auto", "look", env=QUIET)
+    opened, searched = (event["output"] for event in finished.events("tool/result"))
+    assert "PermissionError" in opened or opened.startswith("0\n")
+    assert "key hidden" not in searched and KEY not in searched
+    assert provider.requests[0].headers["authorization"] == f"Bearer {KEY}"
 
 
 def test_config_set_keeps_the_rest_of_the_file(cli):
