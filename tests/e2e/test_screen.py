@@ -46,7 +46,7 @@ def test_diffs_unfolding_copying_and_resuming(cli):
         call("edit", file_path="a.txt", old_string="line 20", new_string="twenty"),
         call("apply_patch", input=PATCH),
         say("All **done**.", reasoning="\n".join(f"thought {n}" for n in range(9))),
-        call("bash", command="seq 500; : " + "x" * 190),
+        call("bash", command=f"seq 500; {until_exists('../go', ':')} {'x' * 150}"),
         "Counted.",
     ]
     edited = "    19  line 19\n    20 -line 20\n    20 +twenty\n    21  line 21"
@@ -68,9 +68,13 @@ def test_diffs_unfolding_copying_and_resuming(cli):
             assert "'7x' is not a turn" in term.text
             assert b"\x1b]52;c;" + base64.b64encode(b"All **done**.") in term.raw
             term.type("count" + ENTER)
+            term.see("  500\n")
+            term.type(CTRL_O)  # While it runs.
+            term.see("\n449\n450\n")
+            (cli.workspace.parent / "go").touch()
             term.see_idle("Counted.")
             assert "xx…\n  … 496 more lines (Ctrl-O)\n  497" in term.text
-            assert re.search(r"^● bash seq 500; : x+…$", term.text, re.M)
+            assert re.search(r"^● bash seq 500; .*x+…$", term.text, re.M)
             term.type("/diff last" + ENTER)
             term.see_idle("Turn 2 has changed no file.")
             assert b"\a" not in term.raw  # Short turns call nobody back.
@@ -195,8 +199,7 @@ def test_a_patch_keeps_lines_that_look_like_headings():
         "diff --git a/x b/x\nBinary files a/x and b/x differ\n"
     )
     assert blocks.patch(text).plain == (
-        "\n● q.sql\n   1 --- old\n   1 +++ new\\x1b[2J\n\n"
-        "● x (Binary files a/x and b/x differ)\n\n2 files changed, +1 -1"
+        "\n● q.sql\n   1 --- old\n   1 +++ new\\x1b[2J\n\n● x (binary)\n\n2 files changed, +1 -1"
     )
 
 

@@ -88,7 +88,8 @@ def patch(text: str) -> Text:
 
     def heading(found: re.Match[str]) -> str:
         facts = found[0].removesuffix(found[2] or "").split("\n")[1:]
-        return f"\n● {found[1]}" + "".join(f" ({re.sub(r' file mode .*', '', each)})" for each in facts if each)
+        brief = (re.sub(r" file mode .*|(?<=^Binary) files .*", "", each).lower() for each in facts if each)
+        return f"\n● {found[1]}" + "".join(f" ({each})" for each in brief)
 
     lines = _FILE_HEADING.sub(heading, text.removesuffix("\n")).replace("\r\n", "\n").removesuffix("\r").split("\n")
     added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
@@ -135,6 +136,11 @@ def whole_call(tools: Tools, call: ToolCall, result: ToolFinished, output: str, 
     is_diff = role_in(tools, call.name) in CHANGING and not result.is_error
     body = _diff(_changes(tools, call, changes)) if is_diff else [styled("\n".join(output_lines(output)))]
     return Text("\n", no_wrap=True).join([Text(), _title(call_title(tools, call), result), *body])
+
+
+def running_call(tools: Tools, call: ToolCall, output: str) -> Text:
+    title = styled(f"\n○ {call_title(tools, call)}", "bold")
+    return Text("\n", no_wrap=True).join([title, styled("\n".join(output_lines(output)))])
 
 
 def ended_job(news: str, output: str, width: int, *, has_failed: bool) -> Text:

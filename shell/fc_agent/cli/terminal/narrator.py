@@ -26,7 +26,7 @@ from fc_core.usage import NO_USAGE
 
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})(.*)")
 _LIVE_OUTPUT_CHARS, _LIVE_PROSE_CHARS, _RECALLED_MESSAGES = 2_000, 6_000, 40
-_FOLDS_KEPT, _UNFOLDED_BYTES = 50, 2_000_000
+_FOLDS_KEPT, _UNFOLDED_BYTES, _RUNNING_OUTPUT_CHARS = 50, 2_000_000, 100_000
 _LONG_TURN_S = 10.0
 
 
@@ -94,6 +94,8 @@ class Narrator:
         self._streamed: list[str] = []
         self._calls: dict[str, ToolCall] = {}
         self._output: dict[str, str] = {}
+        self._unopened: dict[str, None] = {}
+        """The running calls that have printed since they were last unfolded."""
         self._unshown = {item.id: item.message for item in agent.state.inbox}
         self._claimed: tuple[str, ...] = ()
         self._after_call = False
@@ -125,6 +127,9 @@ class Narrator:
 
     def unfold(self) -> None:
         """Show the latest thing that was cut, whole. The next time, the one before it."""
+        if self._unopened:
+            call_id, _ = self._unopened.popitem()
+            self._folded.append(partial(blocks.running_call, self._tools, self._calls[call_id], self._output[call_id]))
         try:
             self._screen.show(self._folded.pop()() if self._folded else blocks.notice("Nothing more is folded."))
         except OSError as error:
@@ -144,7 +149,8 @@ class Narrator:
                 self._stream(update.text, is_reasoning=update.kind == "reasoning")
                 return
             case Frame(kind="output") if update.call_id in self._output:
-                self._output[update.call_id] = (self._output[update.call_id] + update.text)[-_LIVE_OUTPUT_CHARS:]
+                self._output[update.call_id] = (self._output[update.call_id] + update.text)[-_RUNNING_OUTPUT_CHARS:]
+                self._unopened[update.call_id] = None
             case Frame(kind="notice"):
                 self._screen.show(blocks.notice(update.text))
             case Totals():
@@ -184,7 +190,7 @@ class Narrator:
                 self._turn_ended(update)
             case _:
                 pass
-        running = ((self._calls[each], output) for each, output in self._output.items())
+        running = ((self._calls[each], output[-_LIVE_OUTPUT_CHARS:]) for each, output in self._output.items())
         self._view.calls = tuple((call_summary(self._tools, call), output) for call, output in running)
 
     def _echo(self) -> None:
@@ -242,6 +248,7 @@ class Narrator:
     def _call_finished(self, result: e.ToolFinished) -> None:
         call = self._calls.pop(result.id, ToolCall(result.id, result.name))
         self._output.pop(result.id, None)
+        self._unopened.pop(result.id, None)
         if result.details.get("shown"):  # A question is on the screen already, with its answer.
             self._after_call = False
             return
