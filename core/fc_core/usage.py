@@ -1,6 +1,8 @@
 """Token counts, and what they cost."""
 
-from attrs import frozen
+from typing import Any
+
+from attrs import Attribute, asdict, frozen
 
 
 @frozen
@@ -12,6 +14,8 @@ class Usage:
     cache_read: int = 0
     cache_write: int = 0
     reasoning: int = 0
+    fees_usd: float = 0.0
+    """What the provider charges beside tokens, as for searching the web."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -20,10 +24,11 @@ class Usage:
             self.cache_read + other.cache_read,
             self.cache_write + other.cache_write,
             self.reasoning + other.reasoning,
+            round(self.fees_usd + other.fees_usd, 10),
         )
 
     def __bool__(self) -> bool:
-        return bool(self.input or self.output or self.cache_read or self.cache_write or self.reasoning)
+        return bool(self.input or self.output or self.cache_read or self.cache_write or self.reasoning or self.fees_usd)
 
     def since(self, earlier: "Usage") -> "Usage":
         """What a running total gained. A stale total gains nothing."""
@@ -33,7 +38,16 @@ class Usage:
             max(self.cache_read - earlier.cache_read, 0),
             max(self.cache_write - earlier.cache_write, 0),
             max(self.reasoning - earlier.reasoning, 0),
+            round(max(self.fees_usd - earlier.fees_usd, 0.0), 10),
         )
+
+    def as_json(self) -> dict[str, float]:
+        return asdict(self, filter=unless_no_fees)
+
+
+def unless_no_fees(attribute: "Attribute[Any]", value: object) -> bool:
+    """A filter for `asdict`: a usage always shows its counts, but its fees only if there are any."""
+    return attribute.name != "fees_usd" or bool(value)
 
 
 NO_USAGE = Usage()
@@ -63,4 +77,4 @@ class Price:
             write = self.cache_write_1h
         return (
             uncached * self.input + usage.cache_read * read + usage.cache_write * write + usage.output * self.output
-        ) / 1e6
+        ) / 1e6 + usage.fees_usd

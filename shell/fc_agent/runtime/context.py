@@ -69,6 +69,7 @@ class _ForFeatures:
         self.homes: Homes = session.host.around.homes
         self.environ: Mapping[str, str] = session.host.around.environ
         """The harness's own, with its keys. For child processes, see `env`."""
+        self.connections = session.host.around.connections
         self.is_stored = not isinstance(session.journal, MemoryJournal)
         """Without a store, an agent writes nothing to the user's folders."""
         self.directory: Path | None = session.journal.directory

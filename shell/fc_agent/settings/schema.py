@@ -92,6 +92,7 @@ class Options:
     providers: Mapping[str, ProviderSettings] = field(factory=dict)
     system_prompt: str | None = None
     tools: tuple[str, ...] | None = None
+    web_search: str = "auto"
     tool_presentation: Literal["native", "code", "both"] = "native"
     max_parallel_tool_calls: int = _positive(10)
     tool_output_chars: int = field(default=30_000, validator=ge(500))

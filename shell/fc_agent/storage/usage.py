@@ -7,13 +7,13 @@ from datetime import date
 from pathlib import Path
 
 import orjson
-from attrs import asdict, frozen
+from attrs import frozen
 
 from fc_agent.base.atomic import make_private_directory
 from fc_core.usage import NO_USAGE, Usage
 
 FORMAT = 1
-_COUNTS = tuple(asdict(NO_USAGE))
+_COUNTS = tuple(NO_USAGE.as_json())
 
 
 @frozen
@@ -29,7 +29,7 @@ class DailyUsage:
 
 def append_usage(folder: Path, day: date, provider: str, model: str, usage: Usage, cost_usd: float | None) -> None:
     """Never fails: a turn matters more than its statistics."""
-    entry = {"format": FORMAT, "provider": provider, "model": model, "usage": asdict(usage), "cost_usd": cost_usd}
+    entry = {"format": FORMAT, "provider": provider, "model": model, "usage": usage.as_json(), "cost_usd": cost_usd}
     path, flags = f"{folder}/{day}.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
     with suppress(OSError, orjson.JSONEncodeError):
         line = b"\n" + orjson.dumps(entry)  # The break comes first, so that a torn line cannot spoil the next.
@@ -66,5 +66,6 @@ def _entries(path: Path) -> Iterator[tuple[str, str, Usage, float | None]]:
             with suppress(ValueError, LookupError, TypeError):
                 entry = orjson.loads(line)
                 if entry["format"] == FORMAT:
-                    usage, cost = Usage(**{name: int(entry["usage"][name]) for name in _COUNTS}), entry["cost_usd"]
+                    counts, cost = {name: int(entry["usage"][name]) for name in _COUNTS}, entry["cost_usd"]
+                    usage = Usage(**counts, fees_usd=float(entry["usage"].get("fees_usd", 0)))
                     yield str(entry["provider"]), str(entry["model"]), usage, None if cost is None else float(cost)

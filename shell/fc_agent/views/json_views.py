@@ -12,6 +12,7 @@ from fc_core.events import Answered, AttemptFailed, Event, ToolFinished, TurnEnd
 from fc_core.jsonvalue import MAX_DEPTH, clean_json
 from fc_core.outcomes import Failed
 from fc_core.serde import to_json
+from fc_core.usage import unless_no_fees
 
 _EXIT_CODES: dict[str, int] = {
     "completed": 0,
@@ -40,7 +41,7 @@ def as_json(update: Update | TurnResult) -> dict[str, Any]:
     if isinstance(update, TurnResult):
         view = result_view(update)
     elif isinstance(update, Live):
-        view = {"type": type(update).__name__.lower(), **asdict(update)}
+        view = {"type": type(update).__name__.lower(), **asdict(update, filter=unless_no_fees)}
     else:
         place = place_of(update)
         view = event_view(place.seq, update) | ({"cache": place.cache} if isinstance(update, Answered) else {})
@@ -49,7 +50,8 @@ def as_json(update: Update | TurnResult) -> dict[str, Any]:
 
 
 def result_view(result: TurnResult, *, is_typed: bool = False) -> dict[str, Any]:
-    view = {"type": "result", **asdict(evolve(result, output=None)), "error": _error_view(result.error)}
+    fields = asdict(evolve(result, output=None), filter=unless_no_fees)
+    view = {"type": "result", **fields, "error": _error_view(result.error)}
     if result.output is not None:
         from fc_agent.runtime.shapes import json_text
 
@@ -70,15 +72,15 @@ def event_view(seq: int, event: Event) -> dict[str, Any]:
                 "reasoning": message.reasoning,
                 "tool_calls": [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in calls],
                 "finish": event.finish,
-                "usage": asdict(event.usage),
+                "usage": event.usage.as_json(),
                 "interrupted": event.interrupted,
             }
         case AttemptFailed():
-            fields = {"error": _error_view(event.error), "usage": asdict(event.usage)}
+            fields = {"error": _error_view(event.error), "usage": event.usage.as_json()}
         case ToolFinished():
             fields = {"id": event.id, "name": event.name, "is_error": event.is_error, "output": event.output}
         case TurnEnded():
-            fields = {**asdict(event), "error": _error_view(event.error)}
+            fields = {**asdict(event, filter=unless_no_fees), "error": _error_view(event.error)}
         case _:
             fields = to_json(event)
     return {"type": event.type, "seq": seq, **fields}

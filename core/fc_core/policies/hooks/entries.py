@@ -13,6 +13,7 @@ _EXAMPLE = '{"matcher": "Bash", "hooks": [{"type": "command", "command": "./chec
 _SPELLINGS = {
     **{name.lower(): (name,) for name in ("Bash", "Read", "Edit", "Write", "Glob", "Grep", "TodoWrite", "WebFetch")},
     "apply_patch": ("Edit", "Write"),
+    "websearch": ("WebSearch",),
     "skill": ("Skill",),
     "question": ("AskUserQuestion",),
     "agent": ("Task", "Agent"),

@@ -56,7 +56,7 @@ def _bar(span: Span, scale: Span) -> str:
 
 def as_json(span: Span, *, deep: bool = True) -> dict[str, Any]:
     view = {name: getattr(span, name) for name in ("kind", "name", "session_id", "seq", "start", "end", "status")}
-    view |= {"facts": span.facts, "content": span.content, "usage": asdict(span.usage), "cost_usd": span.cost_usd}
+    view |= {"facts": span.facts, "content": span.content, "usage": span.usage.as_json(), "cost_usd": span.cost_usd}
     if span.kind in ("session", "turn", "task"):
         view["seconds"] = asdict(times(span))
     return view | {"children": [as_json(child) for child in span.children]} if deep else view

@@ -5,8 +5,6 @@ from datetime import date, timedelta
 from math import ceil
 from typing import Any
 
-from attrs import asdict
-
 from fc_agent.storage.usage import DailyUsage
 from fc_agent.views.printing import one_line, paint
 from fc_agent.views.tracing.labels import dollars
@@ -56,7 +54,7 @@ def _sum(rows: Sequence[DailyUsage]) -> dict[str, Any]:
     costs = [row.cost_usd for row in rows if row.cost_usd is not None]
     return {
         "responses": sum(row.responses for row in rows),
-        "usage": asdict(sum((row.usage for row in rows), NO_USAGE)),
+        "usage": sum((row.usage for row in rows), NO_USAGE).as_json(),
         "cost_usd": sum(costs, 0.0) if len(costs) == len(rows) else None,
     }
 
