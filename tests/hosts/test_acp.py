@@ -106,7 +106,7 @@ def test_a_turn_is_shown_as_it_happens_and_again_when_loaded(cli):
         async with editing(cli, provider) as editor:
             session, editor.answers = await editor.new(), ["allow_once"]
             assert await editor.prompt(session, "Fix", *attachments) == "end_turn"
-            assert [each.content[-1].new_text for each in editor.questions] == ["3"]
+            assert [each.content[-1].new_text for each in editor.questions] == ["x = 3\ny = 2\n"]
             assert check(editor, session) == ("x = 1\ny = 2\n", "x = 3\ny = 2\n")
         assert f"Fix {path}" in provider.requests[0].text
         assert "not saved yet" in provider.requests[0].text
@@ -120,6 +120,45 @@ def test_a_turn_is_shown_as_it_happens_and_again_when_loaded(cli):
 
     cli.settings(**{"verify.enabled": False})
     with Provider(script) as provider:
+        asyncio.run(main(provider))
+
+
+def test_models_usage_patches_the_list_and_a_stuck_turn(cli):
+    old, new = cli.write("old.txt", "a\nb\nc\n"), cli.workspace / "new.txt"
+    patch = "*** Begin Patch\n*** Update File: old.txt\n@@\n-b\n+B\n*** Add File: new.txt\n+n\n*** End Patch"
+
+    def diffs(content):
+        return {each.path: (each.old_text, each.new_text) for each in content if each.type == "diff"}
+
+    async def main(provider):
+        async with editing(cli, provider) as editor:
+            agent, terminal = editor.agent, s.ClientCapabilities(auth=s.AuthCapabilities(terminal=True))
+            methods = (await agent.initialize(acp.PROTOCOL_VERSION, client_capabilities=terminal)).auth_methods
+            assert [each.id for each in methods] == ["login", "key"]
+            await agent.authenticate("key")
+            made = await agent.new_session(editor.cwd, mcp_servers=[])
+            session, editor.answers = made.session_id, ["allow_once"]
+            assert [each.value for each in made.config_options[1].options] == ["claude-sonnet-4-5", "claude-haiku-4-5"]
+            changed = await agent.set_config_option(session_id=session, config_id="model", value="claude-haiku-4-5")
+            assert [each.current_value for each in changed.config_options] == ["build", "claude-haiku-4-5"]
+            provider.script += [call("apply_patch", input=patch), "Done."]
+            assert await editor.prompt(session, "Patch\nit.") == "end_turn"
+            assert provider.requests[-1].model == "claude-haiku-4-5"
+            expected = {str(old): ("a\nb\nc\n", "a\nB\nc\n"), str(new): (None, "n\n")}
+            assert diffs(editor.questions[0].content) == diffs(editor.ended(session)[0].content) == expected
+            assert {each.path for each in editor.seen(session, "tool_call")[0].locations} == set(expected)
+            usage = editor.seen(session, "usage_update")[-1]
+            assert 0 < usage.used < usage.size and usage.cost.amount > 0
+            provider.script += [call("read", file_path="missing.txt")] * 40
+            stuck = await agent.prompt(session, [s.TextContentBlock(text="Again.")])
+            assert (stuck.stop_reason, stuck.field_meta) == ("max_turn_requests", {"stopReason": "stuck"})
+            listed = (await agent.list_sessions(cwd=editor.cwd)).sessions
+            assert [(each.session_id, each.title) for each in listed] == [(session, "Patch it.")]
+            assert (await agent.list_sessions(cwd=str(cli.workspace.parent))).sessions == []
+
+    cli.settings(**{"verify.enabled": False, "redirect.enabled": False})
+    with Provider([]) as provider:
+        provider.get["/v1/models"] = {"data": [{"id": "claude-haiku-4-5"}]}
         asyncio.run(main(provider))
 
 
@@ -248,4 +287,5 @@ def test_a_missing_key_is_an_error_when_the_session_is_created(cli):
         request = line("session/new", cwd=str(cli.workspace), mcpServers=[])
         finished = cli("acp", "--provider", "own", "--model", "test", "--base-url", provider.url, stdin=request)
     assert "OWN_KEY" in finished.result["error"]["message"]
+    assert finished.result["error"]["code"] == -32000
     assert cli.sessions == []

@@ -17,6 +17,10 @@ class SettingsError(AgentError):
     """A setting, option or key is missing or wrong. Nothing ran."""
 
 
+class MissingKey(SettingsError):
+    """Storing a key would cure this."""
+
+
 class SessionError(AgentError):
     """A session is missing, in use, damaged, too new, or closed."""
 

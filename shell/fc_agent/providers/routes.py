@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import evolve, fields_dict, frozen
 
-from fc_agent.base.errors import SettingsError
+from fc_agent.base.errors import MissingKey, SettingsError
 from fc_agent.providers.addresses import base_url_of
 from fc_agent.providers.catalogue import LOCAL, family_of
 from fc_agent.providers.keys import checked_headers, key_for, presets_of, stored_key
@@ -80,9 +80,9 @@ def _require_key(provider: str, preset: Preset, url: str, options: Options, envi
     if preset.is_cloud and not (options.base_url or preset.moved_to(environ)):
         example = "" if preset.key_variable else ', such as "gcloud auth print-access-token"'
         ways = " or ".join([*preset.key_variables, "the setting api_key_command"])
-        raise SettingsError(f"{provider} needs a key: set {ways}{example}.")
+        raise MissingKey(f"{provider} needs a key: set {ways}{example}.")
     if preset.key_variable and is_at_vendor:
-        raise SettingsError(
+        raise MissingKey(
             f"{provider} needs a key: set {' or '.join(preset.key_variables)}. For a local server, give --base-url. "
             "To see it work without either, run: fc-agent demo"
         )
@@ -138,7 +138,7 @@ def _by_keys(options: Options, keyed: list[str], resellers: list[str], gateways:
         return keyed[0]
     if keyed or options.api_key_command:
         return vendor or next(iter(keyed), "openai")
-    raise SettingsError(_NO_PROVIDER)
+    raise MissingKey(_NO_PROVIDER)
 
 
 def _compatible_server(url: str, model: str) -> str:

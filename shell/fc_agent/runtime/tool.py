@@ -78,6 +78,8 @@ class Tool:
     """What a call works on, for one line of a screen: an argument's name, or a function of unchecked arguments."""
     preview: Callable[[JsonObject, Path | None], str] | None = field(default=None, kw_only=True)
     """All that a call would do, for whoever approves it. It is given the workspace only before the call has run."""
+    proposes: Callable[[JsonObject, Path], Mapping[Path, bytes | None]] | None = field(default=None, kw_only=True)
+    """What each file would hold after a call, or None if it would be gone, for a host that draws its own diffs."""
     reports_changes: bool = field(default=False, kw_only=True)
     """Its results name every file that it changed, so the workspace need not be scanned."""
     sandboxed: bool = field(default=False, kw_only=True)

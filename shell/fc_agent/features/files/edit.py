@@ -88,6 +88,11 @@ def _places(view: str, splices: list[Splice]) -> str:
     return f"{'line' if len(splices) == 1 else 'lines'} {numbers}{more}"
 
 
+def _proposal(arguments: JsonObject, workspace: Path) -> dict[Path, bytes | None]:
+    target = Target.find(workspace, arguments["file_path"])
+    return {target.path: _edited(target.name, target.load(), arguments)[0]}
+
+
 def _preview(arguments: JsonObject, workspace: Path | None) -> str:
     heading = f"edit {arguments['file_path']}{' (every match)' if arguments.get('replace_all') else ''}"
     if workspace is not None:
@@ -129,4 +134,4 @@ _SPEC = ToolSpec(
 
 def edit_tool(ledger: FileLedger) -> Tool:
     run = partial(run_on_file, "edit", partial(_edit, ledger))
-    return Tool(_SPEC, run, edits_file, title="file_path", preview=_preview, reports_changes=True)
+    return Tool(_SPEC, run, edits_file, title="file_path", preview=_preview, proposes=_proposal, reports_changes=True)

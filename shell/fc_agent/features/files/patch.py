@@ -174,6 +174,10 @@ def _title(arguments: JsonObject) -> str:
     return ""
 
 
+def _proposal(ledger: FileLedger, arguments: JsonObject, workspace: Path) -> dict[Path, bytes | None]:
+    return {each.target.path: each.new for each in _plan(ledger, arguments, workspace)}
+
+
 def _preview(ledger: FileLedger, arguments: JsonObject, workspace: Path | None) -> str:
     lines = arguments["input"].strip().split("\n")[1:-1]
     with suppress(ToolError):  # Then the call will fail too, or a file is too large to compare at once.
@@ -206,4 +210,13 @@ _SPEC = ToolSpec(
 
 def patch_tool(ledger: FileLedger) -> Tool:
     run, preview = partial(_run, ledger), partial(_preview, ledger)
-    return Tool(_SPEC, run, _access, title=_title, preview=preview, reports_changes=True, stands_for=_as_edits)
+    return Tool(
+        _SPEC,
+        run,
+        _access,
+        title=_title,
+        preview=preview,
+        proposes=partial(_proposal, ledger),
+        reports_changes=True,
+        stands_for=_as_edits,
+    )

@@ -59,6 +59,10 @@ def _placeholder(old: str, new: str) -> str | None:
     return next((line for line in asides if re.search(_LEFT_OUT, line, flags) and line not in old), None)
 
 
+def _proposal(arguments: JsonObject, workspace: Path) -> dict[Path, bytes | None]:
+    return {Target.find(workspace, arguments["file_path"]).path: arguments["content"].encode()}
+
+
 def _preview(arguments: JsonObject, workspace: Path | None) -> str:
     path, content = arguments["file_path"], arguments["content"]
     heading = f"write {path}"
@@ -89,4 +93,4 @@ _SPEC = ToolSpec(
 
 def write_tool(ledger: FileLedger) -> Tool:
     run = partial(run_on_file, "write", partial(_write, ledger))
-    return Tool(_SPEC, run, writes_file, title="file_path", preview=_preview, reports_changes=True)
+    return Tool(_SPEC, run, writes_file, title="file_path", preview=_preview, proposes=_proposal, reports_changes=True)

@@ -1,7 +1,6 @@
 """Turns a session's events and frames into the protocol's updates, live or from the journal."""
 
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +8,16 @@ import trio
 from acp import schema as s
 from attrs import define, evolve
 
-from fc_agent.runtime.updates import Frame, Update
+from fc_agent.hosts.acp.diffs import Diff, from_arguments, place_of
+from fc_agent.runtime.updates import Frame, Totals, Update
 from fc_agent.views.calls import Tools, call_summary, role_in
 from fc_agent.views.conversation import ending_notice, with_prompts
 from fc_core import events as e
 from fc_core.config import Role
 from fc_core.jsonvalue import clean_text
 from fc_core.messages import AssistantMessage, Image, Message, ToolCall, ToolResult, UserMessage
+from fc_core.policies import Compacted
 
-_MAX_DIFF_BYTES = 2**20
 _KINDS: dict[Role, str] = {
     "read": "read",
     "write": "edit",
@@ -38,7 +38,7 @@ _OUTPUT_EVERY_S = 0.1
 @define
 class OpenCall:
     call: ToolCall
-    diff: s.FileEditToolCallContent | None = None
+    diffs: Sequence[Diff] = ()
     output: str = ""
     quiet_until: float = float("-inf")
 
@@ -49,6 +49,8 @@ class Narrator:
         self.tools: Tools = {}
         self._open: dict[str, OpenCall] = {}
         self._streamed: set[str] = set()
+        self._window = self._context_tokens = 0
+        self._cost_usd: float | None = None
 
     def opened(self, call: ToolCall) -> OpenCall | None:
         """None for a subagent's call, whose id may be one of this session's too."""
@@ -71,6 +73,15 @@ class Narrator:
                 self._streamed.clear()
             case e.Answered():
                 self._say_unstreamed(update.message)
+                self._context_tokens = update.usage.input + update.usage.output or self._context_tokens
+            case e.HeaderSet():
+                self._window = update.route.window
+            case Compacted():
+                self._context_tokens = update.tokens_after
+                self._show_usage()
+            case Totals():
+                self._cost_usd = update.cost_usd
+                self._show_usage()
             case e.ToolCalled():
                 self._announce(ToolCall(update.id, update.name, update.arguments))
             case e.ToolRevised() if revised := self._open.get(update.id):
@@ -94,7 +105,7 @@ class Narrator:
             match event:
                 case e.TurnEnded() if event.stop_reason != "completed":
                     self.notice(ending_notice(event))
-                case e.Answered() | e.ToolCalled() | e.ToolRevised() | e.ToolFinished():
+                case e.HeaderSet() | e.Answered() | e.ToolCalled() | e.ToolRevised() | e.ToolFinished():
                     self.observe(event)
                 case _:
                     pass
@@ -114,6 +125,12 @@ class Narrator:
                     self._finish(e.ToolFinished(message.call_id, message.name, message.output, message.is_error))
                 case _:
                     pass
+
+    def _show_usage(self) -> None:
+        cost = None if self._cost_usd is None else s.Cost(amount=self._cost_usd, currency="USD")
+        self._send(
+            s.UsageUpdate(session_update="usage_update", used=self._context_tokens, size=self._window, cost=cost)
+        )
 
     def _say(self, kind: str, text: str) -> None:
         if kind == "reasoning":
@@ -146,9 +163,7 @@ class Narrator:
             return
         content = shown(result.output, *result.images)
         if not result.is_error:
-            content = (
-                [finished.diff] if finished.diff else proposed_diff(self.tools, finished.call, self._cwd)
-            ) + content
+            content = [*(finished.diffs or from_arguments(self.tools, finished.call, self._cwd)), *content]
         self._progress(tool_call_id=result.id, status="failed" if result.is_error else "completed", content=content)
         if role_in(self.tools, result.name) == "todos" and not result.is_error:
             todos = finished.call.arguments.get("todos", ())
@@ -158,51 +173,18 @@ class Narrator:
 
 def described(tools: Tools, call: ToolCall, cwd: Path) -> dict[str, Any]:
     """The fields that a new call, a revised one and a permission request share. The arguments may be invalid."""
-    path, offset = path_of(tools, call, cwd), call.arguments.get("offset")
+    diffs, offset = from_arguments(tools, call, cwd), call.arguments.get("offset")
+    named = place_of(call.arguments.get("file_path") or call.arguments.get("path"), cwd)
+    paths = [named] if named and role_in(tools, call.name) in _KINDS else dict.fromkeys(each.path for each in diffs)
     line = offset if type(offset) is int and 0 < offset < 2**32 else None
     return {
         "tool_call_id": call.id,
         "title": call_summary(tools, call),
         "kind": _KINDS.get(role_in(tools, call.name), "other"),
-        "locations": [s.ToolCallLocation(path=path, line=line)] if path else None,
-        "content": proposed_diff(tools, call, cwd) or None,
+        "locations": [s.ToolCallLocation(path=path, line=line) for path in paths] or None,
+        "content": diffs or None,
         "raw_input": call.arguments,
     }
-
-
-def path_of(tools: Tools, call: ToolCall, cwd: Path) -> str | None:
-    given = call.arguments.get("file_path") or call.arguments.get("path")
-    if role_in(tools, call.name) not in _KINDS or not isinstance(given, str) or "\0" in given:
-        return None
-    return clean_text(os.path.normpath(cwd / os.path.expanduser(given)))
-
-
-def changed_path(tools: Tools, call: ToolCall, cwd: Path) -> str | None:
-    return path_of(tools, call, cwd) if _KINDS.get(role_in(tools, call.name)) == "edit" else None
-
-
-def proposed_diff(tools: Tools, call: ToolCall, cwd: Path, before: str | None = None) -> list[Any]:
-    """From the arguments. `before` is the text that a `write` would replace."""
-    match changed_path(tools, call, cwd), role_in(tools, call.name), call.arguments:
-        case str(path), "write", {"content": str(new)}:
-            return [diff(path, before, new)]
-        case str(path), "edit", {"old_string": str(old), "new_string": str(new)}:
-            return [diff(path, old or None, new)]
-        case _:
-            return []
-
-
-def diff(path: str, old: str | None, new: str) -> s.FileEditToolCallContent:
-    return s.FileEditToolCallContent(type="diff", path=path, old_text=old, new_text=new)
-
-
-def text_at(path: str) -> str | None:
-    """Blocks. None unless it is a file of UTF-8 text that is small enough to show whole."""
-    try:
-        is_small = os.path.isfile(path) and os.path.getsize(path) <= _MAX_DIFF_BYTES
-        return Path(path).read_bytes().decode() if is_small else None
-    except (OSError, ValueError):
-        return None
 
 
 def block(content: str | Image) -> s.TextContentBlock | s.ImageContentBlock:

@@ -12,11 +12,11 @@ import trio
 from acp.exceptions import RequestError
 from pydantic import BaseModel, ValidationError
 
-from fc_agent.base.errors import AgentError, NoSuchSession
+from fc_agent.base.errors import AgentError, MissingKey, NoSuchSession
 from fc_agent.views.printing import json_line
 
 PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
-FAILED, NOT_FOUND = -32603, -32002
+FAILED, NOT_FOUND, AUTH_REQUIRED = -32603, -32002, -32000
 MAX_LINE_BYTES = 128 * 2**20
 """Room for the largest image that the agent takes, in base64."""
 
@@ -142,6 +142,8 @@ def _as_request_error(error: Exception) -> RequestError:
         case ValidationError():  # Its own text would quote the values, which may be tokens.
             flaws = [f"{'.'.join(map(str, each['loc'])) or 'params'}: {each['msg']}" for each in error.errors()[:5]]
             return RequestError(INVALID_PARAMS, f"Invalid parameters. {'; '.join(flaws)}.")
+        case MissingKey():
+            return RequestError(AUTH_REQUIRED, str(error))
         case AgentError():
             message = str(error).encode(errors="replace").decode()
             return RequestError(NOT_FOUND if isinstance(error, NoSuchSession) else FAILED, message)

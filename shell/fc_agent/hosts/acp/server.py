@@ -1,10 +1,13 @@
 """The process that serves an editor: the protocol's methods, and what they are sent in the agent's terms."""
 
 import os
+import re
 import signal
 from collections.abc import AsyncIterator, Awaitable, Sequence
+from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -14,19 +17,28 @@ from acp import schema as s
 from acp.exceptions import RequestError
 from acp.meta import PROTOCOL_VERSION
 
-from fc_agent import Harness, Store, open_harness
+from fc_agent import Harness, open_harness
 from fc_agent.harness.harness import hurry_session_end
 from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, NOT_FOUND, Method, Peer
 from fc_agent.hosts.acp.session import Session
 from fc_agent.storage.base import new_session_id
+from fc_agent.storage.sql import OwnStore
+from fc_agent.storage.summaries import summaries
 from fc_agent.views.printing import STDERR, STDOUT, Printer
 from fc_core.messages import Image, UserMessage
 
+_PAGE = 100
+_KEY = s.AuthMethodAgent(
+    id="key",
+    name="Use a stored key",
+    description="Run `fc-agent login` in a terminal, or put the provider's key in the agent's environment.",
+)
+_LOGIN = s.TerminalAuthMethod(type="terminal", id="login", name="Enter a provider's key", args=["--login"])
 _GRACE_S = 5
 """How long requests that are under way get to be answered, after the end of input."""
 
 
-def serve_stdio(settings: dict[str, Any], store: Store) -> int:
+def serve_stdio(settings: dict[str, Any], store: OwnStore) -> int:
     source, sink = _take_stdio()
     with Printer() as printer:
         peer = Peer(partial(printer.put, sink))
@@ -42,7 +54,7 @@ def _take_stdio() -> tuple[int, int]:
     return source, sink
 
 
-async def _serve(peer: Peer, source: int, settings: dict[str, Any], store: Store) -> int:
+async def _serve(peer: Peer, source: int, settings: dict[str, Any], store: OwnStore) -> int:
     listening, code = trio.CancelScope(), 0
 
     async def stop_on(signals: AsyncIterator[int], harness: Harness) -> None:
@@ -66,11 +78,14 @@ async def _serve(peer: Peer, source: int, settings: dict[str, Any], store: Store
 
 
 class _Server:
-    def __init__(self, peer: Peer, harness: Harness, store: Store) -> None:
+    def __init__(self, peer: Peer, harness: Harness, store: OwnStore) -> None:
         self._peer, self._harness, self._store = peer, harness, store
         self._sessions: dict[str, Session] = {}
         self.methods: dict[str, Method] = {
             "initialize": self._initialize,
+            "authenticate": self._authenticate,
+            "session/list": self._list,
+            "session/set_config_option": self._set_option,
             "session/new": self._new,
             "session/load": self._load,
             "session/prompt": self._prompt,
@@ -84,17 +99,36 @@ class _Server:
             session.cancel()
 
     def _initialize(self, params: Any) -> s.InitializeResponse:
-        s.InitializeRequest.model_validate(params)
+        client = s.InitializeRequest.model_validate(params).client_capabilities
         return s.InitializeResponse(
             protocol_version=PROTOCOL_VERSION,
             agent_info=s.Implementation(name="fc-agent", version=version("fc-agent")),
+            auth_methods=[_LOGIN, _KEY] if client and client.auth and client.auth.terminal else [_KEY],
             agent_capabilities=s.AgentCapabilities(
                 load_session=True,
                 prompt_capabilities=s.PromptCapabilities(image=True, embedded_context=True),
                 mcp_capabilities=s.McpCapabilities(http=True),
-                session_capabilities=s.SessionCapabilities(close=s.SessionCloseCapabilities()),
+                session_capabilities=s.SessionCapabilities(
+                    close=s.SessionCloseCapabilities(), list=s.SessionListCapabilities()
+                ),
             ),
         )
+
+    def _authenticate(self, params: Any) -> s.AuthenticateResponse:
+        """Nothing is checked here: which key is needed depends on a workspace's settings, so `session/new` tells."""
+        if s.AuthenticateRequest.model_validate(params).method_id not in (_KEY.id, _LOGIN.id):
+            raise RequestError(INVALID_PARAMS, "There is no such method. Use one that initialize listed.")
+        return s.AuthenticateResponse()
+
+    async def _list(self, params: Any) -> s.ListSessionsResponse:
+        request = s.ListSessionsRequest.model_validate(params or {})
+        return await trio.to_thread.run_sync(_page_of_sessions, self._store, request)
+
+    async def _set_option(self, params: Any) -> s.SetSessionConfigOptionResponse:
+        request = s.SetSessionConfigOptionSelectRequest.model_validate(params)
+        session = self._session(request.session_id)
+        await session.set_option(request.config_id, request.value)
+        return s.SetSessionConfigOptionResponse(config_options=session.options)
 
     async def _new(self, params: Any) -> s.NewSessionResponse:
         request = s.NewSessionRequest.model_validate(params)
@@ -103,7 +137,8 @@ class _Server:
         agent = await self._harness.create(session.cwd, session_id=session.id, settings=settings, setup=session.set_up)
         session.attach(agent, warnings)
         self._sessions[session.id] = session
-        return s.NewSessionResponse(session_id=session.id, modes=session.modes)
+        await session.find_models()
+        return s.NewSessionResponse(session_id=session.id, modes=session.modes, config_options=session.options)
 
     async def _load(self, params: Any) -> s.LoadSessionResponse:
         request = s.LoadSessionRequest.model_validate(params)
@@ -121,7 +156,8 @@ class _Server:
             await agent.aclose()
             raise
         self._sessions[session.id] = session
-        return s.LoadSessionResponse(modes=session.modes)
+        await session.find_models()
+        return s.LoadSessionResponse(modes=session.modes, config_options=session.options)
 
     def _prompt(self, params: Any) -> Awaitable[s.PromptResponse]:
         request = s.PromptRequest.model_validate(params)
@@ -144,6 +180,27 @@ class _Server:
         if session_id not in self._sessions:
             raise RequestError(NOT_FOUND, f"No session {session_id!r} is open. Use session/new or session/load.")
         return self._sessions[session_id]
+
+
+def _page_of_sessions(store: OwnStore, request: s.ListSessionsRequest) -> s.ListSessionsResponse:
+    """Blocks. A cursor is the number of sessions before its page."""
+    if not re.fullmatch(r"[0-9]{1,9}", cursor := request.cursor or "0"):
+        raise RequestError(INVALID_PARAMS, "The cursor must be the nextCursor of an earlier page.")
+    start, cwd = int(cursor), request.cwd and os.path.realpath(request.cwd)
+    wanted = (
+        each for each in summaries(store) if not each.info.depth and each.info.cwd and cwd in (None, each.info.cwd)
+    )
+    found = list(islice(wanted, start, start + _PAGE + 1))
+    sessions = [
+        s.SessionInfo(
+            session_id=each.info.id,
+            cwd=each.info.cwd,
+            title=" ".join(each.first_prompt.split())[:200] or None,
+            updated_at=datetime.fromtimestamp(each.updated, UTC).isoformat(),
+        )
+        for each in found[:_PAGE]
+    ]
+    return s.ListSessionsResponse(sessions=sessions, next_cursor=str(start + _PAGE) if len(found) > _PAGE else None)
 
 
 def _workspace(cwd: str) -> Path:

@@ -1,4 +1,4 @@
-"""One agent, as an editor drives it: prompts, cancels, modes and permission requests."""
+"""One agent, as an editor drives it: prompts, cancels, modes, models and permission requests."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
@@ -10,15 +10,19 @@ from acp import schema as s
 from acp.exceptions import RequestError
 from attrs import evolve
 
-from fc_agent import Agent, Plugin, Setup, ToolContext, TurnResult
-from fc_agent.hosts.acp.narrator import Narrator, changed_path, described, diff, proposed_diff, shown, text_at
+from fc_agent import Agent, AgentError, Plugin, Setup, ToolContext, TurnResult
+from fc_agent.hosts.acp import diffs
+from fc_agent.hosts.acp.narrator import Narrator, described, shown
 from fc_agent.hosts.acp.rpc import FAILED, INVALID_PARAMS, Peer
+from fc_agent.providers.listing import list_models
+from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.context import PluginContext
+from fc_agent.settings.presets import named_provider
 from fc_agent.views.calls import role_in
 from fc_agent.views.wording import ABOUT_MODES, early_end
 from fc_agent.workspace.images import UnusableImage
 from fc_core.config import MODES
-from fc_core.events import Event
+from fc_core.events import Configured, Event
 from fc_core.messages import ToolCall, UserMessage
 from fc_core.outcomes import ToolDone
 from fc_core.policies import Approval
@@ -33,10 +37,13 @@ _STOP_REASONS: dict[str, s.StopReason] = {
     "aborted": "cancelled",
     "refused": "refusal",
     "max_steps": "max_turn_requests",
+    "stuck": "max_turn_requests",
+    "unverified": "max_turn_requests",
     "max_tokens": "max_tokens",
     "budget": "max_tokens",
 }
 """The protocol has no word for the other endings, and `end_turn` would claim success, so they are errors."""
+_LISTING_PATIENCE_S = 3
 
 
 class Session:
@@ -48,6 +55,8 @@ class Session:
         self._narrator = Narrator(self._send, cwd)
         self._prompts: set[trio.CancelScope] = set()
         self._warnings: list[str] = []
+        self._served: list[str] = []
+        self._why_unlisted: str | None = None
 
     def set_up(self, setup: Setup) -> None:
         setup.approve = self._approve
@@ -59,6 +68,11 @@ class Session:
         self._warnings = [*warnings, *agent.warnings]
         self._narrator.replay(history)
         agent.subscribe(self._narrator.observe)
+        agent.subscribe(self._show_options)
+
+    def _show_options(self, update: object) -> None:
+        if isinstance(update, Configured) and (update.change.mode or update.change.route):
+            self._send(s.ConfigOptionUpdate(session_update="config_option_update", config_options=self.options))
 
     @property
     def is_busy(self) -> bool:
@@ -68,6 +82,53 @@ class Session:
     def modes(self) -> s.SessionModeState:
         offered = [s.SessionMode(id=mode, name=mode.title(), description=ABOUT_MODES[mode]) for mode in MODES]
         return s.SessionModeState(current_mode_id=self._agent.state.config.mode, available_modes=offered)
+
+    @property
+    def options(self) -> list[Any]:
+        """An editor that knows these shows them in place of `modes`, so the mode is one of them."""
+        config = self._agent.state.config
+        model = config.route.model if config.route else ""
+        modes = [s.SessionConfigSelectOption(value=m, name=m.title(), description=ABOUT_MODES[m]) for m in MODES]
+        models = [s.SessionConfigSelectOption(value=m, name=m) for m in dict.fromkeys([model, *self._served])]
+        return [
+            s.SessionConfigOptionSelect(
+                type="select", id=id_, name=id_.title(), category=id_, current_value=now, options=all_, description=note
+            )
+            for id_, now, all_, note in (
+                ("mode", config.mode, modes, None),
+                ("model", model, models, self._why_unlisted),
+            )
+        ]
+
+    async def find_models(self) -> None:
+        context, route = session_of(self._agent).context, self._agent.state.config.route
+        self._served, self._why_unlisted = [], "The provider's list of models did not come in time."
+        if route is None or route.dialect == "custom":
+            self._why_unlisted = None
+            return
+        options = evolve(context.options, provider=route.provider, model=route.model)
+        with trio.move_on_after(_LISTING_PATIENCE_S):
+            try:
+                listed = await list_models(options, context.environ, context.connections)
+                self._served, self._why_unlisted = [each.name for each in listed], None
+            except AgentError as error:
+                self._why_unlisted = f"The provider's models cannot be listed. {error}"
+
+    async def set_option(self, option: str, value: str) -> None:
+        if option == "mode":
+            return await self.set_mode(value)
+        if option != "model" or not value.strip():
+            raise RequestError(INVALID_PARAMS, "The options are mode and model, and each needs a value.")
+        before = self._agent.state.config.route
+        settings = {"model": value}
+        if before and named_provider(value) and value in (*self._served, before.model):
+            # A reseller's MAKER/NAME must not move the session to the maker.
+            settings["model"] = f"{before.provider}/{value}"
+        await self._agent.configure(settings)
+        after = self._agent.state.config.route
+        if before and after and before.base_url != after.base_url:
+            await self.find_models()
+        return None
 
     async def set_mode(self, mode: str) -> None:
         if mode not in MODES:
@@ -98,7 +159,11 @@ class Session:
             raise RequestError(INVALID_PARAMS, str(error)) from None
         finally:
             self._prompts.remove(scope)
-        return s.PromptResponse(stop_reason="cancelled" if scope.cancel_called else self._stop_reason(result))
+        if scope.cancel_called:
+            return s.PromptResponse(stop_reason="cancelled")
+        is_approximate = result.stop_reason in ("stuck", "unverified")
+        meta = {"stopReason": result.stop_reason} if is_approximate else None
+        return s.PromptResponse(stop_reason=self._stop_reason(result), field_meta=meta)
 
     def _stop_reason(self, result: TurnResult) -> s.StopReason:
         data = {"stopReason": result.stop_reason}
@@ -135,14 +200,12 @@ class Session:
             )
 
     async def _ask(self, call: ToolCall, reason: str) -> Approval:
-        path = changed_path(self._narrator.tools, call, self.cwd)
-        before = await trio.to_thread.run_sync(text_at, path) if path else None
         whole_command = (
             str(call.arguments.get("command", "")) if role_in(self._narrator.tools, call.name) == "command" else ""
         )
         content = [
             *shown(f"This needs approval: {reason}.", whole_command),
-            *proposed_diff(self._narrator.tools, call, self.cwd, before),
+            *await trio.to_thread.run_sync(diffs.proposed, self._narrator.tools, call, self.cwd),
         ]
         about = s.ToolCallUpdate.model_validate(described(self._narrator.tools, call, self.cwd) | {"content": content})
         request = s.RequestPermissionRequest(session_id=self.id, tool_call=about, options=_OPTIONS)
@@ -161,7 +224,7 @@ class Session:
 
 
 class _Diffs(Plugin):
-    """Reads a file before and after its change, since an edit's arguments do not say exactly what it did."""
+    """Reads files before and after their change, since an edit's arguments do not say exactly what it did."""
 
     name = "acp"
 
@@ -174,13 +237,12 @@ class _Diffs(Plugin):
     async def around_tool(
         self, call: ToolCall, context: ToolContext, run: Callable[[], Awaitable[ToolDone]]
     ) -> ToolDone:
-        path, opened = changed_path(self._narrator.tools, call, self._cwd), self._narrator.opened(call)
-        if path is None or opened is None:
+        opened = self._narrator.opened(call)
+        if opened is None or context.read_only:
             return await run()
-        before = await trio.to_thread.run_sync(text_at, path)
+        before = await trio.to_thread.run_sync(diffs.contents_before, self._narrator.tools, call, self._cwd)
         done = await run()
-        with trio.CancelScope(shield=True):  # The file has changed, so a cancel must not lose the result.
-            after = await trio.to_thread.run_sync(text_at, path)
-        if before is not None and after is not None:
-            opened.diff = diff(path, before, after)
+        if before:
+            with trio.CancelScope(shield=True):  # The files have changed, so a cancel must not lose the result.
+                opened.diffs = await trio.to_thread.run_sync(diffs.since, before)
         return done
