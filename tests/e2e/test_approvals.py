@@ -24,6 +24,21 @@ def write(name):
 
 
 @contextmanager
+def still_typing(term, key):
+    def type_on():
+        while not done.wait(0.05):
+            term.type(key)
+
+    done, typist = threading.Event(), threading.Thread(target=type_on)
+    typist.start()
+    try:
+        yield
+    finally:
+        done.set()
+        typist.join()
+
+
+@contextmanager
 def run_at_a_tty(cli, provider, *arguments):
     master, slave = os.openpty()
     process = cli.start("run", *options(provider), *arguments, stdin=slave, stdout=slave, stderr=slave)
@@ -87,12 +102,10 @@ def test_keys_typed_ahead_approve_nothing_and_words_reach_the_model_at_once(cli)
     ]
     with Provider(script) as provider, terminal(cli, provider, "go on") as term:
         term.wait(lambda: len(provider.requests) == 2 and "Esc cancels" in term.text)
-        go_on.set()
-        while "Allow it?" not in term.text:  # A person who is still typing as it appears.
-            term.type("1")
-            shown = len(term.raw)
-            term.wait(lambda shown=shown: len(term.raw) > shown)
-        term.type("1")
+        with still_typing(term, "1"):
+            term.see("─\n› 11")
+            go_on.set()
+            term.see("Allow it?")
         term.see("wkeyth = 2")
         assert "width = 2" in term.text
         press(term, "2 names are too many" + ENTER)
