@@ -4,7 +4,6 @@ from contextlib import asynccontextmanager
 
 import pytest
 import trio
-from attrs import asdict
 
 from fc_agent import tool
 from fc_core import wire
@@ -56,7 +55,7 @@ async def test_parallel_calls_are_answered_in_order(scene):
     step = say("Three.", call("echo", text="é🙂"), call("fail"), call("echo", text='"\n' + "b"), usage=counts)
     async with scene.play(step, say("Done.", usage=counts)) as agent:
         result = await complete(agent)
-    assert (result.text, asdict(result.usage)) == ("Done.", {name: 2 * count for name, count in counts.items()})
+    assert (result.text, result.usage.as_json()) == ("Done.", {name: 2 * count for name, count in counts.items()})
     first, broken, last = scene.requests[-1].results
     assert (first, last) == ("é🙂", '"\nb')
     assert "It broke." in broken

@@ -7,7 +7,7 @@ some of what the machine knows: a rule that both took from one place could be wr
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
-from attrs import astuple, define, evolve, field
+from attrs import define, evolve, field
 
 from fc_core import events as e
 from fc_core import inputs as i
@@ -17,6 +17,7 @@ from fc_core.messages import AssistantMessage, Message, ToolCall, ToolResult, Us
 from fc_core.outcomes import Deferred
 from fc_core.policies import Approval, Approve
 from fc_core.records import Record
+from fc_core.usage import Usage
 from fc_core.wire import DIALECTS, Codec, blocks
 
 Invariant: TypeAlias = Literal[
@@ -134,16 +135,16 @@ class Effects:
     def begin(self, record: Record) -> None:
         given, gained = record.input, _NOTHING
         if isinstance(given, i.Progress) and given.id is None:
-            gained = astuple(given.usage)
+            gained = _tokens(given.usage)
         elif isinstance(given, i.Outcome | i.Progress) and given.id is not None:
             start = self.open.get(given.id)
             require(start or not record.events, "one outcome", f"effect {given.id} is not running, yet it is heard")
             if start and given.usage and (isinstance(given, i.Outcome) or not isinstance(start, e.RequestSent)):
                 before = self.told.get(given.id, _NOTHING)
-                self.told[given.id] = total = tuple(map(max, before, astuple(given.usage)))
+                self.told[given.id] = total = tuple(map(max, before, _tokens(given.usage)))
                 gained = tuple(new - old for new, old in zip(total, before, strict=True))
         billed = [each for each in record.events if isinstance(each, e.Answered | e.AttemptFailed | e.UsageReported)]
-        journalled = _sum(*(astuple(each.usage) for each in billed))
+        journalled = _sum(*(_tokens(each.usage) for each in billed))
         require(journalled == gained, "usage", f"{gained} tokens were spent and {journalled} journalled")
         self.turn_usage = _sum(self.turn_usage, gained)
 
@@ -181,7 +182,7 @@ class Effects:
             case e.TurnEnded() | e.MaintenanceEnded():
                 require(not self.open, "nesting", f"{event.type} while effects {list(self.open)} run")
                 if isinstance(event, e.TurnEnded):
-                    require(astuple(event.usage) == self.turn_usage, "usage", f"the turn spent {self.turn_usage}")
+                    require(_tokens(event.usage) == self.turn_usage, "usage", f"the turn spent {self.turn_usage}")
             case _:
                 pass
 
@@ -205,6 +206,10 @@ class Effects:
     def _close(self, id: int, given: i.Input) -> None:
         has_ended = isinstance(given, i.Recover) or (isinstance(given, i.Outcome) and given.id == id)
         require(self.open.pop(id, None) and has_ended, "one outcome", f"effect {id} is closed without its outcome")
+
+
+def _tokens(usage: Usage) -> tuple[int, ...]:
+    return usage.input, usage.output, usage.cache_read, usage.cache_write, usage.reasoning
 
 
 def _sum(*usages: tuple[int, ...]) -> tuple[int, ...]:

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import pytest
-from attrs import asdict
 
 from fc_core.config import Route
 from fc_core.wire import Decoder
@@ -31,4 +30,4 @@ def test_a_recorded_response_reads_as_expected(folder, size):
     assert calls == expect["tool_calls"]
     assert all(call.id.encode() in body and (call.id or folder.parent.name == "gemini") for call in message.calls)
     assert [call.name for call in message.calls if call.fault] == expect.get("truncated_tool_calls", [])
-    assert asdict(decoder.usage) == (expect["usage"] or dict.fromkeys(asdict(decoder.usage), 0))
+    assert decoder.usage.as_json() == (expect["usage"] or dict.fromkeys(decoder.usage.as_json(), 0))
