@@ -62,11 +62,27 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     with ExitStack() as stack:
         try:
             return (yield)
+        except AssertionError as error:
+            if _IN_USE in item.stash:
+                _end_at_the_test(error, item)
+            raise
         finally:
             if _IN_USE in item.stash:
                 cassette, block = item.stash[_IN_USE]
                 stack.push(block)
                 item.user_properties += [(_NOTE, note) for note in cassette.notes]
+
+
+def _end_at_the_test(error: AssertionError, item: pytest.Item) -> None:
+    """A mismatch is raised as a harness closes. The frames on the way there would only bury its diff."""
+    from fc_agent.testing import CassetteMismatch
+
+    last, entry = None, error.__traceback__
+    while entry:
+        last = entry if entry.tb_frame.f_code.co_filename == str(item.path) else last
+        entry = entry.tb_next
+    if last and isinstance(error, CassetteMismatch):
+        last.tb_next = None
 
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:

@@ -69,6 +69,7 @@ class Cassette:
             problem = deck.finish() if is_last else deck.mismatch
             if problem:
                 self._has_raised = True
+                problem = "\n".join([problem, *deck.hints])
                 raise CassetteMismatch(
                     f"{problem}\nThe cassette is {self.path}. If the change is meant, record it again: "
                     'pytest --fc-record=rewrite, or mode="rewrite".'

@@ -90,6 +90,8 @@ class Prompt:
     history: tuple[Message, ...] = ()
     opening: int | None = None
     """On the first prompt after the agent was opened."""
+    marks: tuple[str, ...] = ()
+    """Only where several agents begin with the same text: what tells this one from the others."""
     is_yours: bool = True
 
 

@@ -1,6 +1,7 @@
 """Stands in for the world with a cassette's contents, and compares what the agents do with what they did."""
 
 import difflib
+import re
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from re import Pattern
@@ -47,17 +48,20 @@ from fc_agent.testing.cassettes.format import (
     as_yaml,
     parsed,
     requests_in,
+    track_as_json,
+    track_from_json,
 )
 from fc_agent.testing.cassettes.recorder import project_layers, values_of
-from fc_agent.testing.cassettes.redaction import Redaction
-from fc_agent.testing.cassettes.transcriber import Application, Transcriber, as_offered, number_in
+from fc_agent.testing.cassettes.redaction import Redaction, holds_scrubbed, scrubbed_late, unnumbered
+from fc_agent.testing.cassettes.transcriber import Application, Transcriber, as_offered, marks_of, number_in
 from fc_agent.views.wording import counted
 from fc_core.config import ModelRequest, Profile, Route
 from fc_core.effects import Dispatch, Perform
+from fc_core.events import Claimed
 from fc_core.jsonvalue import JsonObject
-from fc_core.outcomes import Aborted, Done, Failed, FileTouch, Stream, ToolDone
+from fc_core.outcomes import Aborted, Deferred, Done, Failed, FileTouch, Stream, ToolDone
 from fc_core.payloads import Reply, Request
-from fc_core.policies import Approve, AskUser, Inspect, RunCheck, RunSubagent
+from fc_core.policies import Approval, Approve, AskUser, Inspect, RunCheck, RunSubagent
 from fc_core.policies.gates.result import OfferResultTool
 from fc_core.policies.gates.syntax import CheckSyntax
 from fc_core.policies.hooks import RunHooks
@@ -73,6 +77,18 @@ _ENDED_FROM_OUTSIDE = ("aborted", "interrupted")
 _AROUND_COMPACTION = ("PreCompact", "PostCompact", "SessionStart")
 _ASK_IDENTITY = ("type", "call_id", "event", "command", "plugin", "checkpoint")
 """The other fields of a request hold paths, times and our wording."""
+_NUMBER_OR_ID = re.compile(r"(?<![0-9a-f])(?:[0-9a-f]{4,}|\d+)")
+_VARIES = (
+    "Only numbers or ids differ. If they change from run to run, give the cassette patterns for them: scrub=[...]."
+)
+_TWINS = (
+    "Several recorded agents begin with the same prompt, and nothing tells them apart. "
+    "Give each its own metadata=, or start them one after another in a fixed order."
+)
+_MADE_UP = (
+    "The model used a value that scrub hid and that nothing in this run supplied, such as a date of its own choice. "
+    "Narrow the pattern to what really varies, and record again."
+)
 
 
 class Player:
@@ -87,12 +103,15 @@ class Player:
         patterns: Sequence[Pattern[str]] = (),
         has_application: bool = True,
     ) -> None:
+        self.scrubbed: dict[str, str] = {}
+        contents = _with_scrub(contents, patterns, self.scrubbed)
         self.contents, self.live, self.is_exact = contents, live, is_exact
         self.patterns, self.has_application = patterns, has_application
         self.mismatch: str | None = None
         self.has_cancelled = False
         self.notes: list[str] = []
-        self.scrubbed: dict[str, str] = {}
+        self.hints: list[str] = []
+        """What may explain a mismatch."""
         self.headings: list[Heading] = []
         """Those of this run."""
         self.sessions: dict[str, _Place] = {}
@@ -146,6 +165,21 @@ class Player:
         return isinstance(entry, Model | Call)
 
 
+def _with_scrub(contents: Contents, patterns: Sequence[Pattern[str]], scrubbed: dict[str, str]) -> Contents:
+    """For an export, or a recording made without patterns. Its values stand until this run has its own."""
+    if not patterns:
+        return contents
+    stored = [to_json(contents.headings), [track_as_json(each) for each in contents.tracks]]
+    if holds_scrubbed(stored):
+        return contents
+    headings, tracks = scrubbed_late(stored, patterns, scrubbed)
+    return evolve(
+        contents,
+        headings=[parsed(each, Heading) for each in headings],
+        tracks=[track_from_json(each) for each in tracks],
+    )
+
+
 class _Place:
     """What is left of one track."""
 
@@ -187,7 +221,7 @@ class _StandIn(Outside):
             parent.transcriber if parent else None,
             info.parent_effect,
         )
-        self._is_watching = False
+        self._is_watching = self._has_waited = False
         self._compared: set[tuple[int, int]] = set()
 
     # Opening
@@ -247,17 +281,26 @@ class _StandIn(Outside):
         player = self._player
         with player.lock:
             if self._info.id not in player.sessions:
-                fitting = (
-                    each for each in self._candidates for first in list(each.in_turn(Prompt))[:1]
-                    if prompt and self._redaction.agrees(_asked(first), _asked(prompt))
-                )  # fmt: skip
-                place = next(fitting, None) or next(iter(self._candidates), None)
+                place = (prompt and self._best_for(prompt)) or next(iter(self._candidates), None)
                 if place is not None:
                     self._candidates.remove(place)
                 player.sessions[self._info.id] = place or _Place([])
         return player.sessions[self._info.id]
 
+    def _best_for(self, prompt: Prompt) -> _Place | None:
+        firsts = [(each, first) for each in self._candidates for first in list(each.in_turn(Prompt))[:1]]
+        marks = marks_of(self._session, self._info) if any(first.marks for _, first in firsts) else ()
+        firsts.sort(key=lambda pair: -sum(map(str.__eq__, pair[1].marks, marks)))
+        for place, first in firsts:
+            if self._redaction.agrees(_asked(first), _asked(prompt)):
+                if first.marks and any(other is not first and other.marks == first.marks for _, other in firsts):
+                    number_in(self._player.hints, _TWINS)
+                return place
+        return None
+
     def _observe(self, update: object) -> None:
+        if isinstance(update, Claimed):
+            self._session.given.observe(update)  # The agent hears it after us, and the marks need this turn's deps.
         for now in self.transcriber.entries_for(update):
             try:
                 if isinstance(now, Prompt):
@@ -335,6 +378,8 @@ class _StandIn(Outside):
             self._compare(what, _said(recorded.news, only_yours=True), _said(now.news, only_yours=True))
         self._compare(what, _said(recorded.news), _said(now.news), is_yours=False, part="reminders and notices")
         reply = self._played(recorded.reply, Reply)
+        if holds_scrubbed(to_json(reply)):
+            number_in(player.hints, _MADE_UP)
         attempt = Attempt((lambda kind, text: None) if now.is_aside else self._session.observers.show)
         follow(running, attempt, keep_stream=not now.is_aside)
         try:
@@ -367,10 +412,13 @@ class _StandIn(Outside):
             return reply
         reply = await self._run(recorded, work, running)
         if not (recorded.was_cut_short or running.scope.cancel_called):
-            what = f"The result of {now.name}"
-            self._compare(
-                what, _result(recorded.reply), _result(reply), is_yours=not delegates, part="subagents' reports"
-            )
+            what, before, after = f"The result of {now.name}", _result(recorded.reply), _result(reply)
+            try:
+                self._compare(what, before, after, is_yours=not delegates, part="subagents' reports")
+            except _Differs:
+                if _NUMBER_OR_ID.sub("0", repr(before)) == _NUMBER_OR_ID.sub("0", repr(after)):
+                    number_in(self._player.hints, _VARIES)
+                raise
         return reply
 
     def _runs(self, name: str) -> bool:
@@ -382,11 +430,30 @@ class _StandIn(Outside):
         same = (each for each in place.in_turn(Ask) if self._redaction.agrees(_identity(each), _identity(now)))
         if (recorded := next(same, None)) is not None:
             place.use(recorded)
+        if isinstance(work.request, Approve) and not self._player.has_application:
+            self._has_waited |= recorded is not None and isinstance(recorded.reply, Deferred)
+            if self._has_waited and (recorded is None or isinstance(recorded.reply, Deferred)):
+                return await self._late_answer(work.request.call_id)
         if self._performs(work.request, is_recorded=recorded is not None, effect=work.id):
             return await self._run(recorded, work, running)
         if recorded is None:
             return await self._missing(f"The ask {_identity(now)} is not in the recording.")
         return await self._play(recorded, running)
+
+    async def _late_answer(self, call_id: str) -> Reply:
+        """The application answered a deferred approval outside any effect. What followed shows how."""
+        place, name = self._place(), self._session.driver.state.turn.slot(call_id).call.name
+        if any(each.id == call_id for each in place.in_turn(Call)):
+            return Approval("once")
+        request, end = next(place.in_turn(Model), None), next(place.in_turn(End), None)
+        if request or any(each.request.get("type") == Approve.type for each in place.in_turn(Ask)):
+            told = (each.text for each in (request.news if request else ()) if each.by.startswith(f"{name},"))
+            return Approval("no", next(told, "").partition(". ")[2])
+        if end is None:
+            return Deferred()
+        if place.was_cancelled:
+            await self._be_cancelled()
+        return Approval("no", ends_turn=end.stop_reason == "blocked")
 
     def _performs(self, request: Request, *, is_recorded: bool, effect: int) -> bool:
         """Whether a policy's request is really performed."""
@@ -504,7 +571,7 @@ class _StandIn(Outside):
             text = (
                 yours[key].replace("{{model}}", recorded.route.model).replace("{{provider}}", recorded.route.provider)
             )
-            is_there = self._redaction.text(text.replace("{{cwd}}", "{{@workspace}}")) in recorded.system
+            is_there = self._redaction.shown(text.replace("{{cwd}}", "{{@workspace}}")) in unnumbered(recorded.system)
             found[key] = yours[key] if is_there else recorded.system
         return found
 
@@ -512,7 +579,8 @@ class _StandIn(Outside):
         if self._redaction.agrees(recorded, now):
             return
         if is_yours or self._player.is_exact:
-            raise _Differs(f"{what} differs from the recording:\n{short_diff(recorded, self._redaction.stored(now))}")
+            diff = short_diff(unnumbered(recorded), self._redaction.shown(now))
+            raise _Differs(f"{what} differs from the recording:\n{diff}")
         self._player.note(f"fc-agent's own wording differs from the recording, in its {part}.")
 
 
@@ -555,7 +623,7 @@ def _identity(ask: Ask) -> JsonObject:
 
 
 def _asked(prompt: Prompt) -> Any:
-    return to_json(evolve(prompt, opening=None, is_yours=True))
+    return to_json(evolve(prompt, opening=None, marks=(), is_yours=True))
 
 
 def _said(news: Sequence[Said], *, only_yours: bool = False) -> list[JsonObject]:

@@ -1,8 +1,8 @@
 """Listens to live agents, and makes a cassette's contents of what they did."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from re import Pattern
 from typing import Any
 
@@ -36,11 +36,11 @@ from fc_agent.testing.cassettes.format import (
     track_from_json,
 )
 from fc_agent.testing.cassettes.redaction import Redaction
-from fc_agent.testing.cassettes.transcriber import Application, Transcriber, as_kept, number_in
+from fc_agent.testing.cassettes.transcriber import Application, Transcriber, as_kept, marks_of, number_in
 from fc_agent.workspace.mutations import MutationTracker
 from fc_core.config import Route
 from fc_core.effects import Perform
-from fc_core.events import FilesReported
+from fc_core.events import Claimed, FilesReported
 from fc_core.inputs import Outcome
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import Failed, ToolDone
@@ -97,6 +97,12 @@ class Recorder:
         for take in self.takes:
             take.add_to(contents, tracks.setdefault(take.session_id, []))
         contents.tracks = [each for each in tracks.values() if each]
+        prompts = [[each for each in track if isinstance(each, Prompt)] for track in contents.tracks]
+        beginnings = Counter(each[0].text for each in prompts if each)
+        for of_track in prompts:
+            for number, prompt in enumerate(of_track):
+                if number or beginnings[prompt.text] == 1:
+                    prompt.marks = ()
         return contents
 
 
@@ -137,12 +143,16 @@ class _Listener(Outside):
         number_of = partial(number_in, self.take.headings)
         self.transcriber = Transcriber(number_of, parent.transcriber if parent else None, self._info.parent_effect)
         self.transcriber.opening = None if parent else 0
-        session.context.watch(partial(self._observe, session.setup.cwd))
+        session.context.watch(partial(self._observe, session))
 
-    def _observe(self, workspace: Path, update: object) -> None:
+    def _observe(self, session: LiveSession, update: object) -> None:
+        if isinstance(update, Claimed):
+            session.given.observe(update)  # The agent hears it after us, and the marks need this turn's deps.
         for entry in self.transcriber.entries_for(update):
             if isinstance(entry, Background) and isinstance(update, FilesReported):
-                entry.changes = changes_now(update.files, workspace, self.take.redaction)
+                entry.changes = changes_now(update.files, session.setup.cwd, self.take.redaction)
+            elif isinstance(entry, Prompt) and entry.opening is not None:
+                entry.marks = marks_of(session, self._info)
             self.track.append(entry)
 
     async def handle(self, session: LiveSession, work: Work, running: Running) -> Reply:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,11 @@ _LIKE_A_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w.+/=-]{11,}|[\w+=-]
 _BEARER = re.compile(r"\bBearer ([\w.~+/=-]+)")
 _SESSION_ID = re.compile(r"\b\d{8}-\d{6}-[0-9a-f]{8}\b")
 _SCRUBBED = re.compile(r"\{\{@scrubbed \d+\}\}")
+_UNNUMBERED = "{{@scrubbed}}"
 _PLACEHOLDER = re.compile(r"(\{\{@[\w ]+\}\})")
 _STRUCTURE = {"type", "id", "call_id", "name", "by", "source", "origin", "kind", "finish", "stop_reason", "event"}
 _STRUCTURE |= {"before", "after", "full_digest", "media_type", "data", "base64", "deltas", "answer", "decision"}
-_STRUCTURE |= {"status", "rejected", "route", "routes", "tools", "sources", "found", "given", "of_project"}
+_STRUCTURE |= {"status", "rejected", "route", "routes", "tools", "sources", "found", "given", "of_project", "marks"}
 """Keys of the format whose values a user's pattern, such as one for numbers, must not reach."""
 _FREE_FORM = {"arguments", "details", "yours"}
 
@@ -109,7 +111,10 @@ class Redaction(Mask):
 
     def stored(self, value: Any) -> Any:
         """JSON as a cassette holds it."""
-        return _mapped(value, lambda text, is_free: self._scrub(self.text(text)) if is_free else self.text(text))
+        name_for = partial(_placeholder_for, self._scrubbed)
+        return _mapped(
+            value, lambda text, is_free: _scrub(self.text(text), self._patterns if is_free else (), name_for)
+        )
 
     def played(self, value: Any) -> Any:
         """JSON from a cassette, with this run's paths, and this run's values for what was scrubbed."""
@@ -135,37 +140,62 @@ class Redaction(Mask):
 
         def take(value: str) -> str:
             values.append(value)
-            return "{{@scrubbed}}"
+            return _UNNUMBERED
 
-        blanked = self._scrub(masked, take)
+        blanked = _scrub(masked, self._patterns, take)
         # A secret that was known when this was recorded need not be known now.
-        pieces = _SCRUBBED.sub("{{@scrubbed}}", recorded).split(SECRET)
+        pieces = _SCRUBBED.sub(_UNNUMBERED, recorded).split(SECRET)
         if not re.fullmatch(r"\S*".join(map(re.escape, pieces)), blanked):
             return False
         self._scrubbed.update(zip(_SCRUBBED.findall(recorded), values, strict=False))
         return True
 
-    def _scrub(self, text: str, name_for: Callable[[str], str] | None = None) -> str:
-        """Matches are replaced from left to right, and never within a placeholder."""
-        if not self._patterns:
-            return text
-        pieces = []
-        for index, piece in enumerate(_PLACEHOLDER.split(text)):
-            spans = [] if index % 2 else [found.span() for each in self._patterns for found in each.finditer(piece)]
-            done = 0
-            for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
-                if done <= start < end:
-                    pieces += [piece[done:start], (name_for or self._placeholder_for)(piece[start:end])]
-                    done = end
-            pieces.append(piece[done:])
-        return "".join(pieces)
+    def shown(self, value: Any) -> Any:
+        """JSON of this run, to be set beside `unnumbered` JSON from a cassette."""
 
-    def _placeholder_for(self, value: str) -> str:
-        """Numbered, so that an id which one tool returned reaches the next tool as it is in that run."""
-        new = f"{{{{@scrubbed {len(self._scrubbed) + 1}}}}}"
-        name = next((name for name, known in self._scrubbed.items() if known == value), new)
-        self._scrubbed[name] = value
-        return name
+        def blanked(text: str, is_free: bool) -> str:
+            return _scrub(self.text(text), self._patterns if is_free else (), lambda _: _UNNUMBERED)
+
+        return unnumbered(_mapped(value, blanked))
+
+
+def scrubbed_late(value: Any, patterns: Sequence[re.Pattern[str]], scrubbed: dict[str, str]) -> Any:
+    """JSON from a cassette that was made without `scrub`, as it would be with it."""
+    name_for = partial(_placeholder_for, scrubbed)
+    return _mapped(value, lambda text, is_free: _scrub(text, patterns if is_free else (), name_for))
+
+
+def holds_scrubbed(value: Any) -> bool:
+    return _SCRUBBED.search(repr(value)) is not None
+
+
+def unnumbered(value: Any) -> Any:
+    """The numbers depend on the order in which values were met, so they are no difference."""
+    return _mapped(value, lambda text, _: _SCRUBBED.sub(_UNNUMBERED, text))
+
+
+def _scrub(text: str, patterns: Sequence[re.Pattern[str]], name_for: Callable[[str], str]) -> str:
+    """Matches are replaced from left to right, and never within a placeholder."""
+    if not patterns:
+        return text
+    pieces = []
+    for index, piece in enumerate(_PLACEHOLDER.split(text)):
+        spans = [] if index % 2 else [found.span() for each in patterns for found in each.finditer(piece)]
+        done = 0
+        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if done <= start < end:
+                pieces += [piece[done:start], name_for(piece[start:end])]
+                done = end
+        pieces.append(piece[done:])
+    return "".join(pieces)
+
+
+def _placeholder_for(scrubbed: dict[str, str], value: str) -> str:
+    """Numbered, so that an id which one tool returned reaches the next tool as it is in that run."""
+    new = f"{{{{@scrubbed {len(scrubbed) + 1}}}}}"
+    name = next((name for name, known in scrubbed.items() if known == value), new)
+    scrubbed[name] = value
+    return name
 
 
 def _secrets_among(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:

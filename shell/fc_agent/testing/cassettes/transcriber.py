@@ -1,5 +1,6 @@
 """Turns one agent's events and effects into entries, and tells the application's words from fc-agent's."""
 
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,14 @@ from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import Setup
 from fc_agent.settings.layers import Settings
 from fc_agent.settings.sources import reading_rules
+from fc_agent.storage.base import SessionInfo
 from fc_agent.testing.cassettes.format import Ask, Background, Call, End, Entry, Heading, Model, Prompt, Said
 from fc_agent.workspace.instructions import load_instructions
 from fc_core import events
 from fc_core.config import Header, ToolSpec
 from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
 from fc_core.events import Event
-from fc_core.jsonvalue import JsonObject, digest
+from fc_core.jsonvalue import JsonObject, canonical, digest
 from fc_core.messages import AssistantMessage, Message, UserMessage
 from fc_core.outcomes import Answer, Timing
 from fc_core.payloads import Reply
@@ -188,6 +190,16 @@ class Transcriber:
         }
         is_exported = application.instructions is None
         return Heading(route=header.route, yours=yours, system=header.system, tools=tools, is_exported=is_exported)
+
+
+def marks_of(session: LiveSession, info: SessionInfo) -> tuple[str, ...]:
+    """Tells one user's agent from another's. The digests are too short to give away what they are of."""
+    try:
+        deps = re.sub(r" at 0x\w+", "", repr(session.given.deps))
+    except Exception:  # The application's own `__repr__`. The other marks may be enough.
+        deps = ""
+    metadata, prompt = canonical(info.metadata), session.settings.options.system_prompt
+    return tuple(digest(ascii(each).encode())[:6] for each in (deps, metadata, prompt))
 
 
 def as_offered(spec: ToolSpec) -> JsonObject:
