@@ -52,24 +52,38 @@ def _respelt(tool: ToolSpec, given: JsonObject) -> JsonObject:
         _folded(name): meaning for name, meaning in (*tool.other_arguments.items(), *zip(own, own, strict=True))
     }
     spelt = {name: value for name, value in given.items() if name in own}
-    for name, value in given.items():
+    # The end of a range comes last, since it is counted from the start.
+    for name, value in sorted(given.items(), key=lambda item: ".." in meanings.get(_folded(item[0]), "")):
         if name not in own:
-            meant = _meaning(meanings[_folded(name)], value) if _folded(name) in meanings else None
+            meant = _meaning(meanings[_folded(name)], value, spelt) if _folded(name) in meanings else None
             agrees = meant is not None and all(spelt.get(key) in (None, each) for key, each in meant.items())
             spelt |= meant if meant is not None and agrees else {name: value}
     return spelt
 
 
-def _meaning(meaning: str, value: Any) -> dict[str, Any] | None:
+def _meaning(meaning: str, value: Any, spelt: JsonObject) -> dict[str, Any] | None:
     """The forms are those of `ToolSpec.other_arguments`. None if the value does not fit."""
     if not meaning or value is None:
         return {}
+    if ".." in meaning:
+        start, count = meaning.split("..")
+        return _range(start, count, value if isinstance(value, list) else [spelt.get(start) or 1, value])
     name, _, choice = meaning.removeprefix("not ").partition("=")
     if name == meaning:
         return {name: value}
     if (flag := _FLAGS.get(str(value).lower())) is None:
         return None
     return ({name: choice} if flag else {}) if choice else {name: not flag}
+
+
+def _range(start: str, count: str, ends: list[Any]) -> dict[str, Any] | None:
+    """Both ends are included. A last of -1 means all the rest."""
+    match [int(each) if re.fullmatch(r"-1|[0-9]{1,15}", str(each)) else None for each in ends]:
+        case [int(first), -1] if first > 0:
+            return {start: ends[0]}
+        case [int(first), int(last)] if 0 < first <= last:
+            return {start: ends[0], count: last - first + 1}
+    return None
 
 
 def _as_one_line(call: ToolCall) -> ToolCall:

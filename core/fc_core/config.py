@@ -106,7 +106,10 @@ class ToolSpec:
     other_names: tuple[str, ...] = ()
     """What models call it out of habit. Case, `_` and `-` make no difference, here or below."""
     other_arguments: Mapping[str, str] = field(factory=dict)
-    """From a habit to what it means: `NAME`; for a flag, `not NAME` or `NAME=CHOICE`; or "" for a mere caption."""
+    """From a habit to what it means: `NAME`; for a flag, `not NAME` or `NAME=CHOICE`; or "" for a mere caption.
+
+    `START..COUNT` is for the last of a range, or for its first and last as a pair.
+    """
 
     @property
     def as_sent(self) -> tuple[str, str, JsonObject]:

@@ -82,6 +82,10 @@ class Failed(Reply):
     """The model kept repeating one passage, so the host cut the response off."""
 
 
+UNKNOWN_PATH = "."
+"""The path of a `FileTouch` that stands for changes which the host could not find out."""
+
+
 @frozen
 class FileTouch:
     """A file that a tool saw or changed. The digests are `jsonvalue.digest` of its bytes; "" means no file."""

@@ -6,7 +6,8 @@ import stat
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from unittest.mock import patch
@@ -17,7 +18,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fc_agent import FileStore, tool
+from fc_agent.storage.diffs import session_diff
+from fc_agent.storage.rewind import held
 from fc_agent.workspace import inventory, watcher
+from fc_agent.workspace.snapshot import project_snapshot
 from fc_agent.workspace.walk import walk
 from fc_core.messages import ToolCall
 from support.embedding import Model, harness_for
@@ -238,3 +242,48 @@ async def test_a_change_that_has_no_undo_data_is_named(tmp_path, workspace):
         shutil.rmtree(tmp_path / "s" / agent.session_id / "undo")
         assert outcomes(await harness.rewind(agent.session_id, conversation=False)) == [("a", "kept")]
         assert (await harness.diff(agent.session_id)).startswith("# a was changed")
+
+
+@pytest.mark.parametrize("binary", [False, True])
+async def test_git_applies_a_diff_that_has_binary_files(tmp_path, workspace, binary):
+    sh(workspace, r"echo 1 > a; printf '\0a' > changed; printf '\0b' > gone; echo 1 > z")
+    shutil.copytree(workspace, copy := tmp_path / "copy")
+    model = Model(bash(r"echo 2 | tee a z; printf '\0c' > changed; rm gone; seq 999 | tr 1 '\0' > new"))
+    async with harness_for(tmp_path, model, SETTINGS, store=(store := FileStore(tmp_path / "sessions"))) as harness:
+        agent = await harness.create(workspace)
+        await agent.run("go")
+    async with held(store, agent.session_id) as source:
+        (tmp_path / "patch").write_bytes(diff := session_diff(source, None, binary=binary))
+    sh(copy, "git apply ../patch")
+    differing = {name for name, _ in tree(copy).items() ^ tree(workspace).items()}
+    assert differing == (set() if binary else {"changed", "gone", "new"})
+    assert diff.count(b"# Binary files") == len(differing)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="lowers the limit below what is open")
+async def test_a_file_that_broke_while_the_workspace_could_not_be_read_fails_the_turn(tmp_path, workspace):
+    @tool
+    async def change() -> str:
+        """Break a file."""
+        (workspace / "a.py").write_text("def (")
+        limited.enter_context(no_free_descriptors())()
+        return "Changed."
+
+    def recover(*_):
+        limited.close()
+        return "Done."
+
+    (workspace / "a.py").write_text("pass")
+    model = Model(call("change"), recover)
+    async with harness_for(tmp_path, model, SETTINGS) as harness:
+        agent = await harness.create(workspace, setup=lambda setup: setup.tools.append(change))
+        with ExitStack() as limited:
+            result = await agent.run("go")
+    assert result.files_changed == (".",) and result.stop_reason == "unverified" and "a.py, line 1" in result.detail
+
+
+def test_a_snapshot_says_that_it_could_not_read_the_folder(workspace):
+    with no_free_descriptors() as exhaust:
+        exhaust()
+        snapshot = project_snapshot(workspace, datetime.now(UTC), {})
+    assert "Files: not known" in snapshot and "Too many open files" in snapshot

@@ -13,8 +13,11 @@ import pytest
 import trio
 
 from fc_agent.base.errors import SettingsError
-from fc_agent.views.calls import closing_lines
-from fc_agent.workspace.sandbox import why_unavailable
+from fc_agent.features.bash import BASH
+from fc_agent.views.calls import activity_line, closing_lines
+from fc_agent.workspace.sandbox import hint_for, why_unavailable
+from fc_agent.workspace.sandbox_settings import SandboxSettings
+from fc_core.events import ToolFinished
 from fc_core.testing import call
 from support.embedding import Model, agent_for
 
@@ -256,9 +259,33 @@ async def test_a_run_with_nobody_to_ask_says_what_is_allowed_and_what_was_refuse
 
 @needs_sandbox
 async def test_the_verifier_gets_the_diff_and_can_run_things(place):
-    place.plant({"a.sh": "echo old\n"})
-    edits = hidden("echo 'echo $((6 * 7))' > a.sh; touch b c; echo marker > private")
+    place.plant({"a.sh": "echo old\n", ".gitignore": "*.xml\n"})
+    edits = hidden("echo 'echo $((6 * 7))' > a.sh; touch b c; echo marker | tee private > coverage.xml")
     settings = {"verifier.enabled": True, "permissions": {"deny": ["Read(private)"]}}
     [ran] = await place.run(edits, lambda *_: "Done.", "sh a.sh", lambda *_: "VERDICT: PASS", **settings)
     briefing = "\n".join(place.model.prompts[-1])
     assert "-echo old" in briefing and "marker" not in briefing and ran.startswith("42")
+
+
+@needs_sandbox
+@pytest.mark.parametrize("options", ["", "-p no:cacheprovider"])
+async def test_a_strict_pytest_passes_in_the_read_only_sandbox(place, options):
+    place.plant({"pytest.ini": "[pytest]\nfilterwarnings = error\n", "test_a.py": "def test_a(): pass\n"})
+    command = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q {options}"
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
+    [ran] = await place.run(command, mode="plan", path=path)
+    assert "1 passed" in ran and ran.endswith("[Exit code 0]"), ran
+
+
+@needs_sandbox
+async def test_a_hidden_folder_is_no_trouble_for_git_status(place):
+    place.plant({"keys/a": "secret"})
+    place.shell("git init -q")
+    [ran] = await place.run("true && git status --short; touch b", permissions={"deny": ["Read(./keys/**)"]})
+    assert "could not open directory" in ran and "[Sandbox" not in ran
+
+
+def test_people_are_shown_a_commands_error_and_not_the_hint_for_the_model():
+    output = f"cannot write a\n{hint_for('EROFS', SandboxSettings(), True)}\n[Exit code 2]"
+    line = activity_line({"bash": BASH}, ToolFinished("1", "bash", output, is_error=True))
+    assert line == "  x cannot write a [Exit code 2]"

@@ -52,6 +52,9 @@ def hook(event, matcher, script):
         (call("shell", command=["bash", "-lc", "basename $PWD"], cwd="app", timeout_ms=5000), "app\n"),
         (call("read", path="a.txt", file_path="app/a.txt"), "Invalid arguments"),
         (call("bash", command="rm a.txt", in_folder="app"), "Invalid arguments"),
+        (call("read", path="a.txt", lines=1), "Invalid arguments for read: it has no argument 'lines'. It takes"),
+        (call("read", path="a.txt", start_line=3, end_line=2), "Invalid arguments"),
+        (call("read", path="a.txt", limit=5, end_line=2), "Invalid arguments"),
         (call("remove", path="a.txt"), "Unknown tool"),
     ],
 )
@@ -176,3 +179,19 @@ async def test_the_snapshot_tells_of_changes_tools_and_links_and_runs_nothing_of
     for fact in ("dirty (M a.txt)", "(by uv.lock)", "venv .venv (Python 3.12.1", f"src -> {project.parent}"):
         assert fact in snapshot
     assert not (project / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("habit", "shown"),
+    [
+        ({"end_line": 3, "start_line": 2}, "bc"),
+        ({"startLine": "2", "endLine": "2"}, "b"),
+        ({"end_line": 2}, "ab"),
+        ({"view_range": [2, 3]}, "bc"),
+        ({"view_range": [3, -1]}, "cd"),
+    ],
+)
+async def test_a_range_of_lines_is_read(project, habit, shown):
+    (project / "a.txt").write_text("a\nb\nc\nd\n")
+    model = await play(project, call("read", path="a.txt", **habit))
+    assert "".join(line[-1] for line in model.results[0].splitlines() if "\t" in line) == shown

@@ -60,3 +60,35 @@ async def test_the_parent_gets_a_report_from_beside_the_last_call(tmp_path):
 async def test_an_agent_that_lives_on_is_not_asked_about_its_jobs(tmp_path):
     result, _ = await run(tmp_path, bash("sleep 60", run_in_background=True), "Started.")
     assert (result.text, result.steps) == ("Started.", 2)
+
+
+@pytest.mark.parametrize(
+    ("command", "is_listed"),
+    [
+        ("./pytest -q", True),
+        ("echo b > a.txt && CI=1 ./pytest -q 2>&1 | tail -3", True),
+        ("./uv run --extra dev python -m pytest", True),
+        ("./uv run pytest", True),
+        ("./npm run test:unit", True),
+        ("./pytest; echo b > a.txt", False),
+        ("./uv add pytest", False),
+        ("echo pytest > a.txt", False),
+        ("cat > run.sh <<EOF\npytest\nEOF", False),
+    ],
+)
+async def test_tests_that_change_files_are_still_checks(tmp_path, command, is_listed):
+    (tmp_path / "project").mkdir()
+    for name in ("pytest", "uv", "npm"):
+        (tmp_path / "project" / name).write_text("#!/bin/sh\necho 1 > report.txt\n")
+        (tmp_path / "project" / name).chmod(0o755)
+    result, _ = await run(tmp_path, bash("true"), bash(command))
+    assert result.files_changed and [each.command for each in result.checks] == [command] * is_listed
+
+
+@pytest.mark.parametrize(
+    ("command", "source"),
+    [("false 2>&1 | tail -3", "tail"), ("false || true", "true"), ("false; echo $?", "echo"), ("true && echo ok", "")],
+)
+async def test_the_receipt_says_when_exit_0_may_hide_a_failure(tmp_path, command, source):
+    result, _ = await run(tmp_path, WRITE, bash(command))
+    assert closing_lines(result)[0].endswith(f"(from `{source}`, so it may have failed)." if source else "exit 0.")

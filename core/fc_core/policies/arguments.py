@@ -67,6 +67,9 @@ def _compiled(spelling: bytes) -> Result[Validator, str]:
             check(arguments)
         except fastjsonschema.JsonSchemaValueException as error:
             problem = error.message.removeprefix("data.").replace("data must", "they must")
+            if error.rule == "additionalProperties" and error.name == "data" and "patternProperties" not in schema:
+                unknown = (name for name in arguments if name not in schema.get("properties", ()))
+                problem = f"it has no argument {' or '.join(map(repr, unknown))}"
             return Failure(f"{problem:.300}. It takes: {', '.join(schema.get('properties', ())) or 'no arguments'}.")
         return Success(None)
 

@@ -129,7 +129,8 @@ def _rewound_text(done: "Rewound", dry_run: bool, undo: bool) -> str:
 @sessions.command()
 @_session_id
 @click.option("--turn", type=int, metavar="N", help="Only this turn. Default: the whole session.")
-def diff(given: str, turn: int | None) -> int:
+@click.option("--binary", is_flag=True, help="Include binary files, as git does. Default: only name them.")
+def diff(given: str, turn: int | None, binary: bool) -> int:
     """Print what a session changed in files, as a unified diff."""
     import os
 
@@ -143,7 +144,7 @@ def diff(given: str, turn: int | None) -> int:
     store = _store()
     info, records = trio.run(store.read, store.complete_id(given))
     folder = store.root / info.id if isinstance(store, FileStore) else None
-    patch = session_diff(Source(info, records, UndoLog(folder)), turn)
+    patch = session_diff(Source(info, records, UndoLog(folder)), turn, binary=binary)
     # A program gets the very bytes, so that it can apply them. A terminal gets nothing that it would obey.
     return _print(
         text_line(patch.decode(errors="replace").removesuffix("\n")) if patch and os.isatty(STDOUT) else patch

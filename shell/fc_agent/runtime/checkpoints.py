@@ -4,6 +4,7 @@ All that changes in the workspace while one of a session's commands, jobs, hooks
 of its current turn. What changes at any other time is somebody else's.
 """
 
+import os
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -12,10 +13,10 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from fc_agent.storage.undo import KEEP_EVERY_VERSION_BYTES, FileChange, UndoLog
+from fc_agent.storage.undo import KEEP_EVERY_VERSION_BYTES, WATCHING, FileChange, UndoLog
 from fc_agent.workspace.mutations import MutationTracker
 from fc_core.events import TurnStarted
-from fc_core.outcomes import FileTouch
+from fc_core.outcomes import UNKNOWN_PATH, FileTouch
 
 if TYPE_CHECKING:
     from fc_agent.runtime.context import PluginContext
@@ -72,17 +73,29 @@ class Checkpoints(MutationTracker):
                     await trio.to_thread.run_sync(self._note_changes, self._session.state.turn.number)
 
     async def turn_diff(self, is_withheld: Callable[[str], bool]) -> str:
-        """What the current turn has changed so far, as a unified diff."""
+        """The current turn's `files_changed` as a unified diff: nothing that git ignores, such as a report."""
         from fc_agent.storage.diffs import diff_of
 
         await self.catch_up()
-        undo, author = self._session.undo, (self._session.session_id, self._session.state.turn.number)
+        paths = self._session.state.turn.files_changed
+        wanted = {WATCHING, *(str(self.workspace / path) for path in paths)}
 
         def compare() -> bytes:
-            shown = [each for each in undo.changes() if each[:2] == author and not is_withheld(each.path)]
-            return diff_of(shown, undo, self.workspace)
+            work = (each for each in self._of_this_turn() if each.path in wanted or UNKNOWN_PATH in paths)
+            return diff_of([each for each in work if not is_withheld(each.path)], self._session.undo, self.workspace)
 
         return (await trio.to_thread.run_sync(compare)).decode(errors="replace")
+
+    async def turn_origins(self) -> dict[str, str]:
+        """From a fresh look: what the current turn has changed, with each path's first token. Raises OSError."""
+        async with self._lock:
+            await trio.to_thread.run_sync(self._note_changes, self._session.state.turn.number)
+        changes = reversed(await trio.to_thread.run_sync(self._of_this_turn))
+        return {os.path.relpath(each.path, self.workspace): each.before for each in changes if each.path != WATCHING}
+
+    def _of_this_turn(self) -> list[FileChange]:
+        author = self._session.session_id, self._session.state.turn.number
+        return [each for each in self._session.undo.changes() if each[:2] == author]
 
     async def aclose(self) -> None:
         self._running.clear()

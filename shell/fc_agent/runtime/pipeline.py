@@ -16,10 +16,10 @@ from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_core.effects import Dispatch
 from fc_core.jsonvalue import clean_json
 from fc_core.messages import ToolCall
-from fc_core.outcomes import ABORTED, Aborted, FileTouch, ToolDone
+from fc_core.outcomes import ABORTED, UNKNOWN_PATH, Aborted, FileTouch, ToolDone
 from fc_core.policies.context.pruning import budget_of
 
-_UNKNOWN_CHANGE = FileTouch(".", "unknown", "")
+_UNKNOWN_CHANGE = FileTouch(UNKNOWN_PATH, "unknown", "")
 """It counts as a mutation, so that no gate passes because a scan failed."""
 _MIN_OUTPUT_CHARS = 400
 _PROGRAM_OUTPUT_CHARS = 200_000

@@ -1,5 +1,6 @@
 """How a turn's work is shown in lines: each call as its tool says, and the turn's end."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,8 @@ from fc_core.policies.permissions import NO_RETRY, UNANSWERED
 Tools: TypeAlias = Mapping[str, Tool]
 LINE_WIDTH = 110
 _MAX_CHECKS, _COMMAND_WIDTH = 3, 50
+_HIDES_FAILURE = r"(?:(?<!\|)\|&?\s*(tail|head|tee|grep|cat|sed|awk|sort|wc)|(?:\|\||;)\s*(true|echo))\b[^;|\n]*+\s*$"
+"""A line has the exit code of its last command, as with `pytest | tail` or `pytest || true`."""
 
 
 def role_in(tools: Tools, name: str) -> Role:
@@ -57,7 +60,8 @@ def activity_line(tools: Tools, update: Update) -> str | None:
         case ToolCalled():
             return f"{'  ' if update.parent else ''}> {call_summary(tools, update)}"
         case ToolFinished(is_error=True):
-            lines = update.output.strip().splitlines() or ["failed"]
+            said = update.output.strip().splitlines()
+            lines = [line for line in said if not line.startswith("[Sandbox: ")] or ["failed"]  # That is for the model.
             telling = lines[-2:] if role_in(tools, update.name) == "command" else lines[:1]
             return f"  x {one_line(' '.join(telling), LINE_WIDTH)}"
         case _:
@@ -75,7 +79,10 @@ def receipt_line(checks: Sequence[Check]) -> str:
 
 
 def _ending(check: Check) -> str:
-    return "stopped" if check.exit_code is None else f"exit {check.exit_code}"
+    if check.exit_code is None:
+        return "stopped"
+    hiding = None if check.exit_code or "pipefail" in check.command else re.search(_HIDES_FAILURE, check.command)
+    return f"exit {check.exit_code}" + (f" (from `{hiding[1] or hiding[2]}`, so it may have failed)" if hiding else "")
 
 
 def closing_lines(result: TurnResult) -> list[str]:

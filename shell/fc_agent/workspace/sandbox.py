@@ -34,7 +34,7 @@ from fc_agent.workspace.loopback import Loopback
 from fc_agent.workspace.processes import StartError, git_settings, run_process
 from fc_agent.workspace.ruled import Finder, Found
 from fc_agent.workspace.sandbox_settings import SandboxSettings
-from fc_agent.workspace.toolchains import npmrc_without_secrets, private_caches, toolchain_in
+from fc_agent.workspace.toolchains import npmrc_without_secrets, private_caches, spared_workspace, toolchain_in
 from fc_core.jsonvalue import digest
 from fc_core.policies.permissions.access import Access
 from fc_core.policies.permissions.judgement import Judge, is_secret
@@ -54,6 +54,8 @@ _CREDENTIALS = (
 )
 _CREDENTIALS_IN_CONFIG = ("gh", "glab-cli", "gcloud", "git/credentials", "rclone", "op", "sops", "google-chrome")
 _FILE_TROUBLE = r"(?i)Read-only file system|Device or resource busy|Permission denied|EROFS|EACCES|(?m:^bwrap: )"
+_HARMLESS = r"(?m)^warning: could not open directory .*"
+"""Git says so of each hidden folder whenever it looks for new files, and goes on."""
 _NETWORK_TROUBLE = (
     r"(?i)network is unreachable|resolve host|name resolution|Connection refused|(failed to|n.t) connect to"
     r"|EAI_AGAIN|ECONNREFUSED|ENETUNREACH|dns error"
@@ -93,7 +95,7 @@ async def why_unavailable(bwrap: str | None) -> str:
 
 def hint_for(output: str, settings: SandboxSettings, is_read_only: bool) -> str:
     """A line for the model, if a command's output suggests that the sandbox stood in its way."""
-    is_about_files = re.search(_FILE_TROUBLE, output)
+    is_about_files = re.search(_FILE_TROUBLE, re.sub(_HARMLESS, "", output))
     if not (is_about_files or ((is_read_only or not settings.network) and re.search(_NETWORK_TROUBLE, output))):
         return ""
     if is_read_only:
@@ -309,6 +311,8 @@ class Sandbox:
             own, self._home, self._environ, has_network=has_network, uses_pnpm=uses_pnpm
         )
         plan.views[own / "shared"] = "writable"
+        if terms.is_read_only:
+            variables |= spared_workspace(own / "shared")
         for path, source in replaced.items():
             if plan.view_of(path) == "read-only" and not terms.is_read_only:
                 plan.views[path], plan.sources[path] = "writable", source

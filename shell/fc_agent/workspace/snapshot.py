@@ -23,21 +23,22 @@ _MAX_ENTRIES = 1_000
 
 def project_snapshot(workspace: Path, now: datetime, env: Mapping[str, str] | None = None) -> str:
     """Given the environment that commands get, it also asks git and the project's languages."""
-    root, probed = repository_root(workspace), []
-    if env is not None:
-        with Probes(workspace, env) as probes:
-            probed = probes.facts(in_repository=root is not None)
     facts = [
         "Background as of the start of this session. It is not a request, and it is not kept up to date.",
         f"Name: {one_line(workspace.name or str(workspace))}",
         f"Path: {one_line(str(workspace))}",
         f"Platform: {sys.platform}",
-        f"Git: {one_line(describe_head(root)[:300]) if root else 'not a repository'}",
-        *probed,
-        f"Time: {now:%Y-%m-%d %H:00 %Z}".rstrip(),
-        *_tree(workspace),
     ]
-    body = "\n".join(facts).replace("</project", "<\\/project")
+    try:
+        root = repository_root(workspace)
+        facts.append(f"Git: {one_line(describe_head(root)[:300]) if root else 'not a repository'}")
+        if env is not None:
+            with Probes(workspace, env) as probes:
+                facts += probes.facts(in_repository=root is not None)
+        files = _tree(workspace)
+    except OSError as error:  # The session can do without, but must not take the project for empty.
+        files = [f"Files: not known, because the folder could not be read ({error.strerror or error})."]
+    body = "\n".join([*facts, f"Time: {now:%Y-%m-%d %H:00 %Z}".rstrip(), *files]).replace("</project", "<\\/project")
     return f"<project>\n{body}\n</project>"
 
 

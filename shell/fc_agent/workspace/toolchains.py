@@ -69,6 +69,13 @@ def private_caches(
     return variables, replaced
 
 
+def spared_workspace(cache: Path) -> dict[str, str]:
+    """Variables for tools that fail when they cannot write into the project, though they are only asked to check it."""
+    # pytest keeps its cache under TOX_ENV_DIR. Its own option would be an error beside `-p no:cacheprovider`.
+    names = ("TOX_ENV_DIR", "RUFF_CACHE_DIR", "MYPY_CACHE_DIR", "COVERAGE_FILE", "HYPOTHESIS_STORAGE_DIRECTORY")
+    return {name: str(cache / name.lower()) for name in names} | {"UV_NO_SYNC": "1"}
+
+
 def npmrc_without_secrets(path: Path) -> str:
     """It holds tokens, but also the registry, proxy and certificates without which nothing installs."""
     return "".join(line for line in read_small(path).splitlines(keepends=True) if not _NPM_SECRET.search(line))

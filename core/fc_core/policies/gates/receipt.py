@@ -1,5 +1,6 @@
 """What ran after a turn's last change, and how it ended. It is folded from events, whatever the model claims."""
 
+import re
 from collections.abc import Mapping
 
 from attrs import evolve, field, frozen
@@ -13,6 +14,16 @@ from fc_core.policies.roles import details_of, role_of
 from fc_core.policy import Policy
 from fc_core.state import State
 from fc_core.verdicts import Pass
+
+_TAIL_CHARS = 1_000
+_ENDS_IN_TESTS = r"""(?x)
+    (?:^|[;\n]|&&) \s*+ (?:\w+=\S*+\ +|timeout\ \S+\ )*+         # The last command of the line,
+    (?:(?:\S*/)?(?:(?:uv|poetry|pdm|hatch)\ run(?:\ -\S+(?:\ [\w,.]+)??)*|npx|bunx|bundle\ exec)\ )?  # however started,
+    (?:(?:\S*/)?python[\d.]*\ -m\ )? (?:\S*/)?
+    (?:pytest|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest  # is a test runner,
+      |(?:npm|pnpm|yarn|bun|deno|cargo|go|make|just|mvnw?|gradlew?|dotnet|mix)\ (?:run\ )?test(?::\S+)?)
+    (?:[ \t](?:[^;&\n]|(?<=>)&)*+)? \s*$                         # with any arguments, redirections and pipes.
+"""
 
 
 @frozen
@@ -50,8 +61,14 @@ class Receipts(Policy[SinceChange]):
         return SinceChange()
 
     def fold(self, own: SinceChange, event: Event, state: State) -> SinceChange:
-        if isinstance(event, TurnStarted) or changes_files(event):
+        if isinstance(event, TurnStarted):
             return SinceChange()
+        if changes_files(event):
+            # A command that changes files is the last change. But tests leave reports, or follow an edit in one line.
+            ran = (
+                _after_call(SinceChange(jobs=own.jobs), event, state).checks if isinstance(event, ToolFinished) else ()
+            )
+            return SinceChange(tuple(each for each in ran if re.search(_ENDS_IN_TESTS, each.command[-_TAIL_CHARS:])))
         if isinstance(event, Checked) and event.status in ("passed", "failed"):
             check = Check(event.command, 0 if event.status == "passed" else event.exit_code)
             return evolve(own, checks=(*own.checks, check))

@@ -12,7 +12,7 @@ from attrs.validators import ge
 from fc_core.checkpoints import AfterTool, AfterToolVerdict, Some, Stopping, StoppingVerdict
 from fc_core.events import Continued, Event, FilesReported, ToolFinished, TurnStarted
 from fc_core.jsonvalue import clean_text
-from fc_core.outcomes import Failed, FileTouch
+from fc_core.outcomes import UNKNOWN_PATH, Failed, FileTouch
 from fc_core.payloads import WORDING, Note, Reply, Request, Wording
 from fc_core.policies.gates import changes_files, conclude, is_steered
 from fc_core.policies.permissions.paths import name_regex
@@ -20,7 +20,7 @@ from fc_core.policy import Policy, set_by_host
 from fc_core.state import State
 from fc_core.verdicts import Amend, Ask, Continue, Pass
 
-_MAX_NEW_FILES = 20
+MAX_NEW_FILES = 20
 """A call that makes more has unpacked, cloned or generated them. Their faults are somebody else's."""
 _MAX_FILES, _MAX_SHOWN = 500, 10
 _ON_PURPOSE = "Broken on purpose:"
@@ -38,7 +38,10 @@ class CheckSyntax(Request):
     type = "syntax/check"
     read_only = True
     files: Mapping[str, str]
-    """For each path, the `FileTouch.before` of its first change in this turn."""
+    """For each path, the `FileTouch.before` of its first change in this turn.
+
+    `UNKNOWN_PATH` asks the host to look again for what the turn has changed.
+    """
 
 
 @frozen
@@ -105,13 +108,15 @@ class Syntax(Policy[Changed]):
 
     def _origins(self, own: Changed, files: tuple[FileTouch, ...]) -> dict[str, str]:
         touches = [touch for touch in files if touch.is_mutation and self._covers(touch.path)]
-        if sum(not touch.before for touch in touches) > _MAX_NEW_FILES:
+        if sum(not touch.before for touch in touches) > MAX_NEW_FILES:
             touches = [touch for touch in touches if touch.before]
         # A file that was only moved is as old as it was under its other name.
         moved = {each.before: own.before.get(each.path, each.before) for each in touches if not each.after}
         return {touch.path: touch.before or moved.get(touch.after, "") for touch in touches[:_MAX_FILES]}
 
     def _covers(self, path: str) -> bool:
+        if path == UNKNOWN_PATH:
+            return bool(self.suffixes)
         ignored = (name_regex(pattern) for pattern in self.ignore)
         return path.lower().endswith(self.suffixes) and not any(re.fullmatch(each, path) for each in ignored)
 
@@ -136,8 +141,9 @@ class Syntax(Policy[Changed]):
             why = at.reply.message if isinstance(at.reply, Failed) else "It was stopped."
             return conclude(at.state, f"The syntax of the changed files could not be checked. {why}")
         excuses = [line.partition(_ON_PURPOSE)[2] for line in at.state.turn.text.splitlines()]
+        covered = (each for each in at.reply.broken if self._covers(each.path))
         broken = tuple(
-            each for each in at.reply.broken if not (each.may_be_meant or any(each.path in line for line in excuses))
+            each for each in covered if not (each.may_be_meant or any(each.path in line for line in excuses))
         )
         if not broken:
             return Pass()

@@ -13,7 +13,8 @@ from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import Plugin
 from fc_core.events import Continued, Event
 from fc_core.jsonvalue import JsonObject
-from fc_core.policies.gates.syntax import Breakage, CheckSyntax, Parsed
+from fc_core.outcomes import UNKNOWN_PATH
+from fc_core.policies.gates.syntax import MAX_NEW_FILES, Breakage, CheckSyntax, Parsed
 from fc_core.state import State
 
 MAX_BYTES = 1_000_000
@@ -38,9 +39,20 @@ def _new_fault(file: Path, before: str, content_of: Callable[[str], bytes | None
     return None if earlier is None or len(earlier) > MAX_BYTES else fault_in(file, file.read_bytes(), earlier)
 
 
+async def _overlooked(context: PluginContext) -> dict[str, str]:
+    """The files to parse after a command whose changes could not be found at the time."""
+    changed = (await context.mutations.turn_origins()).items()
+    known = {path: before for path, before in changed if path.lower().endswith(tuple(LANGUAGES))}
+    if sum(not before for before in known.values()) > MAX_NEW_FILES:
+        known = {path: before for path, before in known.items() if before}
+    return {path: before for path, before in known.items() if await context.mutations.is_tracked(path)}
+
+
 async def _check(request: CheckSyntax, context: PluginContext, effect: Running) -> Parsed:
-    broken = []
-    for path, before in request.files.items():
+    broken, files = [], dict(request.files)
+    if files.pop(UNKNOWN_PATH, None):
+        files |= await _overlooked(context)
+    for path, before in files.items():
         fault = await trio.to_thread.run_sync(_new_fault, context.workspace / path, before, context.main.undo.content)
         if fault:
             broken.append(Breakage(path, fault.line, fault.message, looks_like_fixture(path)))
