@@ -289,3 +289,10 @@ def test_people_are_shown_a_commands_error_and_not_the_hint_for_the_model():
     output = f"cannot write a\n{hint_for('EROFS', SandboxSettings(), True)}\n[Exit code 2]"
     line = activity_line({"bash": BASH}, ToolFinished("1", "bash", output, is_error=True))
     assert line == "  x cannot write a [Exit code 2]"
+
+
+@needs_sandbox
+@pytest.mark.parametrize("answer", [None, False])
+async def test_the_model_is_told_to_ask_only_if_someone_can_answer(place, answer):
+    [ran] = await place.run(hidden("touch ~/out"), answer=answer)
+    assert "--add-dir" in ran and ("outside_sandbox" in ran) == (answer is not None)

@@ -352,7 +352,8 @@ class PluginContext(_ForFeatures):
             if is_confined:  # Whatever the exit code: a pipe to `tail` hides a failure.
                 from fc_agent.workspace.sandbox import hint_for
 
-                notes.append(hint_for(tail, self.options.sandbox, mode in READ_ONLY_MODES))
+                can_ask = self.setup.approve is not None
+                notes.append(hint_for(tail, self.options.sandbox, mode in READ_ONLY_MODES, can_ask))
             return ended
         finally:
             take(decoder.decode(keys.held, final=True))

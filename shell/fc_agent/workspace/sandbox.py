@@ -93,7 +93,7 @@ async def why_unavailable(bwrap: str | None) -> str:
     return _probed[bwrap]
 
 
-def hint_for(output: str, settings: SandboxSettings, is_read_only: bool) -> str:
+def hint_for(output: str, settings: SandboxSettings, is_read_only: bool, can_ask: bool = True) -> str:
     """A line for the model, if a command's output suggests that the sandbox stood in its way."""
     is_about_files = re.search(_FILE_TROUBLE, re.sub(_HARMLESS, "", output))
     if not (is_about_files or ((is_read_only or not settings.network) and re.search(_NETWORK_TROUBLE, output))):
@@ -103,15 +103,16 @@ def hint_for(output: str, settings: SandboxSettings, is_read_only: bool) -> str:
             "[Sandbox: in this mode only /tmp is writable, there is no network, and secret files and most of the home "
             "are hidden. Work within that, or say in your answer what should be run.]"
         )
+    way_out = "ask with outside_sandbox, or" if can_ask else "say so in your answer:"
     if is_about_files:
         return (
             "[Sandbox: only the workspace and /tmp are writable, without git's config, hooks and what rules deny. "
-            "Secret and denied files are hidden, so name files to git add. If that is the cause, ask with "
-            "outside_sandbox, or the user can pass --add-dir.]"
+            "Secret and denied files are hidden, so name files to git add. If that is the cause, "
+            f"{way_out} the user can pass --add-dir.]"
         )
     return (
-        "[Sandbox: no network, only a localhost shared with your jobs. If that is the cause, ask with outside_sandbox, "
-        "or the user can pass --network (sandbox.network).]"
+        f"[Sandbox: no network, only a localhost shared with your jobs. If that is the cause, {way_out} "
+        "the user can pass --network (sandbox.network).]"
     )
 
 
