@@ -220,6 +220,8 @@ class Session:
                 return Approval("nobody")
 
     def _send(self, update: Any) -> None:
+        if isinstance(update, s.UsageUpdate) and not self._prompts:
+            return  # A price can arrive after a cancelled prompt has had its answer. The next update includes it.
         self._peer.notify("session/update", s.SessionNotification(session_id=self.id, update=update))
 
 
