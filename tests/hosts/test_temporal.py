@@ -105,7 +105,7 @@ def test_twenty_sessions_finish_although_a_worker_is_killed_and_no_command_runs_
         workers[victim].wait()
         for folder in folders.values():
             (folder / "go").touch()
-        cluster.with_client(lambda client: asyncio.gather(*(Remote(client, each).wait() for each in folders)))
+        cluster.with_client(lambda client: asyncio.gather(*(Remote(client, each).wait(print) for each in folders)))
 
     assert provider.refused == []
     assert {runs(folder)[0] for folder in folders.values()} == set(workers)
