@@ -119,6 +119,8 @@ async def _key(case: _Case) -> Finding:
     case.key = key
     if key.kept_for:
         return Finding("warn", f"{key.source} is not sent: it is set for the server in {key.kept_for}.")
+    if key.is_login:
+        return Finding("ok", "It is the one from fc-agent login.")
     if key.source == COMMAND:
         return Finding("ok", f"{COMMAND} prints one.")
     return Finding("ok", f"{key.source} is set." if key.value else "None is set, so none is sent.")

@@ -17,7 +17,7 @@ from fc_core.serde import from_json
 
 _NO_PROVIDER = """No model is set up. Do one of these:
   - Use a key: set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY, DEEPSEEK_API_KEY, OPENROUTER_API_KEY,
-    GROQ_API_KEY, MISTRAL_API_KEY or XAI_API_KEY.
+    GROQ_API_KEY, MISTRAL_API_KEY or XAI_API_KEY. Or store one: fc-agent login
   - Use a local server: --provider llamacpp, ollama or vllm; or --base-url http://127.0.0.1:8080/v1 --model NAME
   - Use a cloud: --provider bedrock, vertex, azure or foundry
   - See it work without either: fc-agent demo"""

@@ -160,6 +160,8 @@ def advice_for(failure: Failed, route: Route, key: Key) -> str:
     if failure.status and 300 <= failure.status < 400:
         return "A redirect is not followed, since the key would go with it. Give the final address as --base-url."
     match failure.kind:
+        case "auth" if key.is_login:
+            return "Check the stored key: fc-agent login replaces it."
         case "auth" if key.kept_for:
             return f"{key.source} was not sent: it is set for the server in {key.kept_for}. Change or unset that."
         case "auth" if key.source == COMMAND:

@@ -13,6 +13,7 @@ from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.base.text import decode_text
 from fc_agent.providers.keys import is_secret_name
+from fc_agent.providers.logins import logins
 from fc_agent.settings.files import read_json_object
 from fc_agent.testing.recording.masking import SECRET, Mask
 from fc_agent.testing.recording.workspace import project_root
@@ -52,7 +53,7 @@ class Redaction(Mask):
         )
         self._workspace, self._patterns = workspace, patterns
         self._scrubbed = {} if scrubbed is None else scrubbed
-        self.add_secrets(_secrets_among(environ.items()))
+        self.add_secrets([*_secrets_among(environ.items()), *logins(environ).values()])
         self.learn_from_files()
         with suppress(SettingsError):
             self.without_credentials(read_json_object(homes.config / "settings.json"))
