@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from e2e.test_terminal import CTRL_C, ENTER, ESC, UP, options, terminal
+from fc_agent.base.diff import unified
 from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.mentions import image_names
 from fc_agent.cli.terminal.narrator import Paragraphs
@@ -212,3 +213,11 @@ def test_the_live_part_of_a_code_block_is_bounded_and_still_code(delta):
         assert len(paragraphs.visible) < 7_000
     assert paragraphs.visible.startswith("```python\n")
     assert paragraphs.unfinished == "```python\n" + delta * 100_000
+
+
+def test_a_long_diff_is_numbered_to_its_end():
+    old = [f"line {number}" for number in range(1, 5_001)]
+    new = [line + "!" * (number % 2) for number, line in enumerate(old)]
+    rows = blocks.patch("\n".join(unified(old, new))).plain.split("\n")
+    assert rows[-5:-2] == ["4999  line 4999", "5000 -line 5000", "5000 +line 5000!"]
+    assert rows[-1].endswith("+2,500 -2,500")

@@ -71,7 +71,7 @@ class Controller:
         self._unsubscribe()
         self.agent, self.narrator = agent, Narrator(agent, self.screen)
         self._unsubscribe = agent.subscribe(self._observe)
-        self._jobs = next((each for each in session_of(agent).plugins if isinstance(each, Jobs)), Jobs())
+        self._jobs = _jobs_of(agent)
         self._jobs.on_end, self._jobs.may_wake = self._job_ended, self.screen.has_person
         home = Path(os.environ.get("HOME") or Path.home())
         where = f"~/{agent.cwd.relative_to(home)}" if home in agent.cwd.parents else agent.cwd
@@ -84,7 +84,7 @@ class Controller:
         self._refresh()
 
     async def switch_to(self, agent: Agent, title: str, *, is_rewind: bool = False) -> None:
-        previous, self._jobs.may_wake = self.agent, False
+        previous = self.agent
         self.attach(agent, title)
         if is_rewind:
             covered = session_of(previous).context.plugin(Memories).abandon()
@@ -92,6 +92,7 @@ class Controller:
         await self.release(previous)
 
     async def release(self, agent: Agent) -> None:
+        _jobs_of(agent).may_wake = False
         try:
             agent.cancel(keep_inbox=True)
             await agent.when_idle()
@@ -265,6 +266,11 @@ class Controller:
             *(("waiting", action.text) for action in self._waiting if action.text),
         )
         self.screen.refresh()
+
+
+def _jobs_of(agent: Agent) -> Jobs:
+    """A bare agent has none."""
+    return next((each for each in session_of(agent).plugins if isinstance(each, Jobs)), Jobs())
 
 
 def is_blank(agent: Agent) -> bool:
