@@ -1,7 +1,6 @@
 """Seeing the work and being called back, on a real pty."""
 
 import base64
-import json
 import os
 import re
 import select
@@ -34,7 +33,7 @@ def skim_to(term, wanted):
 
 def wait_briefly(request):
     job = re.search(r"job (j\d+)", request.results[-1])[1]
-    return call("job", raw=json.dumps({"action": "output", "id": job, "wait": True, "timeout": 1}))
+    return call("job", action="output", job_id=job, wait=True, timeout=1)
 
 
 def until_exists(name, then):

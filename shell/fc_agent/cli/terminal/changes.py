@@ -8,7 +8,7 @@ from fc_agent.runtime.context import PluginContext
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import FileTouch
 
-_MAX_BYTES = 1_000_000
+_MAX_BYTES = 2**20
 """Comparing holds up the session, so a change to a larger file is shown from the call's arguments."""
 
 

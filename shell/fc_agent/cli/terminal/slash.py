@@ -103,7 +103,7 @@ async def _help(controller: "Controller", arguments: str) -> None:
     for rows in (commands, _KEYS):
         _say(controller, "")
         for name, text in rows.items():
-            controller.screen.show(blocks.styled(f"  {name:<11} ", "cyan") + blocks.styled(text, "default"))
+            controller.screen.show(blocks.styled(f"  {name:<13} ", "cyan") + blocks.styled(text, "default"))
 
 
 async def _configure(controller: "Controller", changes: dict[str, Any]) -> None:

@@ -47,6 +47,7 @@ _SPEC = ToolSpec(
     },
     read_only=True,
     role="job",
+    other_arguments={"job_id": "id"},
 )
 
 Body: TypeAlias = Callable[["Job"], Awaitable[ToolDone]]
