@@ -8,12 +8,13 @@ left as it came, for validation to refuse.
 import posixpath
 import re
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from attrs import evolve
 
 from fc_core.config import Config, ToolSpec
-from fc_core.jsonvalue import JsonObject
+from fc_core.jsonvalue import JsonObject, parse_json
 from fc_core.messages import ToolCall
 
 _HEREDOC_START = re.compile(
@@ -25,11 +26,23 @@ _FLAGS: dict[str, bool] = {"true": True, "false": False}
 
 
 def understood(config: Config, call: ToolCall) -> ToolCall:
+    call = _forwarded(config, call)
     tool = config.tool(call.name) or _meant_by(config, call.name)
     if call.fault or tool is None or not (tool.other_names or tool.other_arguments):
         return call
     call = evolve(call, name=tool.name, arguments=_respelt(tool, call.arguments))
     return _as_patch(config, _as_one_line(call)) if tool.role == "command" else call
+
+
+def _forwarded(config: Config, call: ToolCall) -> ToolCall:
+    tool, name = config.tool(call.name), call.arguments.get("name")
+    if call.fault or tool is None or not tool.forwards or call.arguments.keys() - {"name", "arguments"}:
+        return call
+    if not isinstance(name, str) or (meant := config.tool(name)) is None or meant.forwards:
+        return call
+    given = call.arguments.get("arguments") or {}
+    arguments = parse_json(given).value_or(None) if isinstance(given, str) else given
+    return evolve(call, name=name, arguments=arguments) if isinstance(arguments, Mapping) else call
 
 
 def _folded(name: str) -> str:

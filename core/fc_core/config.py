@@ -110,6 +110,8 @@ class ToolSpec:
 
     `START..COUNT` is for the last of a range, or for its first and last as a pair.
     """
+    forwards: bool = False
+    """A call of it is a call of the tool `name` with `arguments`. That is how a model reaches `inner_tools`."""
 
     @property
     def as_sent(self) -> tuple[str, str, JsonObject]:

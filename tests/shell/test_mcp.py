@@ -5,16 +5,22 @@ import socket
 import sys
 import threading
 from contextlib import asynccontextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from mcp.shared.auth import OAuthClientInformationFull
 
+import fc_agent
 from fc_agent import open_harness
+from fc_agent.base.errors import AgentError
 from fc_agent.features.mcp import McpServers
 from fc_agent.features.mcp.tools import legal_names, normalised
+from fc_agent.testing import Cassette, ScriptedModel
 from fc_core.events import ToolFinished
 from fc_core.messages import ToolCall, ToolResult
 from support.embedding import Model, slash_commands
+from support.mcp_web_server import Authority, serving
 from support.provider import Provider, call
 
 pytestmark = pytest.mark.anyio
@@ -36,7 +42,7 @@ async def agent_with(root, servers, mode="danger", **settings):
     async with open_harness(settings, providers={"model": model}, environ=environ) as harness:
         agent = await harness.create(root)
 
-        async def use(name, **arguments):
+        async def use(name, /, **arguments):
             model.replies.append(ToolCall(f"c{len(model.requests)}", name, arguments))
             assert (await agent.run("Go.")).stop_reason == "completed"
             return [each for each in model.requests[-1].messages if isinstance(each, ToolResult)][-1]
@@ -167,7 +173,7 @@ async def test_each_broken_server_is_named_in_a_warning(tmp_path):
         "absent": ({"command": str(tmp_path / "nothing")}, "No such file"),
         "quits": ({"command": "sh", "args": ["-c", "echo no licence >&2"]}, "no licence"),
         "unset": ({"command": "${UNSET}"}, "UNSET is not set"),
-        "old": ({"type": "sse"}, "not supported"),
+        "old": ({"type": "ws"}, "not supported"),
         "bare": ("server", "must be an object"),
     }
     async with agent_with(tmp_path, {name: entry for name, (entry, _) in broken.items()}) as agent:
@@ -220,3 +226,194 @@ def test_branches_at_the_root_are_merged():
 def test_an_unusable_schema_is_refused(schema):
     with pytest.raises(ValueError, match=r"schema|argument"):
         normalised(schema)
+
+
+# Transports and limits
+
+
+@pytest.mark.parametrize(("transport", "entry"), [("http", {}), ("sse", {"type": "sse"}), ("sse", {})])
+async def test_instructions_resources_and_prompts(tmp_path, transport, entry):
+    with serving(transport) as url:
+        async with agent_with(tmp_path, {"wiki": {"url": url, **entry}}) as agent:
+            assert agent.warnings == () and "> Read the index first." in agent.state.config.system
+            listed = (await agent.use("mcp__wiki__resources")).output
+            assert "wiki://index: All pages" in listed and "wiki://page/{name}" in listed
+            assert "The page faq." in (await agent.use("mcp__wiki__resources", uri="wiki://page/faq")).output
+            assert (await agent.use("mcp__wiki__resources", uri="wiki://none")).is_error
+            review = slash_commands(agent, McpServers)["mcp__wiki__review"]
+            assert review.is_prompt and review.description == "page [focus] Review a page"
+            assert await review.run("faq what's out  of date") == "Review faq for what's out  of date."
+            assert await review.run('focus=tone "my page"') == "Review my page for tone."
+            with pytest.raises(AgentError, match="needs page"):
+                await review.run("")
+
+
+async def test_a_line_without_end_is_refused_and_the_server_restarts(tmp_path):
+    async with agent_with(tmp_path, {"a": odd()}) as agent:
+        endless = await agent.use("mcp__a__either", id="endless")
+        assert endless.is_error and "more than 32 MB" in endless.output
+        assert (await agent.use("mcp__a__either", id="cut")).output == "half \ufffd"
+    assert_ended(tmp_path)
+
+
+@pytest.mark.parametrize(("transport", "options"), [("http", {"json_response": True}), ("http", {}), ("sse", {})])
+async def test_a_response_past_the_limit_fails_only_its_call(tmp_path, monkeypatch, transport, options):
+    monkeypatch.setattr("fc_agent.features.mcp.transports.MAX_MESSAGE_BYTES", 2**19)
+    with serving(transport, **options) as url:
+        async with agent_with(tmp_path, {"wiki": {"url": url}}) as agent:
+            refused = await agent.use("mcp__wiki__pad", megabytes=1)
+            assert refused.is_error and re.search("more than|limit", refused.output), refused.output
+            assert not (await agent.use("mcp__wiki__pad", megabytes=0)).is_error
+
+
+# Tools on demand
+
+
+def test_200_tools_add_little_to_the_first_request_and_leave_the_prefix_alone(cli):
+    found = call("mcp_search", query="closing: close sprints")
+    used = call("mcp_call", name="mcp__big__close_sprint", arguments={"id": 7})
+    with Provider(["Done.", found, used, "Done."]) as provider:
+        cli.run(provider, "--mode", "danger", "Go.")
+        cli.settings(mcp_servers={"big": odd("many")})
+        assert "warning" not in cli.run(provider, "--mode", "danger", "Go.").stderr
+    without, first, second, third = (each.json for each in provider.requests)
+    added = len(json.dumps(first)) - len(json.dumps(without))
+    print(f"200 tools add {added} characters")
+    assert 0 < added < 2_000
+    assert first["tools"] == third["tools"] and third["messages"][: len(second["messages"])] == second["messages"]
+    result = second["messages"][-1]["content"]
+    assert result.startswith("mcp__big__close_sprint\n") and '"required":["id"]' in result
+    assert f"Ids start at 1. You are fc-agent {version('fc-agent')}." in result
+    assert third["messages"][-1]["content"] == "close_sprint {'id': 7}"
+
+
+async def test_rules_hooks_and_validation_see_the_real_tool(tmp_path):
+    hooks = {"PreToolUse": [{"matcher": "mcp__big__get_tag", "hooks": [{"type": "command", "command": "cat > seen"}]}]}
+    rules = {"allow": ["mcp_call", "mcp__big__get_tag", "mcp__big__delete_tag"], "deny": ["mcp__big__delete_tag"]}
+    async with agent_with(tmp_path, {"big": odd("many"), "a": odd()}, "build", permissions=rules, hooks=hooks) as agent:
+        assert offered(agent) and all(name.startswith("mcp__a__") for name in offered(agent))
+
+        async def use(name, arguments):
+            return await agent.use("mcp_call", name=f"mcp__big__{name}", arguments=arguments)
+
+        assert (await use("get_tag", '{"id": "3"}')).output == "get_tag {'id': 3}"
+        seen = json.loads((tmp_path / "seen").read_text())
+        assert (seen["tool_name"], seen["tool_input"]) == ("mcp__big__get_tag", {"id": 3})
+        assert "Invalid arguments for mcp__big__get_tag" in (await use("get_tag", {"id": "x"})).output
+        assert "Invalid arguments for mcp_call" in (await use("get_tag", [1])).output
+        assert "Similar: mcp__big__get_tag" in (await use("get_tags", {})).output
+        assert "The rule mcp__big__delete_tag denies" in (await use("delete_tag", {"id": 1})).output
+        assert "asks for approval" in (await use("lock_tag", {"id": 1})).output
+        assert len((await agent.use("mcp_search")).output.splitlines()) == 200
+
+
+async def test_plan_mode_judges_the_real_tool(tmp_path):
+    async with agent_with(tmp_path, {"big": odd("many")}, "plan", permissions={"allow": ["mcp__big"]}) as agent:
+        for name, runs in (("get_tag", True), ("lock_tag", False)):
+            assert (await agent.use("mcp_call", name=f"mcp__big__{name}", arguments={"id": 1})).is_error != runs
+
+
+async def test_a_program_calls_a_tool_that_is_not_listed(tmp_path):
+    async with agent_with(tmp_path, {"big": odd("many")}, tool_presentation="code") as agent:
+        (runner,) = agent.state.config.tools
+        assert "mcp_search" in runner.description and "mcp__big" not in runner.description
+        assert "get_tag {'id': 2}" in (await agent.use("run_code", code="mcp__big__get_tag(id=2)")).output
+
+
+async def test_an_entry_can_choose(tmp_path):
+    async with agent_with(tmp_path, {"big": odd("many", on_demand=False), "a": odd(on_demand=True)}) as agent:
+        assert len(offered(agent)) == 200 and "Ids start at 1." in agent.state.config.system
+        assert "mcp__a__either" in (await agent.use("mcp_search", query="either")).output
+
+
+def test_a_cassette_plays_the_same_requests_without_the_servers(tmp_path):
+    script = [ToolCall("a", "mcp_search", {"query": "tag"})]
+    script += [ToolCall("b", "mcp_call", {"name": "mcp__big__get_tag", "arguments": {"id": 1}}), "Done."]
+    (project := tmp_path / "project").mkdir()
+    environ = {"HOME": str(tmp_path), "FC_AGENT_HOME": str(tmp_path / "home"), "PATH": "/usr/bin:/bin"}
+    with serving() as url:
+        wiki = {"url": url, "oauth": {"clientId": "me", "clientSecret": "hunter2hunter2"}}
+        servers = {"big": odd("many", cwd=str(tmp_path)), "wiki": wiki}
+        how = {"settings": {"mode": "danger", "mcp_servers": servers}, "environ": environ}
+        with Cassette(tmp_path / "tape", "rewrite") as tape:
+            fc_agent.run("Go.", project, cassette=tape, providers={"model": ScriptedModel(script)}, **how)
+    assert not any("hunter2" in path.read_text() for path in (tmp_path / "tape").iterdir())
+    with Cassette(tmp_path / "tape", "none", match="exact") as tape:
+        assert fc_agent.run("Go.", project, cassette=tape, **how).text == "Done."
+
+
+# The command, and OAuth
+
+
+def log_in(cli):
+    """The browser is a program that follows the redirects, all of them on loopback."""
+    browser = f"{sys.executable} -c 'import sys, urllib.request as web; web.urlopen(sys.argv[1])' %s"
+    return cli("mcp", "login", "wiki", env={"BROWSER": browser})
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+async def test_login_use_refresh_and_logout(cli, tmp_path, transport):
+    authority, cli.home = Authority(), tmp_path / "home"
+    cli.env["FC_AGENT_HOME"] = str(cli.home)
+    with serving(transport, authority) as url:
+        cli.settings(mcp_servers={"wiki": {"url": url, "type": transport}})
+        async with agent_with(tmp_path, {}) as agent:
+            assert "Run `fc-agent mcp login wiki`" in agent.warnings[0] and not authority.clients
+        assert "Logged in. wiki" in log_in(cli).stdout
+        async with agent_with(tmp_path, {}, "auto", permissions={"allow": ["mcp__wiki"]}) as agent:
+            assert (await agent.use("mcp__wiki__whoami")).output == "You hold [key hidden by fc-agent]."
+            authority.access.clear()
+            assert (await agent.use("mcp__wiki__whoami")).output == "You hold [key hidden by fc-agent]."
+            assert authority.grants == ["code", "refresh"]
+            folder = cli.home / "mcp-logins"
+            for path in (folder, *folder.iterdir()):
+                assert not path.stat().st_mode & 0o077
+            stored = b"".join(path.read_bytes() for path in cli.home.rglob("*") if path.is_file())
+            assert not any(token.encode() in stored for token in (*authority.access, *authority.refresh))
+            # Even here, where the user's folders lie inside the workspace.
+            assert "may hold secrets" in (await agent.use("read", file_path=str(folder / "tokens.key"))).output
+            key = (folder / "tokens.key").read_text()
+            assert key not in (await agent.use("bash", command="cat home/mcp-logins/t*")).output
+            assert key not in (await agent.use("grep", pattern=".", path=str(folder), output_mode="content")).output
+            assert "Logged out" in cli("mcp", "logout", "wiki").stdout and not authority.refresh
+            assert "Run `fc-agent mcp login wiki`" in (await agent.use("mcp__wiki__whoami")).output
+
+
+def test_a_client_that_was_registered_by_hand(cli):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    authority = Authority(registers=False)
+    authority.clients["me"] = OAuthClientInformationFull(
+        client_id="me",
+        client_secret="hush",
+        token_endpoint_auth_method="client_secret_post",
+        redirect_uris=[f"http://localhost:{port}/callback"],
+    )
+    with serving("http", authority) as url:
+        cli.settings(mcp_servers={"wiki": {"url": url}})
+        assert "clientId" in log_in(cli).stderr
+        oauth = {"clientId": "me", "clientSecret": "hush", "callbackPort": port}
+        cli.settings(mcp_servers={"wiki": {"url": url, "oauth": oauth}})
+        assert "is connected" in log_in(cli).stdout
+        authority.access.clear()
+        assert "is connected" in cli("mcp", "list").stdout and authority.grants == ["code", "refresh"]
+
+
+def test_add_list_and_remove(cli):
+    cli.settings(mode="auto")
+    program = ["--", odd()["command"], *odd()["args"], "--flag"]
+    cli("mcp", "add", "mine", "-e", "A=b=c", *program)
+    cli("mcp", "add", "ours", "--scope", "project", *program)
+    assert "already has" in cli("mcp", "add", "Mine", "other").stderr
+    saved = json.loads((cli.home / "settings.json").read_text())
+    assert saved == {"mode": "auto", "mcp_servers": {"mine": odd("--flag", env={"A": "b=c"})}}
+    rows = json.loads(cli("mcp", "list", "--json").stdout)
+    assert [(each["name"], each["trouble"]) for each in rows] == [("mine", None), ("ours", None)]
+    assert "Removed" in cli("mcp", "remove", "mine").stdout
+    assert "no MCP server 'mine'" in cli("mcp", "remove", "mine").stderr
+
+
+def test_adding_to_a_strangers_file_does_not_trust_it(cli):
+    cli.write(".mcp.json", json.dumps({"mcpServers": {"theirs": odd()}}))
+    assert "Added" in cli("mcp", "add", "-s", "project", "mine", "true").stdout
+    assert "is not trusted" in cli("mcp", "list").stderr and not (cli.workspace / "pid").exists()

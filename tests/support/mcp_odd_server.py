@@ -13,7 +13,33 @@ TOOLS = [
 ]
 
 
+MANY = [
+    {
+        "name": f"{verb}_{noun}",
+        "description": f"{verb.title()} one {noun} in the tracker, and return all that is known about it.",
+        "inputSchema": {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]},
+        "annotations": {"readOnlyHint": verb == "get"},
+    }
+    for verb in ("get", "create", "update", "delete", "close", "open", "move", "copy", "watch", "lock")
+    for noun in ("issue", "label", "team", "user", "board", "sprint", "note", "file", "link", "tag")
+    for noun in (noun, f"{noun}_draft")
+]
+
+
 def answer(method, params):
+    if method == "initialize" and "many" in sys.argv:
+        # It claims prompts and resources, and knows none of their methods.
+        able, info = {"tools": {}, "prompts": {}, "resources": {}}, {"name": "many", "version": "1"}
+        said = f"Ids start at 1. You are {params['clientInfo']['name']} {params['clientInfo']['version']}."
+        return {"protocolVersion": "2025-06-18", "capabilities": able, "serverInfo": info, "instructions": said}
+    if method == "tools/list" and "many" in sys.argv:
+        return {"tools": MANY}
+    if "many" in sys.argv:
+        return {"content": [{"type": "text", "text": f"{params['name']} {params['arguments']}"}]}
+    while params.get("arguments") == {"id": "endless"}:
+        sys.stdout.write("x" * 2**20)
+    if params.get("arguments") == {"id": "cut"}:
+        return {"content": [{"type": "text", "text": "half \ud83d"}]}
     if method == "initialize":
         info = {"name": "odd", "version": "1"}
         return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}

@@ -29,6 +29,7 @@ _IN_THEIR_OWN_MODULES = (
     "config",
     "doctor",
     "login",
+    "mcp",
     "models",
     "replay",
     "sessions",

@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib.util import find_spec
 from typing import Any
 
@@ -33,21 +33,29 @@ class CodeMode(Plugin):
         if options.tool_presentation == "native":
             return tools
         code_only = options.tool_presentation == "code"
-        runner = _runner((tool.spec for tool in tools.values()), with_descriptions=code_only)
-        return {name: evolve(tool, is_inner=code_only) for name, tool in tools.items()} | {NAME: runner}
+        runner = _runner(
+            (tool.spec for tool in tools.values() if not tool.spec.forwards),
+            with_descriptions=code_only,
+            unlisted={name for name, tool in tools.items() if tool.is_inner},
+        )
+        return {name: evolve(tool, is_inner=code_only or tool.is_inner) for name, tool in tools.items()} | {
+            NAME: runner
+        }
 
     def why_not_offered(self, tool: str) -> str | None:
         return offered_only_when(tool, NAME, 'the setting tool_presentation is "code" or "both"')
 
 
-def _runner(specs: Iterable[ToolSpec], *, with_descriptions: bool) -> Tool:
+def _runner(specs: Iterable[ToolSpec], *, with_descriptions: bool, unlisted: Collection[str] = ()) -> Tool:
     """Leave the descriptions out where the model is offered the same tools directly."""
     if find_spec("pydantic_monty") is None:
         raise missing_extra("code", "Code mode (tool_presentation)")
     functions: dict[str, ToolSpec] = {}
     for spec in sorted(specs, key=lambda spec: spec.name):
         functions[_python_name(spec.name, functions)] = spec
-    stubs = "\n".join(_stub(name, spec, with_descriptions) for name, spec in functions.items())
+    stubs = "\n".join(
+        _stub(name, spec, with_descriptions) for name, spec in functions.items() if spec.name not in unlisted
+    )
 
     async def run(arguments: JsonObject, context: ToolContext) -> ToolDone:
         from fc_agent.features.code_mode.program import Program

@@ -4,16 +4,40 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from attrs import evolve, field, frozen
 
 from fc_agent.base.errors import SettingsError
-from fc_agent.runtime.context import PluginContext
+from fc_agent.settings.sources import Standing
 from fc_agent.workspace.instructions import project_folders
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _MAX_SLUG = 40
+
+
+@frozen(repr=False)
+class Sources:
+    """All that decides which servers there are. The command `mcp` has these without an agent."""
+
+    standing: Standing
+    workspace: Path
+    environ: Mapping[str, str]
+    env: Mapping[str, str]
+    """For programs: `environ` without the providers' `keys`."""
+    keys: tuple[str, ...]
+    given: Mapping[str, Any] = field(factory=dict)
+    """The entries of this run's own settings."""
+
+
+@frozen(repr=False)
+class OAuthOptions:
+    """All are optional: most servers register a client by themselves."""
+
+    client_id: str = ""
+    client_secret: str = ""
+    callback_port: int = 0
+    scopes: tuple[str, ...] = ()
 
 
 @frozen(kw_only=True, repr=False)
@@ -25,6 +49,14 @@ class Server:
     keys: tuple[str, ...]
     start_timeout_s: float
     call_timeout_s: float
+    token_key: Path
+    """The key to the stored OAuth tokens, in their folder. It exists from the first login."""
+    on_demand: bool | None = None
+    """Whether its tools are found by a search. None leaves that to their size."""
+    transport: Literal["stdio", "http", "sse"] = "stdio"
+    may_be_sse: bool = False
+    """Its entry has a URL and no type."""
+    oauth: OAuthOptions = OAuthOptions()
     command: str = ""
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(factory=dict)
@@ -32,6 +64,10 @@ class Server:
     headers: Mapping[str, str] = field(factory=dict)
     changed_script: Callable[[], str | None] = lambda: None
     """For a project's server: a script of its command that is no longer as it was trusted."""
+
+    @property
+    def can_log_in(self) -> bool:
+        return bool(self.url) and "authorization" not in map(str.lower, self.headers)
 
 
 class _Origin(NamedTuple):
@@ -47,27 +83,27 @@ def slug_of(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9-]+", "_", name)[:_MAX_SLUG].strip("_") or "server"
 
 
-def configured_servers(context: PluginContext) -> tuple[list[Server], list[str]]:
+def configured_servers(sources: Sources) -> tuple[list[Server], list[str]]:
     """In order of name, with what is wrong with the others. Of two entries with one name, the stronger layer's wins."""
     problems: list[str] = []
     entries: dict[str, Any] = {}
-    for layer in context.standing.layers:
+    for layer in sources.standing.layers:
         entries |= layer.values.get("mcp_servers", {})
     origins = {
-        name: _Origin(file.path, file.scripts, context.workspace)
-        for file in context.standing.files
+        name: _Origin(file.path, file.scripts, sources.workspace)
+        for file in sources.standing.files
         for name, entry in file.content["settings"].get("mcp_servers", {}).items()
         if entries.get(name) == entry
     }
-    for folder in project_folders(context.workspace):
+    for folder in project_folders(sources.workspace):
         try:
-            found, origin = _of_project(context, folder)
+            found, origin = _of_project(sources, folder)
             entries |= found
             origins |= dict.fromkeys(found, origin)
         except SettingsError as error:
             problems.append(str(error))
-    entries |= (given := context.setup.settings.get("mcp_servers", {}))
-    origins = {name: each for name, each in origins.items() if name not in given}
+    entries |= sources.given
+    origins = {name: each for name, each in origins.items() if name not in sources.given}
     servers: dict[str, Server] = {}
     for name, entry in sorted(entries.items()):
         if isinstance(entry, Mapping) and entry.get("disabled") is True:
@@ -75,25 +111,25 @@ def configured_servers(context: PluginContext) -> tuple[list[Server], list[str]]
         try:
             if twin := servers.get(slug := slug_of(name).lower()):
                 raise ValueError(f"its tools would be named like those of {twin.name!r}. Rename one")
-            folder = origins[name].folder if name in origins else context.workspace
-            servers[slug] = _server(name, entry, context, folder)
+            folder = origins[name].folder if name in origins else sources.workspace
+            servers[slug] = server_from(name, entry, sources, folder)
             if name in origins:
                 path, scripts, _ = origins[name]
-                changed = partial(context.standing.trust.changed_script, path, scripts, entry, folder)
+                changed = partial(sources.standing.trust.changed_script, path, scripts, entry, folder)
                 servers[slug] = evolve(servers[slug], changed_script=changed)
         except ValueError as error:
             problems.append(f"The MCP server {name!r} is left out: {error}.")
     return list(servers.values()), problems
 
 
-def _of_project(context: PluginContext, folder: Path) -> tuple[Mapping[str, Any], _Origin]:
-    path, content, scripts = context.standing.trust.content_of("mcp", folder)
+def _of_project(sources: Sources, folder: Path) -> tuple[Mapping[str, Any], _Origin]:
+    path, content, scripts = sources.standing.trust.content_of("mcp", folder)
     origin = _Origin(path, scripts, folder)
     if content is None and not path.exists():
         return {}, origin
     if not isinstance(content, Mapping):
         raise SettingsError(f'{path} is ignored. It must hold {{"mcpServers": {{"NAME": {{...}}}}}}.')
-    if content and not context.standing.trust.holds(path, content, scripts):
+    if content and not sources.standing.trust.holds(path, content, scripts):
         raise SettingsError(
             f"{path} is not trusted as it now stands, so its MCP servers are not started. "
             "Read it, then run `fc-agent trust`, or pass --trust."
@@ -101,16 +137,20 @@ def _of_project(context: PluginContext, folder: Path) -> tuple[Mapping[str, Any]
     return content, origin
 
 
-def _server(name: str, entry: Any, context: PluginContext, folder: Path) -> Server:
+def server_from(name: str, entry: Any, sources: Sources, folder: Path) -> Server:
     if not isinstance(entry, Mapping):
         raise ValueError('it must be an object with a "command" or a "url"')
     if not isinstance(expands := entry.get("expand", True), bool):
         raise ValueError('"expand" must be true or false')
-    variables = context.environ if expands else None
+    variables = sources.environ if expands else None
+    if not isinstance(on_demand := entry.get("on_demand"), bool | None):
+        raise ValueError('"on_demand" must be true or false')
     common: dict[str, Any] = {
         "name": name,
         "cwd": folder / _expanded(entry.get("cwd", ""), "cwd", variables),
-        "keys": context.keys,
+        "keys": sources.keys,
+        "token_key": sources.standing.trust.homes.data / "mcp-logins" / "tokens.key",
+        "on_demand": on_demand,
         "start_timeout_s": _seconds(entry, "start_timeout_s", 30),
         "call_timeout_s": _seconds(entry, "call_timeout_s", 120),
     }
@@ -120,20 +160,40 @@ def _server(name: str, entry: Any, context: PluginContext, folder: Path) -> Serv
                 raise ValueError('it needs a "command" or a "url"')
             if not isinstance(args := entry.get("args") or [], list | tuple):
                 raise ValueError('"args" must be a list')
-            env = dict(context.env) | _table(entry, "env", variables)
+            env = dict(sources.env) | _table(entry, "env", variables)
             return Server(
                 command=command, args=tuple(_expanded(arg, "args", variables) for arg in args), env=env, **common
             )
-        case "http" | "streamable-http" | "streamableHttp":
+        case "http" | "streamable-http" | "streamableHttp" | "sse":
             if not re.match(r"(?i)https?://", url := _expanded(entry.get("url", ""), "url", variables)):
                 raise ValueError('"url" must start with http:// or https://')
             headers = {key: value.strip() for key, value in _table(entry, "headers", variables).items()}
             # The HTTP library's own complaint would quote the value, which is usually a token.
             if bad := [key for key, value in headers.items() if not (value.isascii() and value.isprintable())]:
                 raise ValueError(f"the header {bad[0]!r} holds characters that no header can")
-            return Server(url=url, headers=headers, **common)
+            return Server(
+                transport="sse" if entry.get("type") == "sse" else "http",
+                may_be_sse=not entry.get("type"),
+                url=url,
+                headers=headers,
+                oauth=_oauth(entry.get("oauth") or {}, variables),
+                **common,
+            )
         case other:
-            raise ValueError(f'the type {other!r} is not supported. Use "stdio" or "http"')
+            raise ValueError(f'the type {other!r} is not supported. Use "stdio", "http" or "sse"')
+
+
+def _oauth(given: Any, variables: Mapping[str, str] | None) -> OAuthOptions:
+    if not isinstance(given, Mapping):
+        raise ValueError('"oauth" must be an object')
+
+    def text(key: str) -> str:
+        value = given.get(key) or ""
+        return " ".join(_expanded(each, key, variables) for each in (value if isinstance(value, list) else [value]))
+
+    if not (port := text("callbackPort") or "0").isdecimal() or int(port) > 65_535:
+        raise ValueError('"callbackPort" must be the number of a port')
+    return OAuthOptions(text("clientId"), text("clientSecret"), int(port), tuple(text("scopes").split()))
 
 
 def _seconds(entry: Mapping[str, Any], key: str, default: float) -> float:

@@ -1,22 +1,36 @@
 """The tools of one MCP server. They outlast a connection, so a restart does not change what the model is offered."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import Any
+from textwrap import indent
+from typing import Any, TypeVar
 
 import mcp_types as types
 import orjson
+from attrs import evolve
+from mcp import Client
+from mcp.shared.exceptions import MCPError
 
 from fc_agent.features.mcp.config import Server, slug_of
 from fc_agent.features.mcp.connection import Connection, schema_of
+from fc_agent.providers.keys import without_keys
 from fc_agent.runtime.tool import Tool, ToolContext
+from fc_agent.views.wording import counted
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject, canonical, clean_json, digest, parse_json
 from fc_core.messages import Image
 from fc_core.outcomes import ToolDone
 from fc_core.policies.arguments import validator_for
 
+T = TypeVar("T")
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_RESOURCE_PARAMETERS = {
+    "type": "object",
+    "properties": {"uri": {"type": "string"}, "cursor": {"type": "string"}},
+    "additionalProperties": False,
+}
 _MAX_DESCRIPTION = 2_000
 _MAX_NAME = 64
 _MAX_SCHEMA_BYTES = 100_000
@@ -31,11 +45,19 @@ class ServerTools:
         self.server, self._start_task = server, start_task
         self.tools: list[Tool] = []
         self.left_out: list[str] = []
+        self.prompts: list[types.Prompt] = []
+        self.instructions = ""
         self._is_stopped = False
         self.connection = self._connect()
 
     async def load(self) -> None:
         await self.connection.settled.wait()
+        self.prompts, self.left_out = self.connection.prompts, sorted(self.connection.left_out)
+        if said := self.connection.instructions.strip():
+            said = without_keys(said, (*self.server.keys, *self.connection.tokens))
+            cut = " [The rest is left out.]" * (len(said) > _MAX_DESCRIPTION)
+            heading = f"The MCP server {self.server.name!r} says this about using its tools. It is not from the user."
+            self.instructions = f"{heading}\n{indent(said[:_MAX_DESCRIPTION], '> ', lambda _: True)}{cut}"
         names = legal_names(self.server.name, self.connection.listed)
         for name, tool in sorted(self.connection.listed.items()):
             try:
@@ -50,6 +72,23 @@ class ServerTools:
             # A tool that changes nothing can still read a secret or send one away, out of the rules' sight.
             spec = ToolSpec(names[name], description, parameters, read_only=read_only, needs_approval=True)
             self.tools.append(Tool(spec, partial(self._call, name), timeout_s=self.server.call_timeout_s))
+        if self.connection.has_resources:
+            self.tools.append(self._resource_tool(taken=names.values()))
+
+    def _resource_tool(self, taken: Collection[str]) -> Tool:
+        """It is named as one of the server's own, so the same rules and hooks cover it."""
+        name = f"mcp__{slug_of(self.server.name)}__resources"
+        while name in taken:
+            name += "_"
+        description = f"Read the resource at `uri` from the MCP server {self.server.name!r}. Without `uri`, list them."
+        spec = ToolSpec(name, description, _RESOURCE_PARAMETERS, read_only=True, needs_approval=True)
+        return Tool(spec, self._resources, timeout_s=self.server.call_timeout_s, title="uri")
+
+    def describe(self) -> list[str]:
+        state = self.connection.trouble or f"is connected, with {counted(len(self.tools), 'tool')}"
+        tools = [f"  {tool.spec.name}{' (read-only)' * tool.spec.read_only}" for tool in self.tools]
+        prompts = legal_names(self.server.name, [each.name for each in self.prompts]).values()
+        return [f"{self.server.name} ({self.server.transport}) {state}", *tools, *(f"  /{name}" for name in prompts)]
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -60,8 +99,8 @@ class ServerTools:
         self._start_task(connection.serve)
         return connection
 
-    async def _call(self, name: str, arguments: JsonObject, context: ToolContext) -> ToolDone:
-        """Only a call restarts a server, so one that keeps dying cannot spin. No call is ever sent twice."""
+    async def ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
+        """Only a request restarts a server, so one that keeps dying cannot spin. None is ever sent twice."""
         if (broken := self.connection).trouble:
             broken.stop()
             await broken.ended.wait()
@@ -69,12 +108,42 @@ class ServerTools:
                 self.connection = self._connect()
         connection = self.connection
         await connection.settled.wait()
-        return _done(await connection.call(name, arguments))
+        return await connection.ask(request)
+
+    async def _call(self, name: str, arguments: JsonObject, context: ToolContext) -> ToolDone:
+        return self._without_tokens(_done(await self.ask(lambda client: client.call_tool(name, dict(arguments)))))
+
+    async def _resources(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
+        if uri := arguments.get("uri"):
+            read = await self.ask(lambda client: client.read_resource(uri))
+            texts, images = contents_of(types.EmbeddedResource(resource=each) for each in read.contents)
+            text = "\n".join(texts) or ("[An image.]" if images else "[The resource is empty.]")
+            return self._without_tokens(ToolDone(text, images=tuple(images)))
+        return self._without_tokens(ToolDone(await self.ask(partial(_resource_list, arguments.get("cursor") or None))))
+
+    def _without_tokens(self, done: ToolDone) -> ToolDone:
+        return evolve(done, output=without_keys(done.output, self.connection.tokens))
 
 
-def _done(result: types.CallToolResult) -> ToolDone:
+async def _resource_list(cursor: str | None, client: Client) -> str:
+    page = await client.list_resources(cursor=cursor)
+    lines = [f"{each.uri}: {each.description or each.name}" for each in page.resources]
+    if cursor is None:
+        try:
+            templates = (await client.list_resource_templates()).resource_templates
+        except MCPError as error:
+            if error.code != types.METHOD_NOT_FOUND:
+                raise
+            templates = []
+        lines += [f"{each.uri_template} (a template): {each.description or each.name}" for each in templates]
+    if page.next_cursor:
+        lines.append(f"[There are more. Pass the cursor {page.next_cursor!r}.]")
+    return "\n".join(lines) or "[The server lists no resources.]"
+
+
+def contents_of(blocks: Iterable[types.ContentBlock]) -> tuple[list[str], list[Image]]:
     texts, images = [], []
-    for block in result.content:
+    for block in blocks:
         match block:
             case types.TextContent():
                 texts.append(block.text)
@@ -82,12 +151,21 @@ def _done(result: types.CallToolResult) -> ToolDone:
                 images.append(Image(block.mime_type, block.data))
             case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
                 texts.append(f"[{resource.uri}]\n{resource.text}")
+            case types.EmbeddedResource(resource=types.BlobResourceContents(mime_type=str(kind), blob=data)) if (
+                kind in _IMAGE_TYPES
+            ):
+                images.append(Image(kind, data))
             case types.EmbeddedResource():
                 texts.append(f"[The binary resource {block.resource.uri} is left out.]")
             case types.ResourceLink():
                 texts.append(f"[{block.name}]({block.uri})")
             case _:
                 texts.append(f"[Content of the type {block.type} is left out.]")
+    return texts, images
+
+
+def _done(result: types.CallToolResult) -> ToolDone:
+    texts, images = contents_of(result.content)
     if result.structured_content is not None and not _is_repeated(result.structured_content, texts):
         texts.append(orjson.dumps(result.structured_content).decode())
     fallback = "[An image.]" if images else "[The tool returned nothing.]"

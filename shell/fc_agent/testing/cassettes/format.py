@@ -44,6 +44,9 @@ class Opening:
     sources: Mapping[str, str] = field(factory=dict)
     """For each tool: `own`, the feature that brought it, or nothing if that is not known."""
     tools: tuple[ToolSpec, ...] = ()
+    on_demand: tuple[str, ...] = ()
+    """The tools of MCP servers that no request offered."""
+    mcp_instructions: str = ""
 
 
 @frozen(kw_only=True)

@@ -26,6 +26,7 @@ from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import Assembly, Setup, Surroundings
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.settings.layers import Layer, Settings
+from fc_agent.settings.schema import Options
 from fc_agent.settings.sources import Standing
 from fc_agent.storage.base import SessionInfo
 from fc_agent.testing.cassettes.changes import make
@@ -244,11 +245,12 @@ class _StandIn(Outside):
         """Without those that act outside any effect: they start servers, save memories and run hooks."""
         player = self._player
         needed = {source for name, source in self.opening.sources.items() if player.is_live(name, source)}
-        kept = [
-            _NoHooks() if isinstance(each, HookRunner) and player.live != "all" else each
-            for each in super().features(profile)
-            if not isinstance(each, McpServers | Memories) or each.name in needed
-        ]
+        kept: list[Plugin] = []
+        for each in super().features(profile):
+            if isinstance(each, McpServers) and each.name not in needed:
+                kept.append(_RecordedServers(self.opening, self._redaction))
+            elif not isinstance(each, Memories) or each.name in needed:
+                kept.append(_NoHooks() if isinstance(each, HookRunner) and player.live != "all" else each)
         return [_Recorded(self.opening, self._redaction, player.has_application), *kept]
 
     async def routes(
@@ -598,6 +600,16 @@ class _Recorded(Plugin):
             for policy, fields in self._values.items()
         }
         return values | {"memory": {}} if context.is_subagent else values  # Only the main agent recalls.
+
+
+class _RecordedServers(Plugin):
+    """Shapes the request as the MCP servers did."""
+
+    def __init__(self, opening: Opening, redaction: Redaction) -> None:
+        self.instructions, self._on_demand = redaction.played(opening.mcp_instructions), opening.on_demand
+
+    def arrange_tools(self, tools: dict[str, Tool], options: Options, route: Route) -> dict[str, Tool]:
+        return tools | {name: evolve(tools[name], is_inner=True) for name in self._on_demand if name in tools}
 
 
 class _NoHooks(HookRunner):

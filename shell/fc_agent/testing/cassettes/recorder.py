@@ -9,6 +9,7 @@ from typing import Any
 import trio
 from attrs import define, evolve, field
 
+from fc_agent.features.mcp import McpServers
 from fc_agent.features.memory import Memories
 from fc_agent.harness.outside import Outside
 from fc_agent.runtime.driver import Running, Work, describe_exception, outcome_for
@@ -188,6 +189,7 @@ def _opening(session: LiveSession, setup: Setup, assembly: Assembly, application
     assert change.route is not None and change.policies is not None
     brought = {tool.spec.name: feature.name for feature in session.features for tool in feature.tools}
     memories = next((each for each in session.features if isinstance(each, Memories)), None)
+    servers = next((each for each in session.features if isinstance(each, McpServers)), McpServers())
     return Opening(
         routes=(change.route, *fallbacks_in(change.policies)),
         given=values_of([Layer("options", setup.settings)], assembly.policies),
@@ -196,6 +198,8 @@ def _opening(session: LiveSession, setup: Setup, assembly: Assembly, application
         policy_values=memories.policy_values(session.context) if memories else {},
         sources={name: OWN if name in application.tools else brought.get(name, "") for name in assembly.tools},
         tools=(*(change.tools or ()), *(change.inner_tools or ())),
+        on_demand=servers.on_demand,
+        mcp_instructions=servers.instructions,
     )
 
 

@@ -83,7 +83,7 @@ class Redaction(Mask):
                 self.add_secrets(_secrets_among(each for each in flags if each[0].startswith("-") or each[0].isupper()))
                 return [hidden(each, "") for each in value]
             if not isinstance(value, Mapping):
-                self.add_secrets(_secrets_among([("", str(value))]))
+                self.add_secrets(_secrets_among([(table, str(value))]))
                 return value
             if table not in ("env", "headers"):
                 return {key: hidden(each, key) for key, each in value.items()}
