@@ -417,3 +417,10 @@ def test_adding_to_a_strangers_file_does_not_trust_it(cli):
     cli.write(".mcp.json", json.dumps({"mcpServers": {"theirs": odd()}}))
     assert "Added" in cli("mcp", "add", "-s", "project", "mine", "true").stdout
     assert "is not trusted" in cli("mcp", "list").stderr and not (cli.workspace / "pid").exists()
+
+
+def test_run_expands_a_prompt(cli):
+    with serving() as url, Provider(["Done."]) as provider:
+        cli.settings(mcp_servers={"wiki": {"url": url}})
+        cli.run(provider, "/mcp__wiki__review faq")
+    assert "Review faq for style." in provider.requests[0].raw.decode()
