@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -97,8 +98,18 @@ def script_paths(commands: Any, folder: Path) -> list[Path]:
     for word in set(_words_in(commands)):
         path = Path(os.path.realpath(folder / _OWN_FOLDER.sub(".", word).replace("\0", "")))
         if path.is_relative_to(root) and os.path.isfile(path) and _is_script(path):
-            found.add(path)
+            found |= {path, *_shadows_beside(path)}
     return sorted(found)
+
+
+def _shadows_beside(script: Path) -> Iterator[Path]:
+    """Python looks in a script's folder first, so a `json.py` there runs with even the plainest script."""
+    if script.suffix not in (".py", ""):
+        return
+    for path in script.parent.glob("*"):
+        if path.name.partition(".")[0] in sys.stdlib_module_names:
+            modules = path.glob("__init__.*") if os.path.isdir(path) else [path]
+            yield from (each for each in modules if each.suffix in (".py", ".pyc", ".so"))
 
 
 def _words_in(value: Any) -> Iterator[str]:
