@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import threading
 
 import pytest
@@ -246,3 +247,25 @@ async def test_more_waiting_tools_and_programs_than_trio_has_threads_hold_up_nob
         assert len(ended) == 1
         await trio.to_thread.run_sync(arrived.wait, 30)
     assert ended[1:] == ["released"] * 8
+
+
+@pytest.mark.parametrize(
+    "body", ["await trio.sleep(0); asyncio.iscoroutine(at)", "await own_helpers.pause()", "await pause()"]
+)
+def test_a_plugin_that_uses_trio_in_any_way_stays_under_trio(tmp_path, monkeypatch, body):
+    (tmp_path / "own_helpers.py").write_text("import trio\nasync def pause(): await trio.sleep(0)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "own_helpers", raising=False)
+    program = {"__name__": "own_app"}
+    exec(
+        "import asyncio, trio, fc_agent, own_helpers\nfrom own_helpers import pause\n"
+        f"class Old(fc_agent.Plugin):\n    async def turn_start(self, at, agent): {body}",
+        program,
+    )
+
+    async def main():
+        given = parts(tmp_path, ScriptedModel(["Done."]), plugins=[program["Old"]()])
+        async with aio.open_harness(BARE, **given) as harness:
+            return await (await harness.create()).run("Go.")
+
+    assert asyncio.run(main()).stop_reason == "completed"

@@ -1,15 +1,17 @@
 """Tells a plugin or store that was written for trio, as all had to be at first, from one that may be asyncio code."""
 
 import inspect
+import sys
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import cast
 
 
 def is_for_trio(part: object, functions: Iterable[object] = ()) -> bool:
-    """Its `runs_on` decides. Without that: its code names trio or builds on one of our stores, and not asyncio."""
+    """Its `runs_on` decides. Without that: its code names trio, or builds on one of our stores and not on asyncio."""
     if (declared := getattr(part, "runs_on", None)) is not None:
         if declared not in ("trio", "asyncio"):
             raise ValueError(f"{type(part).__name__}.runs_on must be 'trio' or 'asyncio', not {declared!r}.")
@@ -20,7 +22,7 @@ def is_for_trio(part: object, functions: Iterable[object] = ()) -> bool:
         if inspect.isclass(each) or inspect.isfunction(each):
             modules |= _modules_behind(cast(Hashable, each))
     libraries = {each.partition(".")[0] for each in modules}
-    return "asyncio" not in libraries and ("trio" in libraries or bool(modules & _OUR_STORES))
+    return "trio" in libraries or (bool(modules & _OUR_STORES) and "asyncio" not in libraries)
 
 
 _OUR_STORES = {"fc_agent.storage.files", "fc_agent.storage.sql"}
@@ -28,17 +30,27 @@ _OUR_STORES = {"fc_agent.storage.files", "fc_agent.storage.sql"}
 
 @lru_cache(maxsize=256)
 def _modules_behind(start: object) -> frozenset[str]:
-    """Of all that a class or function names, following the other classes and functions of its own module."""
+    """Of all that a class or function names, following the classes and functions that are its author's too."""
     found, seen, waiting = {start.__module__}, {id(start)}, [] if _is_ours(start) else [start]
     while waiting:
         for named in _named_by(waiting.pop()):
             is_code = inspect.isclass(named) or inspect.isfunction(named)
             module = named.__name__ if isinstance(named, ModuleType) else (named if is_code else type(named)).__module__
             found.add(module or "")
-            if is_code and module == start.__module__ and id(named) not in seen:
+            if is_code and id(named) not in seen and _is_beside(module or "", start.__module__):
                 seen.add(id(named))
                 waiting.append(named)
     return frozenset(found)
+
+
+def _is_beside(module: str, start: str) -> bool:
+    """In one package, or in none that was installed. A library that serves both names trio without needing it."""
+    package = module.partition(".")[0]
+    if package == start.partition(".")[0]:
+        return True
+    file = getattr(sys.modules.get(module), "__file__", None)
+    is_library = package in (*sys.stdlib_module_names, "fc_agent", "fc_core")
+    return file is not None and not is_library and not {"site-packages", "dist-packages"} & set(Path(file).parts)
 
 
 def _is_ours(code: object) -> bool:
@@ -49,9 +61,12 @@ def _named_by(code: object) -> Iterator[object]:
     if inspect.isclass(code):
         yield from (getattr(each, "__func__", each) for each in vars(code).values())
     elif inspect.isfunction(code):
-        for name in _names_in(code.__code__):
+        names = set(_names_in(code.__code__))
+        for name in names:
             # A function may import the library itself.
-            yield ModuleType(name) if name in ("trio", "asyncio") else code.__globals__.get(name)
+            yield (named := ModuleType(name) if name in ("trio", "asyncio") else code.__globals__.get(name))
+            if isinstance(named, ModuleType) and _is_beside(named.__name__, code.__module__):
+                yield from map(vars(named).get, names)  # As in helpers.save(...).
         for cell in code.__closure__ or ():
             with suppress(ValueError):  # It is still empty.
                 yield cell.cell_contents
