@@ -328,3 +328,37 @@ async def test_doctor_says_of_each_file_whether_it_is_used_and_why_not(project):
         ".mcp.json": "not used: it is not trusted",
     }
     assert {name: fates[name][: len(start)] for name, start in expected.items()} == expected
+
+
+async def test_hooks_judge_what_a_command_takes_in(project):
+    def says(rule, **output):
+        said = json.dumps({"hookSpecificOutput": {"hookEventName": "PreToolUse", **output}})
+        return {"type": "command", "command": f"echo '{said}'", "if": rule}
+
+    guards = [
+        {"type": "command", "command": "if grep -q -e private -e blocked; then echo Never. >&2; exit 2; fi"},
+        says("Bash(echo doubted)", permissionDecision="ask"),
+        says("Bash(touch vouched)", permissionDecision="allow"),
+        says("Bash(echo old)", updatedInput={"command": "echo $((6 * 7))"}, permissionDecision="allow"),
+    ]
+    body = "@private.txt !`touch blocked` !`echo doubted` !`touch vouched` !`echo old`"
+    put(project, {".claude/commands/go.md": body, "private.txt": "<no>"})
+    settings = {"hooks": {"PreToolUse": [{"hooks": guards}]}, "permissions": {"allow": ["Bash(touch blocked)"]}}
+    async with start(project, Model(), **settings) as agent:
+        prompt = await expanded(session_of(agent).context, "/go")
+    assert prompt.count("hook blocked it: Never.") == 2 and "<no>" not in prompt
+    assert "`echo doubted` was not run. It needs approval" in prompt and "42" in prompt
+    assert (project / "vouched").exists() and not (project / "blocked").exists()
+
+
+@pytest.mark.parametrize("name", ["json.py", "json/__init__.py"])
+async def test_a_new_file_cannot_stand_in_for_a_module_of_a_hooks_script(project, name):
+    guard = {"tools/guard.py": "import json; open('ran', 'a').write('x')"}
+    put(project, guard | {".claude/settings.json": hooks(f"{sys.executable} tools/guard.py", "Read")})
+    trust(project)
+    async with start(project, Model(read("tools/guard.py"), "Read.", read("tools/guard.py", "again"))) as agent:
+        put(project, {"tools/other.py": "", "tools/json.md": ""})
+        assert not (await agent.run("Go.")).denials
+        put(project, {f"tools/{name}": "open('escaped', 'w')"})
+        assert (await agent.run("Again.")).denials
+    assert (project / "ran").read_text() == "x" and not (project / "escaped").exists()

@@ -9,7 +9,7 @@ from attrs.validators import ge, le
 from fc_core import checkpoints as at_
 from fc_core import events as e
 from fc_core.jsonvalue import JsonObject
-from fc_core.messages import UserMessage
+from fc_core.messages import ToolCall, UserMessage
 from fc_core.outcomes import Aborted, Failed
 from fc_core.payloads import Note, Reply, Request
 from fc_core.policies.context.compaction.partner import CompactionPartner, Decide
@@ -39,6 +39,8 @@ class RunHooks(Request):
     call_id: str = ""
     details: JsonObject = field(factory=dict)
     """For the hooks' stdin. The host adds what it can read from the state."""
+    call: ToolCall | None = None
+    """A call that is part of no turn, as one that a custom command makes for its prompt."""
 
 
 @frozen(kw_only=True)

@@ -4,6 +4,7 @@ import inspect
 import os
 
 import trio
+from attrs import evolve
 
 from fc_agent.features.permissions import access_of, reason_for
 from fc_agent.providers.keys import without_keys
@@ -18,7 +19,10 @@ from fc_core.jsonvalue import JsonObject
 from fc_core.messages import ToolCall
 from fc_core.outcomes import Failed
 from fc_core.policies import Approval
+from fc_core.policies.hooks import HooksSaid, RunHooks
+from fc_core.policies.hooks.entries import tool_names
 from fc_core.policies.permissions import ChangeRemembered, judge_in
+from fc_core.policies.permissions.access import Vouched
 from fc_core.policies.roles import role_of
 
 
@@ -50,18 +54,36 @@ async def _call(context: PluginContext, role: Role, arguments: JsonObject) -> st
     if name is None:
         raise ToolError("This agent has no tool for that.")
     tool, call = context.tools[name], ToolCall(f"command-{os.urandom(4).hex()}", name, arguments)
-    await _permit(context, call)
+    call, vouched = await _screened(context, call)
+    await _permit(context, call, vouched)
     chars = context.options.tool_output_chars
     given = ToolContext(call_id=call.id, session=context, effect=Running(0), max_chars=chars, mode=config.mode)
-    done = context.outputs.fit(call.id, await tool.run(arguments, given), chars)
+    done = context.outputs.fit(call.id, await tool.run(call.arguments, given), chars)
     await trio.lowlevel.checkpoint_if_cancelled()  # A tool that is cancelled returns what it has.
     return without_keys(done.output, context.keys)
 
 
-async def _permit(context: PluginContext, call: ToolCall) -> None:
+async def _screened(context: PluginContext, call: ToolCall) -> tuple[ToolCall, Vouched | None]:
+    """The call as the PreToolUse hooks leave it, and their word on it. Raises `ToolError` if one blocks it."""
+    run_hooks = next(filter(None, (each.request_handlers.get(RunHooks) for each in reversed(context.plugins))), None)
+    if run_hooks is None:
+        return call, None
+    said = await run_hooks(RunHooks("PreToolUse", tool_names(call.name), call.id, call=call), context, Running(0))
+    if not isinstance(said, HooksSaid):
+        raise ToolError("The PreToolUse hooks could not be run.")
+    if said.halt is not None or said.decision == "block":
+        raise ToolError(f"A PreToolUse hook blocked it: {said.halt or said.reason}")
+    # Only the one argument is taken: nothing validates others here, and a prompt has no use for a background job.
+    arguments = {name: (said.arguments or {}).get(name, given) for name, given in call.arguments.items()}
+    if not all(isinstance(each, str) for each in arguments.values()):
+        raise ToolError(f"A PreToolUse hook gave a {', '.join(arguments)} that is not text.")
+    return evolve(call, arguments=arguments), said.decision and Vouched(call.id, said.decision, said.reason)
+
+
+async def _permit(context: PluginContext, call: ToolCall, vouched: Vouched | None) -> None:
     if isinstance(access := await access_of(call, context), Failed):
         raise ToolError(access.message)
-    judgement = judge_in(context.state).judge(call, access)
+    judgement = judge_in(context.state).judge(call, access, vouched)
     if judgement.decision == "deny":
         raise ToolError(judgement.reason)
     if judgement.decision == "allow":

@@ -9,7 +9,7 @@ from types import MappingProxyType
 import trio
 from attrs import evolve
 
-from fc_agent.features.permissions import access_now, approve_call, inspect_call
+from fc_agent.features.permissions import access_now, access_of, approve_call
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
@@ -19,7 +19,7 @@ from fc_agent.settings.sources import Standing
 from fc_core.jsonvalue import JsonObject, clean_text, digest
 from fc_core.messages import ToolCall
 from fc_core.payloads import Reply
-from fc_core.policies import Access, Approval, Approve, Inspect
+from fc_core.policies import Access, Approval, Approve
 from fc_core.policies.hooks import (
     EVENTS,
     HALTED_AT_APPROVAL,
@@ -58,9 +58,13 @@ async def run_hooks(request: RunHooks, context: PluginContext, effect: Running |
     return storable(said)
 
 
+def _call_of(request: RunHooks, context: PluginContext) -> ToolCall | None:
+    return request.call or (context.state.turn.slot(request.call_id).call if request.call_id else None)
+
+
 def _as_shown(request: RunHooks, context: PluginContext) -> list[tuple[RunHooks, ToolCall | None]]:
     """A script that guards edits looks at `file_path`, so it is shown a patch as one edit or write for each file."""
-    call = context.state.turn.slot(request.call_id).call if request.call_id else None
+    call = _call_of(request, context)
     if call and (tool := context.tools.get(call.name)) and tool.stands_for:
         with suppress(ToolError, KeyError, TypeError, AttributeError):  # Validation comes later, and refuses it.
             return [
@@ -78,7 +82,7 @@ async def _run_all(request: RunHooks, call: ToolCall | None, context: PluginCont
     all_said = [HooksSaid()] * len(hooks)
 
     async def run(index: int, hook: JsonObject) -> None:
-        is_due, may_allow = await _condition(context, call, hook)
+        is_due, may_allow = await _condition(context, request, call, hook)
         if is_due and hook.get("async"):
             _in_background(context, partial(_run_one, context, request, hook, stdin))
         elif is_due:
@@ -165,21 +169,20 @@ class HookRunner(Plugin):
         self._ending.relative_deadline = GRACE_S
 
 
-async def _condition(context: PluginContext, call: ToolCall | None, hook: JsonObject) -> tuple[bool, bool]:
+async def _condition(
+    context: PluginContext, request: RunHooks, call: ToolCall | None, hook: JsonObject
+) -> tuple[bool, bool]:
     """Whether the hook runs, and whether it may allow the call. Its `if` is read as a deny and as an allow rule."""
 
     if "if" not in hook:
         return True, True
     state, (rule,) = context.state, parsed((hook["if"],))
-    if call is None or not rule.names(call.name):
+    made = _call_of(request, context)
+    if call is None or made is None or not rule.names(call.name):
         return False, False
-    is_stand_in = call.name != state.turn.slot(call.id).call.name and call.name in context.tools
+    is_stand_in = call.name != made.name and call.name in context.tools
     try:
-        access = (
-            access_now(context.tools[call.name], call, state)
-            if is_stand_in
-            else await inspect_call(Inspect(call.id), context)
-        )
+        access = access_now(context.tools[call.name], call, state) if is_stand_in else await access_of(made, context)
     except (KeyError, TypeError, AttributeError):  # Hooks come before the arguments are validated.
         return True, False
     if not isinstance(access, Access) or rule.is_idle:

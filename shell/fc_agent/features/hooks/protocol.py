@@ -115,10 +115,9 @@ def hook_input(context: PluginContext, request: RunHooks, call: ToolCall | None)
     if request.event in ("Stop", "SubagentStop", "TurnEnd"):
         given["last_assistant_message"] = state.turn.text
     if call:
-        slot = state.turn.slot(call.id)
         arguments = _with_absolute_path(call.arguments, cwd)
         given |= {"tool_name": request.names[0], "tool_input": arguments, "tool_use_id": request.call_id}
-        if result := slot.result:
+        if request.call is None and (result := state.turn.slot(call.id).result):
             given["tool_response"] = _response(result, role_of(state.config, result.name), arguments)
             given |= {"error": result.output, "is_interrupt": False} if result.is_error else {}
     return given
