@@ -1,4 +1,5 @@
 import ast
+import subprocess
 import sys
 
 import pytest
@@ -151,3 +152,9 @@ async def test_run_code_may_be_named_in_code_mode(tmp_path):
     async with agent_for(tmp_path, model, CODE | {"tools": ["run_code", "read"]}) as agent:
         await agent.run("Go.")
     assert model.results == ["2"]
+
+
+def test_pythons_build_settings_are_whole_before_the_first_programs_start_together():
+    """Monty reads them in each program's thread. If those are the first to, all but one find no 'userbase'."""
+    check = "import sysconfig, fc_agent.features.code_mode.program; assert 'userbase' in sysconfig._CONFIG_VARS"
+    subprocess.run([sys.executable, "-c", check], check=True)

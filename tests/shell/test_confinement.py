@@ -296,3 +296,14 @@ def test_people_are_shown_a_commands_error_and_not_the_hint_for_the_model():
 async def test_the_model_is_told_to_ask_only_if_someone_can_answer(place, answer):
     [ran] = await place.run(hidden("touch ~/out"), answer=answer)
     assert "--add-dir" in ran and ("outside_sandbox" in ran) == (answer is not None)
+
+
+@needs_sandbox
+@pytest.mark.skipif(not shutil.which("uv"), reason="needs uv on the PATH")
+async def test_uv_runs_a_project_and_leaves_the_users_cache_alone(place):
+    place.plant({"pyproject.toml": '[project]\nname = "app"\nversion = "1"\n', "~/.cache/uv/mine": ""})
+    python = shlex.quote(os.path.realpath(sys.executable))
+    command = f"uv run --offline --python {python} python -c 'import sys; print(sys.prefix)'"
+    [ran] = await place.run(command, path=f"{os.path.dirname(shutil.which('uv'))}:/usr/bin:/bin")
+    assert f"{place.project}/.venv\n" in ran and (place.project / "uv.lock").exists()
+    assert [each.name for each in (place.home / ".cache").rglob("*")] == ["uv", "mine"]
