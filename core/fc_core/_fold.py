@@ -350,7 +350,10 @@ def _asked(state: State, event: e.Asked) -> Changes:
 
 @_reducer
 def _postponed(state: State, event: e.Postponed) -> Changes:
-    pending = (evolve(each, is_postponed=True) if each.id == event.effect else each for each in state.pending)
+    pending = (
+        evolve(each, is_postponed=True, needs=event.needs) if each.id == event.effect else each
+        for each in state.pending
+    )
     return {"pending": tuple(pending)}
 
 

@@ -355,6 +355,7 @@ class Postponed(Tagged):
 
     type = "policy/postponed"
     effect: int
+    needs: tuple[str, ...] = ()
 
 
 @frozen

@@ -238,7 +238,7 @@ def _report(draft: Draft, pending: Pending, report: i.Outcome | i.Progress) -> N
         draft.emit(_batching.result_of(turn.slot(pending.call_id).call, report.reply))
     elif isinstance(report.reply, Deferred) and _can_wait(draft.state, pending.ask):
         if not pending.is_postponed:
-            draft.emit(e.Postponed(pending.id))
+            draft.emit(e.Postponed(pending.id, report.reply.needs))
     else:
         draft.emit(e.Settled(pending.id))
         draft.resumed = (pending.ask, report.reply) if pending.ask else None

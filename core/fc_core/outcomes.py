@@ -141,6 +141,8 @@ class Deferred(Reply):
     """
 
     type = "deferred"
+    needs: tuple[str, ...] = ()
+    """The host's names for what it holds outside the journal, and whoever replies must have too. See `Pending`."""
 
 
 @frozen

@@ -96,6 +96,8 @@ class Pending:
     is_postponed: bool = False
     seconds: float = 0.0
     """Of a sleep."""
+    needs: tuple[str, ...] = ()
+    """Of a postponed ask: those of its `Deferred`."""
     read_only: bool = False
     mode: Mode = "build"
     """Of a tool, like `read_only`: as it was when the call was permitted."""

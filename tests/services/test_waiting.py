@@ -200,3 +200,24 @@ def test_blocking_code_and_asyncio_answer_too(tmp_path, shop):
     first = fc_agent.run("Refund 7 and 8.", **parts)
     assert fc_agent.answer(first.session_id, first.pending[0].id, True, **parts).stop_reason == "waiting"
     assert asyncio.run(finish(first.session_id)).text == "Both refunded." and shop.done == [7, 8]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("given_to", ["create", "run"])
+async def test_an_answer_that_lacks_the_turns_deps_or_tool_is_not_spent(tmp_path, server, shop, given_to):
+    model = Model(REFUND)
+    async with server(model) as harness:
+        agent = await harness.create(session_id="s", deps="ann" if given_to == "create" else None)
+        await agent.run("Refund 7.", deps="ann" if given_to == "run" else None)
+    async with server(model, tools=[]) as harness:
+        with pytest.raises(SessionError, match="no tool 'refund'"):
+            await (await harness.resume("s", deps="ann")).answer("c1", True)
+    async with server(model) as harness:
+        agent = await harness.resume("s")
+        for approval in (True, False):
+            with pytest.raises(TypeError, match="started with deps"):
+                await agent.answer("c1", approval)
+        assert (agent.pending, shop.done) == ((REFUND,), [])
+        assert (await agent.answer("c1", True, deps="ann")).stop_reason == "completed"
+    assert shop.done == [7]
+    assert replay((await FileStore(tmp_path / "s").read("s"))[1], default_policies()) is None

@@ -11,7 +11,14 @@ from attrs import evolve
 
 from fc_agent.base.errors import AgentError, SessionError
 from fc_agent.runtime.accounting import Accounting
-from fc_agent.runtime.approvals import Defer, as_approval, deferred_calls, deferred_in, remember_approval
+from fc_agent.runtime.approvals import (
+    Defer,
+    as_approval,
+    check_can_go_on,
+    deferred_calls,
+    deferred_in,
+    remember_approval,
+)
 from fc_agent.runtime.handlers import RunTask
 from fc_agent.runtime.numbering import number, numbered_after
 from fc_agent.runtime.results import Output, PromptWatch, TurnResult
@@ -186,6 +193,11 @@ class Agent:
         if call_id not in asks or asks[call_id][0] in self._answering:
             raise self._is_not_pending(call_id)
         effect, asked = asks[call_id]
+        if not isinstance(approval, Defer):
+            is_approved = as_approval(approval).answer not in ("no", "nobody")
+            check_can_go_on(
+                self.state, effect, call_id, self._session.given.deps if deps is None else deps, is_approved
+            )
         schema = results_in(self.state).schema
         shape = self._session.given.for_open_turn(schema, _shape_of(output_type), deps)
         self._answering.add(effect)  # A second answer must not bring its deps to the first one's call.

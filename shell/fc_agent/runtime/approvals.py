@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Final, Self
 
 import trio
 
-from fc_agent.base.errors import SettingsError
+from fc_agent.base.errors import SessionError, SettingsError
 from fc_core.messages import ToolCall
+from fc_core.outcomes import Deferred
 from fc_core.policies import Approval, Approve
 from fc_core.serde import storable
 from fc_core.state import State
@@ -34,6 +35,24 @@ class Reason(str):
     """Allow rules for this call and others of its kind."""
     is_subagents = False
     """The call is a subagent's, whose session is its own."""
+
+
+def deferral(context: "PluginContext") -> Deferred:
+    """No journal holds `deps`, but it can say that there were some."""
+    return Deferred(() if context.deps is None else ("deps",))
+
+
+def check_can_go_on(state: State, effect: int, call_id: str, deps: object, is_approved: bool) -> None:
+    """A call is answered once, so an answer that could only lead to a failure must not count."""
+    call = state.turn.slot(call_id).call
+    if deps is None and any("deps" in each.needs for each in state.pending if each.id == effect):
+        raise TypeError(
+            f"This turn was started with deps. Give them to resume or answer. The call {call.id} still waits."
+        )
+    if is_approved and state.config.tool(call.name) is None:
+        raise SessionError(
+            f"This agent has no tool {call.name!r}. Pass it in tools=, or decline. The call {call.id} still waits."
+        )
 
 
 def deferred_in(state: State) -> dict[int, Approve]:

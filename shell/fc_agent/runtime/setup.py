@@ -86,9 +86,12 @@ def refuse_unless_store(store: object) -> None:
 
 def check_parts(setup: Setup) -> None:
     """A class for an instance, or a bare function for a tool, would otherwise fail far from its cause."""
-    for name, callback in (("approve", setup.approve), ("ask", setup.ask)):
+    for name, callback, example in (
+        ("approve", setup.approve, "lambda call, reason: True"),
+        ("ask", setup.ask, "lambda question, options: input(question)"),
+    ):
         if callback and not callable(callback):
-            raise TypeError(f"{name} must be a function, as in {name}=lambda *_: {callback!r:.40}.")
+            raise TypeError(f"{name} must be a function, as in {name}={example}, not {callback!r:.40}.")
     for plugin in setup.plugins:
         if not isinstance(plugin, Plugin):
             raise TypeError(f"{plugin!r} is not a plugin. Pass an instance of a subclass of fc_agent.Plugin.")

@@ -12,7 +12,7 @@ import trio
 from attrs import evolve
 
 from fc_agent.base.errors import SettingsError
-from fc_agent.runtime.approvals import DEFER, Reason, as_approval, remember_approval
+from fc_agent.runtime.approvals import DEFER, Reason, as_approval, deferral, remember_approval
 from fc_agent.runtime.context import CONFINED_MODES, PluginContext
 from fc_agent.runtime.driver import Running
 from fc_agent.runtime.plugin import Plugin, SlashCommand
@@ -139,7 +139,7 @@ async def approve_call(request: Approve, context: PluginContext, effect: Running
     answer = await asked if inspect.isawaitable(asked) else asked
     if answer is DEFER:
         # A subagent lives inside a running call of its parent, which no journal can bring back.
-        return Approval("nobody", _ASK_THE_PARENT) if context.is_subagent else Deferred()
+        return Approval("nobody", _ASK_THE_PARENT) if context.is_subagent else deferral(context)
     return await remember_approval(context, as_approval(answer), request.rules)
 
 
