@@ -87,13 +87,13 @@ def bash(command):
     return call("bash", command=command)
 
 
-async def run(root, *replies, **settings):
+async def run(root, *replies, prompt="Go.", **settings):
     (root / "project").mkdir()
     (root / "project" / "good.py").write_text("def f():\n    return 1\n")
     (root / "project" / "old.py").write_text("print 'two'\n")
     model = Model(*replies)
     async with agent_for(root, model, {"provider": "model", "model": "m", "mode": "danger", **settings}) as agent:
-        return await agent.run("Go."), model
+        return await agent.run(prompt), model
 
 
 @pytest.mark.parametrize(
@@ -122,10 +122,23 @@ async def test_the_model_is_told_at_once_and_the_turn_is_unverified(tmp_path, ch
         [bash("mv old.py older.py"), "Done."],
         [write("tests/fixtures/a.py"), "Done."],
         [write("tests/invalid.json"), "Done."],
-        [write("a.py"), "Done.\nBroken on purpose: a.py"],
         [write("drafts/deep/a.py"), "Done."],
     ],
 )
 async def test_what_fails_no_turn(tmp_path, replies):
     result, _ = await run(tmp_path, *replies, syntax={"ignore": ["drafts/*"]})
     assert (result.stop_reason, result.steps) == ("completed", len(replies))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "change", "named", "ending"),
+    [
+        ("Write a file with a syntax error.", write("a.py"), "`a.py`", "completed"),
+        ("Write a file with a syntax error.", write("a.py"), "data.py", "unverified"),
+        ("Write a file with a syntax error.", bash("echo '(' >> good.py"), "good.py", "unverified"),
+        ("Fix the broken import, and add a.py.", write("a.py"), "a.py", "unverified"),
+    ],
+)
+async def test_the_models_word_excuses_only_a_new_file_that_was_asked_for(tmp_path, prompt, change, named, ending):
+    result, _ = await run(tmp_path, change, *[f"Done.\nBroken on purpose: {named}"] * 2, prompt=prompt)
+    assert result.stop_reason == ending

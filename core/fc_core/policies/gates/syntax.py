@@ -10,7 +10,7 @@ from attrs import evolve, field, frozen
 from attrs.validators import ge
 
 from fc_core.checkpoints import AfterTool, AfterToolVerdict, Some, Stopping, StoppingVerdict
-from fc_core.events import Continued, Event, FilesReported, ToolFinished, TurnStarted
+from fc_core.events import Claimed, Continued, Event, FilesReported, ToolFinished, TurnStarted
 from fc_core.jsonvalue import clean_text
 from fc_core.outcomes import UNKNOWN_PATH, Failed, FileTouch
 from fc_core.payloads import WORDING, Note, Reply, Request, Wording
@@ -24,10 +24,16 @@ MAX_NEW_FILES = 20
 """A call that makes more has unpacked, cloned or generated them. Their faults are somebody else's."""
 _MAX_FILES, _MAX_SHOWN = 500, 10
 _ON_PURPOSE = "Broken on purpose:"
+_ASKS_FOR_INVALID = (
+    r"(?i)\b(?:create|write|add|make|generate)\b[^.;\n]{0,60}?"
+    r"\b(?:invalid|broken|malformed|corrupt\w*|unpars\w+|syntax errors?)\b"
+)
 _REPAIR = (
     "You are about to stop, but your changes left files that do not parse:\n{}\n"
-    "Repair them. Only if the task calls for a file to be invalid, leave it, and add to your answer the line "
-    f"`{_ON_PURPOSE} PATH`."
+    "Repair them. Test data that has to be invalid belongs in a folder named `fixtures` or `testdata`."
+)
+_OR_EXCUSE = (
+    f" For a new file that the user wants invalid, add the line `{_ON_PURPOSE} PATH` to your answer."
 )
 
 
@@ -79,12 +85,14 @@ class Changed:
     rounds: int = 0
     has_news: bool = False
     """Files have changed since the model was last sent back."""
+    invalid_is_wanted: bool = False
+    """The user asked for something invalid. Without that, the model's word excuses nothing."""
 
 
 @frozen(kw_only=True)
 class Syntax(Policy[Changed]):
     name = "syntax"
-    folds = (TurnStarted, ToolFinished, FilesReported, Continued)
+    folds = (TurnStarted, Claimed, ToolFinished, FilesReported, Continued)
     enabled: bool = True
     max_rounds: int = field(default=2, validator=ge(0))
     ignore: tuple[str, ...] = ()
@@ -99,10 +107,14 @@ class Syntax(Policy[Changed]):
         match event:
             case TurnStarted():
                 return Changed()
+            case Claimed():
+                asked = (item.message.text for item in state.turn.claimed if item.message.source == "user")
+                is_wanted = own.invalid_is_wanted or any(re.search(_ASKS_FOR_INVALID, text) for text in asked)
+                return evolve(own, invalid_is_wanted=is_wanted)
             case Continued(policy=self.name):
                 return evolve(own, rounds=own.rounds + 1, has_news=False)
             case ToolFinished() | FilesReported() if changes_files(event):
-                return Changed({**self._origins(own, event.files), **own.before}, own.rounds, True)
+                return evolve(own, before={**self._origins(own, event.files), **own.before}, has_news=True)
             case _:
                 return own
 
@@ -140,16 +152,20 @@ class Syntax(Policy[Changed]):
         if not isinstance(at.reply, Parsed):
             why = at.reply.message if isinstance(at.reply, Failed) else "It was stopped."
             return conclude(at.state, f"The syntax of the changed files could not be checked. {why}")
-        excuses = [line.partition(_ON_PURPOSE)[2] for line in at.state.turn.text.splitlines()]
+        excused = _excused(own, at.state.turn.text)
         covered = (each for each in at.reply.broken if self._covers(each.path))
-        broken = tuple(
-            each for each in covered if not (each.may_be_meant or any(each.path in line for line in excuses))
-        )
+        broken = tuple(each for each in covered if not (each.may_be_meant or each.path in excused))
         if not broken:
             return Pass()
         if own.has_news and own.rounds < self.max_rounds:
-            return Continue(_REPAIR.format(_listed(broken, "\n")))
+            return Continue(_REPAIR.format(_listed(broken, "\n")) + _OR_EXCUSE * own.invalid_is_wanted)
         return conclude(at.state, f"The turn left files that do not parse: {_listed(broken, '; ')}")
+
+
+def _excused(own: Changed, answer: str) -> set[str]:
+    """The new files that both the user and the model mean to be invalid."""
+    named = {line.partition(_ON_PURPOSE)[2].strip(" `*.") for line in answer.splitlines() if own.invalid_is_wanted}
+    return {path for path, before in own.before.items() if not before and path.lstrip(".") in named}
 
 
 def _listed(broken: tuple[Breakage, ...], separator: str) -> str:
