@@ -34,6 +34,13 @@ _CALL_MARKUP = (
     r"|<[|\uff5c](?:tool.calls?|python_tag|DSML)[^>\n]{0,30}>)"
 )
 _OPENS_WITH_CALL = rf"{_CALL_MARKUP}(?:.*[>}}\]]\Z|\s*(?:[<{{\[]|\Z|[\w.-]+\s*[:<{{\[]))"
+_NAMED_CALL = (
+    r"<(?P<tag>\w+)>\s*<\w+>.*</(?P=tag)>"
+    r"|\[?(?P<function>\w+)\(\w+=.*\)\]?"
+    r"|(?:<\|\w+\|>|\w|\s)*?to=functions\.(?P<recipient>\w+).*[>}]"
+)
+"""Forms that are a call only if the name in them is a tool's."""
+_NOTHING = r"(?:[\s\u200b-\u200f\u2060\ufeff]|<[|\uff5c][\w\u2581]+[|\uff5c]>|</s>|</think>|<end_of_turn>)*"
 _POINTS_BACK = (
     r"(?i)\b(?:(?:see|as|is|are|given|provided|described|reported|report|summary|answer|findings|details|the) above"
     r"|(?:my|the) (?:previous|earlier|last|prior) (?:message|reply|answer|response|report|summary))\b"
@@ -132,7 +139,7 @@ def _flaw_in(answer: Answered, config: Config) -> str:
     text = answer.message.text.strip()
     if answer.message.calls:  # It gave a typed result.
         return ""
-    if not text:
+    if re.fullmatch(_NOTHING, text):
         return _EMPTY
     if config.tools and _is_call(text, config):
         return _TEXT_CALL
@@ -142,6 +149,10 @@ def _flaw_in(answer: Answered, config: Config) -> str:
 def _is_call(text: str, config: Config) -> bool:
     """The reply is a call in some model's markup, or ends in one. An example in a fence or a sentence is neither."""
     if text[0] in "<[" and re.match(_OPENS_WITH_CALL, text, re.DOTALL):
+        return True
+    if (named := re.fullmatch(_NAMED_CALL, text, re.DOTALL)) and config.tool(named[named.lastgroup or 0]):
+        return True
+    if text.startswith("*** Begin Patch") and any(tool.role == "patch" for tool in config.tools + config.inner_tools):
         return True
     if text[-1] == ">" and (found := re.search(f"(?m)^{_CALL_MARKUP}", text)):
         before, rest = text[: found.start()], text[found.start() :]

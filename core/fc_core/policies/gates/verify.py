@@ -31,7 +31,10 @@ The task is done only when this check passes, and it failed: `{0.command}` {0.re
 </output>
 Fix the cause; the check runs again when you finish. Do not weaken or bypass the check. If you cannot make it pass \
 within the task, tell the user what fails."""
-_PROSE = r"(?i).*\.(md|markdown|rst|adoc)|(.*/)?(readme|licen[cs]e|changelog|authors|notice|contributing)(\.txt)?"
+_PROSE = (
+    r"(?i).*\.(md|markdown|rst|adoc)"
+    r"|(.*/)?(readme|licen[cs]e|copying|changelog|changes|news|notes|todo|authors|notice|contributing)(\.txt)?"
+)
 
 
 @frozen
