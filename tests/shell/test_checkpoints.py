@@ -287,3 +287,23 @@ def test_a_snapshot_says_that_it_could_not_read_the_folder(workspace):
         exhaust()
         snapshot = project_snapshot(workspace, datetime.now(UTC), {})
     assert "Files: not known" in snapshot and "Too many open files" in snapshot
+
+
+async def test_a_commit_is_named_and_only_caches_go_of_the_new_ignored_folders(tmp_path, workspace):
+    sh(workspace, f"printf '__pycache__/\\n*_cache/\\n' > .gitignore; {COMMIT}")
+    folders = "mkdir -p new/__pycache__ .ruff_cache my_cache __pycache__"
+    files = "touch new/a.py new/__pycache__/a.pyc .ruff_cache/CACHEDIR.TAG my_cache/data __pycache__/notes"
+    async with harness_for(tmp_path, Model(bash(f"{folders}; {files}; {COMMIT}")), SETTINGS) as harness:
+        await (agent := await harness.create(workspace)).run("go")
+        assert "HEAD" not in await harness.diff(agent.session_id)
+        rewound = await harness.rewind(agent.session_id, conversation=False)
+        assert outcomes(rewound)[:3] == [(".git", "kept"), ("__pycache__", "kept"), ("my_cache", "kept")]
+        assert sorted(os.listdir(workspace)) == [".git", ".gitignore", "__pycache__", "my_cache"]
+        await harness.undo_rewind(agent.session_id)
+    assert os.listdir(workspace / "new") == ["a.py"]
+
+
+def test_a_snapshot_names_the_folders_of_languages_and_does_not_open_them(workspace):
+    sh(workspace, "for each in l/de l/fr l/pt_BR l/sv l/tools src/db src/ui src/it; do mkdir -p $each/inner; done")
+    rows = [row.partition(":")[0] for row in project_snapshot(workspace, datetime.now(UTC)).split("\n")]
+    assert [row for row in rows if row.count("/") == 2] == ["l/tools/", "src/db/", "src/it/", "src/ui/"]

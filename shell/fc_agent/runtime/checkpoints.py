@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from fc_agent.storage.undo import KEEP_EVERY_VERSION_BYTES, WATCHING, FileChange, UndoLog
+from fc_agent.storage.undo import GIT_HEAD, KEEP_EVERY_VERSION_BYTES, WATCHING, FileChange, UndoLog
+from fc_agent.workspace.gitfiles import head_above
 from fc_agent.workspace.mutations import MutationTracker
 from fc_core.events import TurnStarted
 from fc_core.outcomes import UNKNOWN_PATH, FileTouch
@@ -34,6 +35,7 @@ class Checkpoints(MutationTracker):
         self._mark: Mark | None = None
         """Held from the start of the first command until all have ended and their changes are noted."""
         self._turn = 0
+        self._head = ""
         self._is_whole = True
         """Nothing that `_mark` has collected was lost."""
         session.watch(self._observe)
@@ -91,7 +93,7 @@ class Checkpoints(MutationTracker):
         async with self._lock:
             await trio.to_thread.run_sync(self._note_changes, self._session.state.turn.number)
         changes = reversed(await trio.to_thread.run_sync(self._of_this_turn))
-        return {os.path.relpath(each.path, self.workspace): each.before for each in changes if each.path != WATCHING}
+        return {os.path.relpath(each.path, self.workspace): each.before for each in changes if each.is_of_file}
 
     def _of_this_turn(self) -> list[FileChange]:
         author = self._session.session_id, self._session.state.turn.number
@@ -109,6 +111,7 @@ class Checkpoints(MutationTracker):
     def _begin(self, turn: int) -> "Mark":
         self._note_changes(turn, trio.from_thread.check_cancelled)
         if self._mark is None:
+            self._head = head_above(self.workspace)
             self._mark = self.inventory.mark()
             self._start_watching(turn)
         return self.inventory.mark()
@@ -126,9 +129,12 @@ class Checkpoints(MutationTracker):
         if self._mark is None:
             return
         undo, go_on = self._session.undo, bool(self._running)
+        was, self._head = self._head, head_above(self.workspace)
         changes = self.inventory.changes(self._mark, go_on=go_on)
         try:
             undo.note_all((self._as_noted(each), _reader(each)) for each in changes)
+            if was != self._head:
+                undo.note(FileChange(self._session.session_id, self._turn, GIT_HEAD, was, self._head), None)
             _keep_results(undo, changes)
         except OSError as error:
             self._is_whole = False

@@ -6,6 +6,7 @@ saved, so that this can be undone too. Only then is anything touched.
 
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -23,6 +24,8 @@ from fc_agent.workspace.versions import CLOSED, FOLDER, MAX_COPY_BYTES, UNCOPIED
 from fc_core.jsonvalue import digest
 
 _CHANGED = "someone else has changed it"
+_CACHE = "cache"
+"""The token of a folder that is removed whole, with no copy."""
 
 
 @frozen
@@ -130,7 +133,9 @@ def _step_for(path: Path, changes: list[FileChange], undo: UndoLog) -> _Step | N
     if first.before == CLOSED:
         return None
     if changes[-1].after == CLOSED and first.before != FOLDER and path.is_dir():
-        raise _LeftError("kept", "it is new, but ignored folders and .git are never removed")
+        if first.before or not _is_cache(path):
+            raise _LeftError("kept", "it is new, but ignored folders and .git have no copy: delete it if you wish")
+        return _Step(path, Found(_CACHE), "", 0, True, 0)
     now = found_at(path)
     is_same_kind = stat.S_IFMT(now.mode) == stat.S_IFMT(first.before_mode or stat.S_IFREG)
     mode = _mode_wanted(changes, now) if is_same_kind else next(filter(None, (c.before_mode for c in changes)), 0)
@@ -147,6 +152,15 @@ def _step_for(path: Path, changes: list[FileChange], undo: UndoLog) -> _Step | N
     is_shared = stat.S_ISREG(now.mode) and any(each.is_replaced for each in changes) and path.stat().st_nlink > 1
     must_unlink = bool(now.token) and (not first.before or not is_same_kind or stat.S_ISLNK(now.mode) or is_shared)
     return _Step(path, now, first.before, mode if first.before else 0, must_unlink, first.new_folders)
+
+
+def _is_cache(folder: Path) -> bool:
+    """Its tool makes it again. Left behind, it would keep a removed package's folder there to be imported."""
+    if os.path.realpath(folder) != str(folder):
+        return False
+    if folder.name == "__pycache__":
+        return all(each.suffix == ".pyc" and each.is_file() for each in folder.iterdir())
+    return folder.name.endswith("_cache") and (folder / "CACHEDIR.TAG").is_file()
 
 
 def _mode_wanted(changes: list[FileChange], now: Found) -> int:
@@ -173,6 +187,7 @@ def _save_what_is_there(steps: list[_Step], undo: UndoLog, author: tuple[str, in
         undo.note_all(
             (FileChange(*author, str(path), now.token, token, 0, now.mode, mode, must_unlink), now.read)
             for path, now, token, mode, must_unlink, _ in steps
+            if now.token != _CACHE
         )
     except OSError as error:
         raise StorageError(
@@ -196,7 +211,9 @@ def _unlock(step: _Step) -> None:
 
 
 def _clear(step: _Step) -> None:
-    if step.must_unlink and step.now.token == FOLDER:
+    if step.now.token == _CACHE:
+        shutil.rmtree(step.path)
+    elif step.must_unlink and step.now.token == FOLDER:
         if any(step.path.iterdir()):
             raise _LeftError("kept", "it holds ignored folders, or someone else's files")
         step.path.rmdir()

@@ -13,7 +13,8 @@ from fc_agent.storage.base import SessionInfo, Store
 from fc_agent.storage.files import FileStore
 from fc_agent.storage.restoring import RewoundFile as RewoundFile
 from fc_agent.storage.restoring import restore
-from fc_agent.storage.undo import WATCHING, FileChange, UndoLog
+from fc_agent.storage.undo import GIT_HEAD, WATCHING, FileChange, UndoLog
+from fc_agent.workspace.gitfiles import head_above
 from fc_core.events import Configured, FilesReported, ToolFinished, TurnStarted
 from fc_core.jsonvalue import clean_text
 from fc_core.records import Record
@@ -70,10 +71,18 @@ def restore_files(source: Source, turn: int, *, dry_run: bool) -> tuple[RewoundF
     log = _log_of(source)
     changes = [each for each in _own(source, log) if each.turn > turn]
     number = 1 + max((each.turn for each in log if each.session_id == _rewinder(source)), default=0)
+    moved_head = _moved_head(changes, Path(source.info.cwd))
     found = restore(by_path(changes), source.undo, Path(source.info.cwd), (_rewinder(source), number), dry_run=dry_run)
     unknown = [RewoundFile(".", "kept", _INCOMPLETE)] if is_incomplete(changes) else []
     unknown += [RewoundFile(path, "kept", _UNNOTED) for path in unnoted(source, changes, lambda each: each > turn)]
-    return (*unknown, *found)
+    return (*unknown, *moved_head, *found)
+
+
+def _moved_head(changes: list[FileChange], workspace: Path) -> list[RewoundFile]:
+    was = next((each.before for each in changes if each.path == GIT_HEAD), "")
+    if not was or (now := head_above(workspace)) in ("", was):
+        return []
+    return [RewoundFile(".git", "kept", f"commits and checkouts stay: git was at {was}, and is at {now}")]
 
 
 def undo_rewind(source: Source, *, dry_run: bool) -> Rewound:
@@ -103,7 +112,7 @@ def changes_of(source: Source, turn: int | None) -> list[FileChange]:
 def by_path(changes: Iterable[FileChange]) -> dict[Path, list[FileChange]]:
     found: dict[Path, list[FileChange]] = {}
     for change in changes:
-        if change.path != WATCHING:
+        if change.is_of_file:
             found.setdefault(Path(change.path), []).append(change)
     return found
 

@@ -17,6 +17,8 @@ KEEP_EVERY_VERSION_BYTES = 256 * 2**10
 """Of a larger file, only what it held before each turn is kept."""
 WATCHING = "watching"
 """In place of a path, this marks the start or the end of a time in which commands ran."""
+GIT_HEAD = "git head"
+"""In place of a path: commands moved git's HEAD. `before` and `after` describe where it was."""
 
 
 class FileChange(NamedTuple):
@@ -36,6 +38,10 @@ class FileChange(NamedTuple):
     after_mode: int = 0
     is_replaced: bool = False
     """The name now leads to another inode, whose other names must not be written through."""
+
+    @property
+    def is_of_file(self) -> bool:
+        return self.path not in (WATCHING, GIT_HEAD)
 
 
 class UndoLog:

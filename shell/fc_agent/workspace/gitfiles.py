@@ -65,6 +65,11 @@ def describe_head(root: Path) -> str:
     return f"branch {ref.removeprefix('refs/heads/')}, " + (f"HEAD {commit[:12]}" if commit else "no commits yet")
 
 
+def head_above(folder: Path) -> str:
+    """`describe_head` for the repository that holds `folder`, or "" if none does."""
+    return describe_head(root) if (root := repository_root(folder)) else ""
+
+
 def _commit_of(ref: str, common: Path) -> str | None:
     found = read_small(common / ref).strip()
     if not found:

@@ -1,6 +1,7 @@
 """The first message of a session: where the agent is, and what lies around it."""
 
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Mapping
@@ -19,6 +20,8 @@ _NOTE_CHARS = 60
 # These bound the time taken, whatever the size of the project.
 _MAX_FOLDERS = 80
 _MAX_ENTRIES = 1_000
+_LOCALE = r"[a-z]{2,3}([-_@][A-Za-z0-9]{2,8})*/"
+_COMMON_LANGUAGES = {"ar", "de", "en", "es", "fr", "it", "ja", "ko", "nl", "pl", "pt", "ru", "tr", "zh"}
 
 
 def project_snapshot(workspace: Path, now: datetime, env: Mapping[str, str] | None = None) -> str:
@@ -61,7 +64,7 @@ def _tree(workspace: Path) -> list[str]:
             rows.append(row)
         listed.add(pending.popleft().path)
         # Hidden folders are mostly tools' settings, and say less about a project than its other folders.
-        pending += sorted(listing.folders, key=lambda child: _name(child).startswith("."))
+        pending += sorted(_without_translations(listing), key=lambda child: _name(child).startswith("."))
     if pending:
         rows.append(f"(The contents of {len(pending)} more folders are left out.)")
     if links := sorted(linked_folders(listed, _MAX_ENTRIES)):
@@ -69,6 +72,13 @@ def _tree(workspace: Path) -> list[str]:
         more = [f"(and {len(links) - len(named)} more)"] * (len(named) < len(links))
         rows.append(f"Links to folders, not listed above: {', '.join(named + more)}")
     return rows if len(rows) > 1 else ["Files: none, apart from any that git ignores"]
+
+
+def _without_translations(listing: Listing) -> list[Folder]:
+    """Folders for languages are all alike inside. Only their company tells `de` from a name such as `db`."""
+    locales = {name for name in map(_name, listing.folders) if re.fullmatch(_LOCALE, name)}
+    are_languages = len({re.split("[-_@/]", name)[0] for name in locales} & _COMMON_LANGUAGES) >= 3
+    return [child for child in listing.folders if not (are_languages and _name(child) in locales)]
 
 
 def _name(folder: Folder) -> str:
