@@ -195,3 +195,24 @@ async def test_a_range_of_lines_is_read(project, habit, shown):
     (project / "a.txt").write_text("a\nb\nc\nd\n")
     model = await play(project, call("read", path="a.txt", **habit))
     assert "".join(line[-1] for line in model.results[0].splitlines() if "\t" in line) == shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_told"),
+    [
+        ({"command": "sed -n 1,5p app/a.txt"}, True),
+        ({"command": "cd app && cat 'a.txt'|head"}, True),
+        ({"command": "cat *.txt", "workdir": "app"}, True),
+        ({"command": "cat a.txt; ls app"}, False),
+    ],
+)
+async def test_a_command_that_names_a_file_brings_its_folders_instructions(project, arguments, is_told):
+    (project / "app/AGENTS.md").write_text("Use tabs here.")
+    model = await play(project, call("bash", **arguments))
+    assert ("Use tabs here." in str(model.requests[1].messages)) == is_told
+
+
+async def test_a_comment_of_dots_does_not_take_the_place_of_a_long_file(project):
+    (project / "a.txt").write_text("line\n" * 50)
+    model = await play(project, call("read", path="a.txt"), call("write", path="a.txt", content="line\n// ...\n"))
+    assert "was not written" in model.results[1]

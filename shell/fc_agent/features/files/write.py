@@ -19,7 +19,8 @@ _LEFT_OUT = r"""
     \b(?: unchanged | omitted | for\ brevity | as\ before | same\ as\ (?:before|above) | (?:remains?|stays?)\ the\ same
         | (?:rest|remainder)\ of\ (?:the\ |your\ )?(?:\w+\ )?(?:file|code|class|module|functions?|methods|content)
         | (?:existing|remaining|previous|original|other)\ (?:code|content|functions|methods|tests|lines)
-    )\b"""
+    )\b
+    | ^(?:\#|//|\{?/\*|<!--|--)\s*(?:\.\.\.|\u2026)\W*$"""
 
 
 def _write(ledger: FileLedger, target: Target, arguments: JsonObject, context: ToolContext) -> ToolDone:
