@@ -30,7 +30,8 @@ def understood(config: Config, call: ToolCall) -> ToolCall:
     tool = config.tool(call.name) or _meant_by(config, call.name)
     if call.fault or tool is None or not (tool.other_names or tool.other_arguments):
         return call
-    call = evolve(call, name=tool.name, arguments=_respelt(tool, call.arguments))
+    given = {**_implied_by(tool, call.name), **call.arguments}
+    call = evolve(call, name=tool.name, arguments=_respelt(tool.parameters, tool.other_arguments, given))
     return _as_patch(config, _as_one_line(call)) if tool.role == "command" else call
 
 
@@ -50,20 +51,34 @@ def _folded(name: str) -> str:
     return name if name.startswith("-") else re.sub(r"[_-]", "", name).lower()
 
 
+def _bare(name: str) -> str:
+    return _folded(name.removeprefix("functions.").partition(" ")[0])
+
+
+def _implied_by(tool: ToolSpec, name: str) -> dict[str, str]:
+    pairs = (pair for other in tool.other_names if _bare(other) == _bare(name) for pair in other.split()[1:])
+    return dict(pair.split("=") for pair in pairs)
+
+
 def _meant_by(config: Config, name: str) -> ToolSpec | None:
     wanted = _folded(name.removeprefix("functions."))
     declaring = (tool for tool in config.tools + config.inner_tools if tool.other_names or tool.other_arguments)
-    fitting = [tool for tool in declaring if wanted in map(_folded, (tool.name, *tool.other_names))]
+    fitting = [tool for tool in declaring if wanted in map(_bare, (tool.name, *tool.other_names))]
     return fitting[0] if len(fitting) == 1 else None
 
 
-def _respelt(tool: ToolSpec, given: JsonObject) -> JsonObject:
-    own = tool.parameters.get("properties", {})
-    if given.keys() <= own.keys():
-        return given
-    meanings = {
-        _folded(name): meaning for name, meaning in (*tool.other_arguments.items(), *zip(own, own, strict=True))
-    }
+def _respelt(schema: JsonObject, habits: Mapping[str, str], given: JsonObject) -> JsonObject:
+    own = schema.get("properties", {})
+    spelt = dict(given if given.keys() <= own.keys() else _renamed(own, habits, given))
+    for name, value in spelt.items():
+        items = own[name].get("items") if isinstance(own.get(name), Mapping) else None
+        if isinstance(value, list) and isinstance(items, Mapping) and "properties" in items:
+            spelt[name] = [_respelt(items, habits, each) if isinstance(each, Mapping) else each for each in value]
+    return spelt
+
+
+def _renamed(own: JsonObject, habits: Mapping[str, str], given: JsonObject) -> JsonObject:
+    meanings = {_folded(name): meaning for name, meaning in (*habits.items(), *zip(own, own, strict=True))}
     spelt = {name: value for name, value in given.items() if name in own}
     # The end of a range comes last, since it is counted from the start.
     for name, value in sorted(given.items(), key=lambda item: ".." in meanings.get(_folded(item[0]), "")):

@@ -104,7 +104,10 @@ class ToolSpec:
     may_be_read_only: bool = False
     """Some of its calls change nothing, and only a look at their `Access` can tell which."""
     other_names: tuple[str, ...] = ()
-    """What models call it out of habit. Case, `_` and `-` make no difference, here or below."""
+    """What models call it out of habit. Case, `_` and `-` make no difference, here or below.
+
+    A name that stands for one use of the tool has the form `NAME ARGUMENT=VALUE`.
+    """
     other_arguments: Mapping[str, str] = field(factory=dict)
     """From a habit to what it means: `NAME`; for a flag, `not NAME` or `NAME=CHOICE`; or "" for a mere caption.
 

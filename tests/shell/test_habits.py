@@ -55,6 +55,11 @@ def hook(event, matcher, script):
         (call("read", path="a.txt", lines=1), "Invalid arguments for read: it has no argument 'lines'. It takes"),
         (call("read", path="a.txt", start_line=3, end_line=2), "Invalid arguments"),
         (call("read", path="a.txt", limit=5, end_line=2), "Invalid arguments"),
+        (call("update_plan", plan=[{"step": "a", "status": "completed"}], explanation="so"), "Saved: 1 of 1"),
+        (call("job", action="kill", job_id="j1"), 'No job has the id "j1"'),
+        (call("BashOutput", bash_id="j1"), 'No job has the id "j1"'),
+        (call("BashOutput", bash_id="j1", filter="a"), "Invalid arguments for job: it has no argument 'filter'"),
+        (call("MultiEdit", file_path="a.txt", edits=[]), "Invalid arguments for edit"),
         (call("remove", path="a.txt"), "Unknown tool"),
     ],
 )

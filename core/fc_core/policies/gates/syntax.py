@@ -32,9 +32,7 @@ _REPAIR = (
     "You are about to stop, but your changes left files that do not parse:\n{}\n"
     "Repair them. Test data that has to be invalid belongs in a folder named `fixtures` or `testdata`."
 )
-_OR_EXCUSE = (
-    f" For a new file that the user wants invalid, add the line `{_ON_PURPOSE} PATH` to your answer."
-)
+_OR_EXCUSE = f" For a new file that the user wants invalid, add the line `{_ON_PURPOSE} PATH` to your answer."
 
 
 @frozen

@@ -122,7 +122,8 @@ _SPEC = ToolSpec(
         "additionalProperties": False,
     },
     role="edit",
-    other_names=("edit_file", "replace", "str_replace", "search_replace", "replace_string_in_file"),
+    # A call of `multi_edit` is refused for its `edits`, in words that name this tool and what it takes.
+    other_names=("edit_file", "multi_edit", "replace", "str_replace", "search_replace", "replace_string_in_file"),
     other_arguments={
         **OTHER_ARGUMENTS,
         **dict.fromkeys(("old_str", "old_text", "old"), "old_string"),

@@ -227,7 +227,7 @@ READ = Tool(
         },
         read_only=True,
         role="read",
-        other_names=("read_file", "view", "view_file", "open_file", "list_dir", "list_directory"),
+        other_names=("read_file", "view", "view_file", "open_file", "ls", "list_dir", "list_directory"),
         other_arguments={
             **OTHER_ARGUMENTS,
             "dir_path": "file_path",

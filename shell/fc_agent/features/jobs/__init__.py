@@ -47,7 +47,15 @@ _SPEC = ToolSpec(
     },
     read_only=True,
     role="job",
-    other_arguments={"job_id": "id"},
+    other_names=(
+        *(f"{name} action=output" for name in ("bash_output", "task_output", "job_output")),
+        *(f"{name} action=kill" for name in ("kill_shell", "kill_bash", "task_stop", "job_kill")),
+    ),
+    other_arguments={
+        **dict.fromkeys(("job_id", "bash_id", "shell_id", "task_id"), "id"),
+        "block": "wait",
+        "timeout_ms": "timeout",
+    },
 )
 
 Body: TypeAlias = Callable[["Job"], Awaitable[ToolDone]]
