@@ -2,7 +2,8 @@
 
 Every file is judged as if the model had just created it, so any alarm on published code is counted as false. Then each
 file is damaged twice: one line that ends in an opening bracket is dropped, and so is one closing bracket at a line's
-end. Some of that damage lands in a comment or a string, where it is none.
+end. Some of that damage lands in a comment or a string, where it is none. A third copy loses a separator: the
+comma or semicolon at a line's end, or in YAML a key's colon. `harmless` counts damaged YAML that still parses.
 """
 
 import random
@@ -11,12 +12,22 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import yaml
+
 from fc_agent.features.syntax import MAX_BYTES, looks_like_fixture
 from fc_agent.features.syntax.languages import LANGUAGES, fault_in
 
 MAX_FILES = 600
 """Of each suffix in each folder."""
 MAX_DAMAGED = 60
+
+
+def is_valid_yaml(data):
+    try:
+        list(yaml.parse(data))
+    except yaml.YAMLError:
+        return False
+    return True
 
 
 def main(folders):
@@ -27,6 +38,7 @@ def main(folders):
             if path.suffix in LANGUAGES and path.is_file() and path.stat().st_size <= MAX_BYTES:
                 by_suffix[path.suffix].append(path)
         for suffix, paths in by_suffix.items():
+            is_yaml = suffix in (".yaml", ".yml")
             for number, path in enumerate(dice.sample(paths, min(len(paths), MAX_FILES))):
                 data, name = path.read_bytes(), path.relative_to(folder)
                 counts[suffix]["files"] += 1
@@ -40,8 +52,13 @@ def main(folders):
                             start, end = dice.choice(places).span()
                             counts[suffix]["damaged"] += 1
                             counts[suffix]["caught"] += bool(fault_in(name, data[:start] + data[end:]))
+                            counts[suffix]["harmless"] += is_yaml and is_valid_yaml(data[:start] + data[end:])
+                    if places := list(re.finditer(rb"(?<=\w):(?= )" if is_yaml else rb"(?m)[,;]$", data)):
+                        start, end = random.Random(number).choice(places).span()
+                        counts[suffix]["separators"] += 1
+                        counts[suffix]["separators_caught"] += bool(fault_in(name, data[:start] + data[end:]))
     for suffix, count in sorted(counts.items()):
-        print(suffix, *(f"{key} {count[key]}" for key in ("files", "alarms", "fixtures", "damaged", "caught")))
+        print(suffix, f"alarms {count.pop('alarms', 0)}", *(f"{key} {number}" for key, number in count.items()))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Syntax errors by tree-sitter's grammars.
 
 A grammar lags behind its language, and rejects some valid code. So its complaint counts only with evidence that holds
-for any version of the language: brackets or quotes that do not pair, an operator with nothing after it, or the markers
-of a merge conflict.
+for any version of the language: brackets or quotes that do not pair, an operator with nothing after it, a separator
+left out at a line's end, or the markers of a merge conflict.
 """
 
 import re
@@ -17,6 +17,11 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}", "${": "}"}
 _NEED_AN_OPERAND = {"=", ":=", "+=", "-=", "==", "===", "!=", "!==", "&&", "=>", "+", "-", "/", "%", "."}
 _NO_OPERAND = {";", ")", "]", "}", ","}
 _NEVER_ADJACENT = {(":", "="), ("(", ":"), ("(", ","), ("=", "="), (":", ";"), ("const", "="), ("let", "=")}
+_BEFORE_A_VALUE = {"=", "(", "[", ",", ":", "+", "===", "!==", "from", "return"}
+_LISTS = {"object", "array", "arguments", "array_expression", "field_declaration_list", "field_initializer_list"}
+_LITERAL = r"string|number|true|false|null|\w+_literal"
+_VALUE_END = rf"{_LITERAL}|\w*identifier|primitive_type|[)}}]"
+_STATEMENT_START = {"let", "use", "fn", "pub", "self", "identifier", "}"}
 _CONFLICT = r"(?m)^<{7} "
 
 
@@ -61,7 +66,13 @@ def _evidence(text: str, root: Node) -> tuple[int, str] | None:
     if conflict := re.search(_CONFLICT, text):
         return text.count("\n", 0, conflict.start()) + 1, "the marker of a merge conflict"
     tokens = list(_tokens(root))
-    return _open_string(tokens) or _unpaired_bracket(text, tokens, _line(_first_error(root))) or _lone_operator(tokens)
+    return (
+        _open_string(tokens)
+        or _unpaired_bracket(text, tokens, _line(_first_error(root)))
+        or _lone_operator(tokens)
+        or (_open_apostrophe(text, tokens) if root.type == "program" else None)  # In Rust it may be a lifetime.
+        or _missing_separator(root, tokens)
+    )
 
 
 def _tokens(root: Node) -> Iterator[Node]:
@@ -81,6 +92,40 @@ def _open_string(tokens: list[Node]) -> tuple[int, str] | None:
     for quote in '"`':
         if len(marks := [token for token in tokens if token.type == quote]) % 2:
             return _line(marks[0]), "a string is never closed"
+    return None
+
+
+def _open_apostrophe(text: str, tokens: list[Node]) -> tuple[int, str] | None:
+    """Only where a value starts, since one in the text of JSX needs no partner."""
+    for before, token in pairwise(tokens):
+        is_opening = token.type == "'" and before.type in _BEFORE_A_VALUE
+        if is_opening and text.split("\n")[_line(token) - 1].count("'") % 2:
+            return _line(token), "a string is never closed"
+    return None
+
+
+def _only_error(node: Node) -> Node | None:
+    while not (node.is_error or node.is_missing):
+        if len(inner := [child for child in node.children if child.has_error]) != 1:
+            return None
+        node = inner[0]
+    return node
+
+
+def _missing_separator(root: Node, tokens: list[Node]) -> tuple[int, str] | None:
+    """Where all else parses, so that what surrounds the error can be believed."""
+    if (error := _only_error(root)) is None or error.parent is None:
+        return None
+    for last, first, second in zip(tokens, tokens[1:], [*tokens[2:], None], strict=False):
+        is_at_error = last.end_byte <= error.end_byte and error.start_byte <= first.start_byte
+        if not is_at_error or (line := last.end_point[0] + 1) == _line(first):
+            continue
+        if error.type == ";" and error.parent.type in ("let_declaration", "use_declaration"):
+            return (line, "a ';' is missing") if first.type in _STATEMENT_START else None
+        is_field = first.type.endswith("identifier") and second is not None and second.type == ":"
+        is_item = is_field or re.fullmatch(_LITERAL, first.type)
+        if error.parent.type in _LISTS and is_item and re.fullmatch(_VALUE_END, last.type):
+            return line, "a ',' is missing"
     return None
 
 

@@ -9,10 +9,13 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fc_agent.base.text import decode_text
 from fc_core.jsonvalue import clean_text
+
+if TYPE_CHECKING:
+    import ast
 
 
 class Fault(NamedTuple):
@@ -38,6 +41,10 @@ _BARE_VARIABLE = r"""[:=,\[]\s*(\$\{?\w|%\(?\w|__[A-Z]\w*__)"""
 _NEWER_PYTHON = (
     r"^\s*(type\s+\w+\s*[=\[]|(async\s+def|def|class)\s+\w+\s*\[|except\*?\s[^(]*,.*:|lazy\s+(import|from)\s)"
     r"""|(?<![\w"'\\])(t|rt|tr)["']|[\[({]\s*\*\*?[\w.]+\s+for\s"""
+)
+_WRONG_IN_ANY_PYTHON = (
+    r"keyword argument repeated|duplicate argument|'break' outside loop|'continue' not properly in loop"
+    r"|from __future__ imports must|default 'except:' must be last"
 )
 _F_STRING = r"""(?i)(?<![\w"'\\])(f|rf|fr)["']"""
 _NEWER_GO = r"\bnew\(|^func\s*\(.*\)\s*\w+\[|^\s*(type\s+)?\w+\[.*\]\s*=\s"
@@ -71,13 +78,11 @@ def _python(source: Source) -> Fault | None:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            ast.parse(source.text)
+            return _refused_by_compiler(ast.parse(source.text))
     except SyntaxError as error:
         fault = Fault(error.lineno or 1, error.msg)
     except ValueError:
         return Fault(source.text.partition("\0")[0].count("\n") + 1, "a null byte")
-    else:
-        return None
     line = source.line(fault.line)
     if not ("f-string" in fault.message or re.search(_F_STRING, line) or re.search(_NEWER_PYTHON, line)):
         return fault
@@ -88,6 +93,16 @@ def _python(source: Source) -> Fault | None:
     if second is None or re.search(_NEWER_PYTHON, source.line(second)):
         return None
     return fault if second == fault.line else Fault(second, "invalid syntax")
+
+
+def _refused_by_compiler(tree: "ast.Module") -> Fault | None:
+    """Nothing is run. Other complaints, such as a `return` at the top, are right for some hosts' scripts."""
+    try:
+        compile(tree, "", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        if found := re.match(_WRONG_IN_ANY_PYTHON, error.msg):
+            return Fault(error.lineno or 1, error.msg if found[0].startswith("from") else found[0])
+    return None
 
 
 def _strict_json(source: Source) -> Fault | None:
