@@ -60,3 +60,8 @@ def test_a_run_that_met_the_job_and_syntax_gates_plays_from_its_cassette(cli):
     assert [each["policy"] for each in done.events("turn/continued")] == ["job_gate", "syntax"]
     played = cli("replay", tape)
     assert (done.returncode, played.returncode) == (6, 0), played.stderr
+
+
+def test_a_word_that_is_no_option_brings_the_advice_to_use_two_dashes(cli):
+    done = cli("run", "-1", "is", "wrong")
+    assert done.returncode == 2 and "put -- before the prompt" in done.stderr

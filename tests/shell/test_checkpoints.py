@@ -212,7 +212,7 @@ def test_a_walk_without_descriptors_is_an_error(workspace):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="lowers the limit below what is open")
-async def test_without_descriptors_each_tool_says_so_and_no_gate_passes(tmp_path, workspace):
+async def test_without_descriptors_each_tool_says_so_and_no_gate_passes(tmp_path, workspace, caplog):
     @tool
     async def change() -> str:
         """Change a file."""
@@ -233,6 +233,7 @@ async def test_without_descriptors_each_tool_says_so_and_no_gate_passes(tmp_path
         assert all("Too many open files" in each for each in model.results[3:7]), model.results
         await harness.rewind(agent.session_id, conversation=False)
     assert tree(workspace) == {"a": ("0o100644", b"old")}
+    assert not caplog.records
 
 
 async def test_a_change_that_has_no_undo_data_is_named(tmp_path, workspace):

@@ -68,7 +68,11 @@ class _TakesPrompt(click.Command):
             f"\0{arg}" if re.match(r"-(?!C)[^\s=]*\s", arg) and before not in take_a_value else arg
             for before, arg in zip(["", *args], args, strict=False)
         ]
-        rest = super().parse_args(ctx, hidden)
+        try:
+            rest = super().parse_args(ctx, hidden)
+        except click.NoSuchOption as error:
+            hint = "" if error.possibilities else " If it is part of the prompt, put -- before the prompt."
+            raise click.UsageError(error.format_message() + hint, ctx) from None
         ctx.params["prompt"] = tuple(word.removeprefix("\0") for word in ctx.params["prompt"])
         return rest
 

@@ -4,6 +4,7 @@ An `Exception` from a provider, tool or plugin is a failure that the machine hea
 `pytest.fail` raises, is meant for the caller. It *escapes*: the turn ends, and the next to wait on the agent gets it.
 """
 
+import errno
 import math
 import time
 from collections import deque
@@ -291,6 +292,8 @@ class Driver:
 
 def log_error(who: str, error: BaseException) -> None:
     """The model and the turn's result get one line of it. Whoever wrote the code needs the traceback."""
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return  # Running out of descriptors can strike any line, even an import, and is not that line's fault.
     import logging
 
     logging.getLogger("fc_agent").error("%s raised an exception.", who, exc_info=error)
