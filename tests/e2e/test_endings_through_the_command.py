@@ -65,3 +65,10 @@ def test_a_run_that_met_the_job_and_syntax_gates_plays_from_its_cassette(cli):
 def test_a_word_that_is_no_option_brings_the_advice_to_use_two_dashes(cli):
     done = cli("run", "-1", "is", "wrong")
     assert done.returncode == 2 and "put -- before the prompt" in done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("prlimit"), reason="needs prlimit")
+def test_a_command_keeps_its_exit_code_when_descriptors_run_out_meanwhile(cli):
+    with Provider([call("bash", command="prlimit --pid $PPID --nofile=4; echo 1 > a.py"), "Done."]) as provider:
+        done = cli.run(provider, "--mode", "danger", "Go.")
+    assert "Exit code 0" in provider.requests[1].results[0] and done.returncode == 6

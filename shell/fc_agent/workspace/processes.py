@@ -240,13 +240,17 @@ class _Family:
 
     def live_groups(self, session: int) -> set[int]:
         """A session has more than one process group when, say, `timeout` or `set -m` has made another."""
-        if not self._has_proc:
+        try:
+            names = os.listdir("/proc") if self._has_proc else None
+        except OSError:  # With no descriptor free, the first group can still be ended, and the exit code is known.
+            names = None
+        if names is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(session, 0)
                 return {session}
             return set()
         groups = set()
-        for pid in filter(str.isdigit, os.listdir("/proc")):
+        for pid in filter(str.isdigit, names):
             with suppress(OSError, ValueError):
                 if os.getsid(int(pid)) == session or self._is_marked(pid):
                     state, _, group = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[:3]
