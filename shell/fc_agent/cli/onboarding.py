@@ -77,7 +77,7 @@ def offer_a_model(error: SettingsError, given: Mapping[str, Any], cwd: str) -> d
         return dict(given)
     vendors, local = _vendors(options), [name for name, preset in presets_of(options).items() if preset.local]
     labels = [*(f"A key for {name}" for name in vendors), *(f"A local server: {name}" for name in local)]
-    title = "No model is set up yet. What would you like to use? (To look first: fc-agent demo)"
+    title = "No model is set up yet. To look around first, run: fc-agent demo\nWhat would you like to use?"
     index = choose(title, [*labels, "Another server, by its address"])
     if index >= len(vendors):
         return {**given, **_take_server([*local, None][index - len(vendors)])}

@@ -92,7 +92,7 @@ def latest_session(store: OwnStore, cwd: str | None) -> str:
 
 
 def recent_sessions(store: OwnStore, workspace: Path, but: str = "") -> dict[str, str]:
-    """Labels for a person to choose from, by id, the newest first."""
+    """Labels for a person to choose from, by id, the newest first. A fork is marked: it starts like its source."""
     from datetime import datetime
 
     from fc_agent.storage.summaries import summaries
@@ -101,7 +101,7 @@ def recent_sessions(store: OwnStore, workspace: Path, but: str = "") -> dict[str
     found = (each for each in summaries(store) if each.info.cwd == here and each.turns and not each.info.depth)
     return {
         each.info.id: f"{datetime.fromtimestamp(each.updated):%b %d %H:%M}  "
-        f"{counted(each.turns, 'turn'):<9} {one_line(each.first_prompt, 48)}"
+        f"{counted(each.turns, 'turn'):<9} {one_line('(fork) ' * bool(each.info.parent) + each.first_prompt, 48)}"
         for each in islice((each for each in found if each.info.id != but), _SESSIONS_OFFERED)
     }
 

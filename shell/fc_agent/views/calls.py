@@ -70,12 +70,19 @@ def activity_line(tools: Tools, update: Update) -> str | None:
 
 def receipt_line(checks: Sequence[Check]) -> str:
     """For a turn that changed files."""
-    if not checks:
-        return "Nothing ran after the last change."
+    return f"After the last change: {', '.join(_receipt(checks))}." if checks else "Nothing ran after the last change."
+
+
+def receipt_rows(checks: Sequence[Check]) -> str:
+    """The same for a screen, where several commands on one line would wrap into each other."""
+    return "\n  ".join(["After the last change:", *_receipt(checks)]) if len(checks) > 1 else receipt_line(checks)
+
+
+def _receipt(checks: Sequence[Check]) -> list[str]:
     shown = [f"`{one_line(each.command, _COMMAND_WIDTH)}` {_ending(each)}" for each in checks[-_MAX_CHECKS:]]
     if earlier := checks[:-_MAX_CHECKS]:
         shown.insert(0, f"{len(earlier)} earlier ({sum(each.exit_code != 0 for each in earlier)} failed)")
-    return f"After the last change: {', '.join(shown)}."
+    return shown
 
 
 def _ending(check: Check) -> str:

@@ -22,6 +22,7 @@ CHANGING = ("edit", "write", "patch")
 _TODO_LOOKS = {"completed": ("[x]", "dim"), "in_progress": ("[>]", "bold"), "pending": ("[ ]", "")}
 _COUNTED = ("read", "search", "output", "fetch")
 """The roles whose results are for the model to read. A person is told only how long they are."""
+_FILLER = re.compile(r"(?<=\S) {4,}|([-=_!*#─━])\1{7,}")
 _COLOUR_OR_MOVE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -156,7 +157,12 @@ def _title(title: str, result: ToolFinished) -> Text:
 
 
 def _fitted(row: Text, width: int) -> Text:
+    """Test runners pad their lines to 80 columns and put the verdict last, so padding goes before the end does."""
     row.expand_tabs(8)
+    runs = (found.span() for found in _FILLER.finditer(row.plain))
+    start, end = max(runs, key=lambda span: span[1] - span[0], default=(0, 0))
+    if 0 < (excess := row.cell_len - width) <= end - start - 2:
+        row = row[:start] + row[start + excess :]
     row.truncate(max(width, 10), overflow="ellipsis")
     return row
 

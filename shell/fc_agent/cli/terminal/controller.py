@@ -15,10 +15,10 @@ from fc_agent import Agent, AgentError, Frame, Harness, Update
 from fc_agent.base.homes import Homes
 from fc_agent.cli.answers import ends_with_plan
 from fc_agent.cli.terminal import blocks, mentions, slash
-from fc_agent.cli.terminal.narrator import Narrator
+from fc_agent.cli.terminal.narrator import Narrator, jobs_of
 from fc_agent.cli.terminal.questions import Questions
 from fc_agent.cli.terminal.screen import Action, Screen
-from fc_agent.features.jobs import Job, Jobs
+from fc_agent.features.jobs import Job
 from fc_agent.features.memory import Memories
 from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.plugin import SlashCommand
@@ -71,7 +71,7 @@ class Controller:
         self._unsubscribe()
         self.agent, self.narrator = agent, Narrator(agent, self.screen)
         self._unsubscribe = agent.subscribe(self._observe)
-        self._jobs = _jobs_of(agent)
+        self._jobs = jobs_of(agent)
         self._jobs.on_end, self._jobs.may_wake = self._job_ended, self.screen.has_person
         home = Path(os.environ.get("HOME") or Path.home())
         where = f"~/{agent.cwd.relative_to(home)}" if home in agent.cwd.parents else agent.cwd
@@ -89,14 +89,20 @@ class Controller:
         if is_rewind:
             covered = session_of(previous).context.plugin(Memories).abandon()
             session_of(agent).context.plugin(Memories).take_over(covered)
-        await self.release(previous)
+        await self.release(previous, lambda text: self.screen.show(blocks.styled(text, "dim")))
 
-    async def release(self, agent: Agent) -> None:
-        _jobs_of(agent).may_wake = False
+    async def release(self, agent: Agent, tell: Callable[[str], None]) -> None:
+        """`tell` gets the reason for a wait, which would otherwise look like a hang."""
+
+        def explain(why: str) -> None:
+            if self.screen.has_person:
+                tell(f"{why} Ctrl-C skips it.")
+
+        jobs_of(agent).may_wake = False
         try:
             agent.cancel(keep_inbox=True)
             await agent.when_idle()
-            await session_of(agent).context.plugin(Memories).before_leaving()
+            await session_of(agent).context.plugin(Memories).before_leaving(explain)
         finally:
             await agent.aclose()
             if self.store is not None and agent.session_id in self.created and is_blank(agent):
@@ -266,11 +272,6 @@ class Controller:
             *(("waiting", action.text) for action in self._waiting if action.text),
         )
         self.screen.refresh()
-
-
-def _jobs_of(agent: Agent) -> Jobs:
-    """A bare agent has none."""
-    return next((each for each in session_of(agent).plugins if isinstance(each, Jobs)), Jobs())
 
 
 def is_blank(agent: Agent) -> bool:

@@ -156,7 +156,7 @@ class Panel:
     def _hints(self) -> tuple[str, ...]:
         """The longest first."""
         if self._view.queued:
-            return "Up edits what is queued · Esc cancels", "Up edits"
+            return "Up edits what is queued · Esc cancels", "Up edits · Esc cancels", "Up edits"
         if self._view.busy_since is not None:
             return "Enter steers · Alt+Enter queues · Esc cancels", "Esc cancels"
         return "/help · @file · !command · Shift+Tab: mode", "/help · @file · !command", "/help"

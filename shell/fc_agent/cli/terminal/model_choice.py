@@ -71,7 +71,8 @@ def _staying(controller: "Controller", name: str) -> dict[str, Any]:
 
 
 async def _pick(controller: "Controller", title: str, labels: dict[str, str]) -> str | None:
-    index = await controller.questions.pick(title, [one_line(label, 200) for label in labels.values()])
+    route, shown = controller.agent.state.route, [one_line(label, 200) for label in labels.values()]
+    index = await controller.questions.pick(title, shown, current=route.model if route else None)
     return None if index is None else list(labels)[index]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from attrs import evolve
 from rich.text import Text
 
 from fc_agent import Agent, Frame, Totals, Update
@@ -14,8 +15,9 @@ from fc_agent.cli.terminal import blocks
 from fc_agent.cli.terminal.changes import changed_lines
 from fc_agent.cli.terminal.screen import Prose, Screen
 from fc_agent.features.files import Files
+from fc_agent.features.jobs import Jobs
 from fc_agent.runtime.agent import session_of
-from fc_agent.views.calls import call_summary, receipt_line, role_in
+from fc_agent.views.calls import call_summary, receipt_rows, role_in
 from fc_agent.views.wording import cost_phrase, early_end
 from fc_core import events as e
 from fc_core.inbox import wakes
@@ -74,6 +76,11 @@ class Paragraphs:
         self._lines.append(line)
 
 
+def jobs_of(agent: Agent) -> Jobs:
+    """A bare agent has none."""
+    return next((each for each in session_of(agent).plugins if isinstance(each, Jobs)), Jobs())
+
+
 class Narrator:
     def __init__(self, agent: Agent, screen: Screen) -> None:
         self.totals = Totals(NO_USAGE, 0.0)
@@ -109,7 +116,7 @@ class Narrator:
             whole = f"fc-agent sessions show {self._agent.session_id}"
             self._screen.show(blocks.styled(f"\n… for earlier messages: {whole}", "dim"))
         edits = next((each.recent_edits for each in self._context.plugins if isinstance(each, Files)), ())
-        touches, calls = dict(edits), {}
+        touches, jobs, calls = dict(edits), jobs_of(self._agent).by_call, {}
         for message in messages[-_RECALLED_MESSAGES:]:
             match message:
                 case UserMessage(source="user"):
@@ -120,9 +127,9 @@ class Narrator:
                         self._screen.show(Prose(message.text))
                         self._after_call = False
                 case ToolResult(call_id=call_id) if call_id in calls:
-                    files = touches.get(call_id, ())
+                    files, details = touches.get(call_id, ()), {"job": jobs.get(call_id)}
                     result = e.ToolFinished(call_id, message.name, message.output, message.is_error, files=files)
-                    self._show_call(calls[call_id], result)
+                    self._show_call(calls[call_id], evolve(result, details=details))
         self._after_call = False
 
     def unfold(self) -> None:
@@ -289,7 +296,7 @@ class Narrator:
         if may_be_away and ended.stop_reason != "aborted" and not wakes(self._agent.state.inbox):
             self._screen.call_back("It has finished" if ended.stop_reason == "completed" else "It has stopped early")
         if ended.files_changed:
-            self._screen.show(blocks.styled(receipt_line(checks), "dim"))
+            self._screen.show(blocks.styled(receipt_rows(checks), "dim"))
         if ended.error is not None:
             self._screen.show(blocks.failure(f"{ended.error.kind} error: {ended.error.message}"))
         elif ended.stop_reason == "aborted":

@@ -56,11 +56,11 @@ class Questions:
             self._confirm(answer)
         return answer
 
-    async def pick(self, title: str, labels: Sequence[str]) -> int | None:
-        """The index of the chosen label."""
-        numbered = _numbered(labels)
+    async def pick(self, title: str, labels: Sequence[str], *, current: str | None = None) -> int | None:
+        """The index of the chosen label. From ten labels on, a digit may be the start of a number."""
+        numbered = _numbered([f"{label} (in use)" if label == current else label for label in labels])
         async with self._one_at_a_time:
-            answer = await self._screen.ask(Question(title, numbered, "a number"))
+            answer = await self._screen.ask(Question(title, numbered, "a number", len(labels) < 10))
         if answer is not None and answer in numbered:
             return int(answer) - 1
         self._screen.show(blocks.notice("Nothing was chosen."))

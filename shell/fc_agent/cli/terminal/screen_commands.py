@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from fc_agent import AgentError
 from fc_agent.cli.terminal import blocks
+from fc_agent.cli.terminal.narrator import jobs_of
 from fc_core.messages import AssistantMessage
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ async def diff(controller: "Controller", given: str) -> None:
     patch = await controller.harness.diff(agent.session_id, turn=turn)
     nothing = f"{'This session' if turn is None else f'Turn {turn}'} has changed no file."
     controller.screen.show(blocks.patch(patch) if patch else blocks.styled(nothing))
+    if jobs_of(agent).running():
+        controller.screen.show(blocks.styled("What a running job changes may be missing until it ends.", "dim"))
 
 
 async def copy(controller: "Controller", arguments: str) -> None:

@@ -135,8 +135,9 @@ async def _effort(controller: "Controller", level: str) -> None:
         raise AgentError("This model takes no effort. Choose another with /model.")
     levels = [*taken, "default"]
     if not level:
-        _say(controller, f"The effort is {state.call.effort or 'default'}.")
-        if (index := await controller.questions.pick("Change it to:", levels)) is None:
+        current = state.call.effort or "default"
+        _say(controller, f"The effort is {current}.")
+        if (index := await controller.questions.pick("Change it to:", levels, current=current)) is None:
             return
         level = levels[index]
     if (level := level.lower()) not in levels:
@@ -234,6 +235,8 @@ async def _rewind(controller: "Controller", turn: str) -> None:
     _say(controller, _files(done) or "No file was changed.")
     if done.session_id:
         await controller.switch_to(harness.agents[done.session_id], f"Back at {point}", is_rewind=True)
+        if plan.turn:  # The turns that were kept have just pushed the heading off the screen.
+            _say(controller, f"\nThis is {point}. The rest is kept: /resume {source}")
 
 
 def _files(rewound: "Rewound") -> str:

@@ -127,6 +127,7 @@ class _Visit:
             nursery.start_soon(self._obey, signals)
             await self._controller.leaving.wait()
             nursery.cancel_scope.cancel()
+        self._is_screen_open = False
 
     async def _obey(self, signals: AsyncIterator[int]) -> None:
         async for number in signals:
@@ -147,7 +148,7 @@ class _Visit:
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(hurry)
-            await self._controller.release(self._controller.agent)
+            await self._controller.release(self._controller.agent, self._progress)
             nursery.cancel_scope.cancel()
 
     def _progress(self, text: str) -> None:

@@ -118,6 +118,8 @@ class Jobs(Plugin):
         self.may_wake = False
         """Set by a host that attends to turns that it did not start."""
         self.on_end: Callable[[Job], None] = lambda job: None
+        self.by_call: dict[str, str] = {}
+        """The job that each call started or read, so that a resumed session can show it."""
         self._believed_running: list[str] = []
         self._told_of_end: dict[str, str] = {}
         """Job ids, by the id of the message that says so."""
@@ -143,6 +145,8 @@ class Jobs(Plugin):
                     self._tell(job, "was killed by the user.")
                     await job.kill()
                 return f"Job {job.id} {job.status}"
+            case [job_id] | ["kill", job_id] if job_id != "kill":
+                raise AgentError(f"There is no job {job_id}.\n{self._listing()}")
             case _:
                 raise AgentError(f"Use /jobs, /jobs ID or /jobs kill ID.\n{self._listing()}")
 
@@ -156,6 +160,7 @@ class Jobs(Plugin):
     def fold_event(self, event: Event, state: State) -> None:
         """Follows what the model knows of its jobs, which is all that outlives the process."""
         if type(event) is ToolFinished and (job_id := (details := details_of(state.config, event)).get("job")):
+            self.by_call[event.id] = job_id
             others = [each for each in self._believed_running if each != job_id]
             self._believed_running = [*others, job_id] if details.get("running") else others
         elif type(event) is Inserted and event.item.message.source == "job":

@@ -1,6 +1,6 @@
 """Memory across sessions: the `memory` tool, the host's side of recall, and extraction in the background."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -180,10 +180,12 @@ class Memories(Plugin):
 
     # Extraction
 
-    async def before_leaving(self) -> None:
+    async def before_leaving(self, tell: Callable[[str], None] = lambda why: None) -> None:
         """Extract from the turns that no extraction has seen. Waits `memory.closing_wait_s` at most."""
         if not self._context.is_closing:
             self._start_extracting()
+            if self._extractions and (wait_s := self._policy.closing_wait_s):
+                tell(f"Asking the model what to remember, for {wait_s:g} s at most.")
             await self._finish_extracting()
 
     def abandon(self) -> int:
