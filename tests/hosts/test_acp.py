@@ -133,8 +133,9 @@ def test_models_usage_patches_the_list_and_a_stuck_turn(cli):
     async def main(provider):
         async with editing(cli, provider) as editor:
             agent, terminal = editor.agent, s.ClientCapabilities(auth=s.AuthCapabilities(terminal=True))
-            methods = (await agent.initialize(acp.PROTOCOL_VERSION, client_capabilities=terminal)).auth_methods
-            assert [each.id for each in methods] == ["login", "key"]
+            offer = await agent.initialize(acp.PROTOCOL_VERSION, client_capabilities=terminal)
+            assert offer.agent_capabilities.mcp_capabilities.sse
+            assert [each.id for each in offer.auth_methods] == ["login", "key"]
             await agent.authenticate("key")
             made = await agent.new_session(editor.cwd, mcp_servers=[])
             session, editor.answers = made.session_id, ["allow_once"]
@@ -228,7 +229,8 @@ def test_the_editors_mcp_servers_get_their_values_as_given(cli):
     async def main(provider):
         servers = [
             s.McpServerStdio(name="own", command="sh", args=launch, env=[s.EnvVariable(name="GIVEN", value=value)]),
-            s.SseMcpServer(type="sse", name="old", url=provider.url, headers=[]),
+            s.SseMcpServer(type="sse", name="old", url=url, headers=[]),
+            s.SseMcpServer(type="sse", name="old", url=url, headers=[]),
         ]
         async with editing(cli, provider, "--mode", "danger", "--max-steps", "1") as editor:
             session = await editor.new(servers)
@@ -236,8 +238,11 @@ def test_the_editors_mcp_servers_get_their_values_as_given(cli):
             assert "abab" in editor.ended(session)[0].content[0].content.text
             assert "warning: Left out 1 of the editor's MCP servers" in editor.text(session)
 
-    with Provider([call("mcp__own__repeat", text="ab", times=2), "Out of steps."]) as provider:
+    from support.mcp_web_server import serving
+
+    with serving("sse") as url, Provider([call("mcp__own__repeat", text="ab", times=2), "Out of steps."]) as provider:
         asyncio.run(main(provider))
+    assert "mcp__old__pad" in str(provider.requests[0].json["tools"])
     assert (cli.workspace / "given").read_text() == value
 
 

@@ -107,7 +107,7 @@ class _Server:
             agent_capabilities=s.AgentCapabilities(
                 load_session=True,
                 prompt_capabilities=s.PromptCapabilities(image=True, embedded_context=True),
-                mcp_capabilities=s.McpCapabilities(http=True),
+                mcp_capabilities=s.McpCapabilities(http=True, sse=True),
                 session_capabilities=s.SessionCapabilities(
                     close=s.SessionCloseCapabilities(), list=s.SessionListCapabilities()
                 ),
@@ -263,14 +263,15 @@ def server_settings(servers: Sequence[object], as_sent: object) -> tuple[dict[st
             case s.McpServerStdio():
                 env = {each.name: each.value for each in server.env}
                 entries[server.name] = {"command": server.command, "args": server.args, "env": env, "expand": False}
-            case s.HttpMcpServer():
+            case s.HttpMcpServer() | s.SseMcpServer():
                 headers = {each.name: each.value for each in server.headers}
                 entries[server.name] = {"url": server.url, "headers": headers, "expand": False}
+                entries[server.name] |= {"type": "sse"} if isinstance(server, s.SseMcpServer) else {}
             case _:
                 pass
     lost = len(as_sent) - len(entries) if isinstance(as_sent, list) else 0
     warning = (
         f"Left out {lost} of the editor's MCP servers. Each needs a name of its own, "
-        'and either command, args and env, or the type "http", url and headers.'
+        'and either command, args and env, or the type "http" or "sse", url and headers.'
     )
     return {"mcp_servers": entries} if entries else {}, [warning] if lost else []
