@@ -46,6 +46,12 @@ def test_exif_rotation_and_sixteen_bits():
     assert opened(fit(picture(mode="I;16", colour=257 * 100), "x").image).getpixel((0, 0)) == 100
 
 
+def test_a_png_with_damaged_metadata_is_still_a_picture():
+    data = picture(dpi=(72, 72))
+    at = data.index(b"pHYs") + 4
+    assert opened(fit(data[:at] + b"?" + data[at + 1 :], "x").image).getpixel((0, 0)) == (255, 0, 0)
+
+
 def test_bad_images_are_refused():
     with pytest.raises(UnusableImage, match="million pixels"):
         fit(picture(size=(10_000, 10_000), mode="1", colour=0), "x")

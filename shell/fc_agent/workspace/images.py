@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zlib
 from base64 import b64decode, b64encode
 from io import BytesIO
 from pathlib import Path
@@ -72,6 +73,7 @@ def fit(data: bytes, name: str) -> Fitted:
         raise UnusableImage(f"{name} is over {MAX_FILE_BYTES >> 20} MB. Scale it down or crop it first.")
     warnings.filterwarnings("ignore", module=r"PIL\.")  # About odd metadata, and sizes that are checked here.
     pillow.init()
+    data = _without_broken_metadata(data)
     try:
         with pillow.open(BytesIO(data), formats=[each for each in _FORMATS if each in pillow.OPEN]) as pixels:
             return _fitted(pixels, data)
@@ -83,6 +85,19 @@ def fit(data: bytes, name: str) -> Fitted:
         ) from None
     except Exception as error:  # Pillow's decoders raise all sorts.
         raise UnusableImage(f"{name} is a damaged image ({error}). Save or download it again.") from None
+
+
+def _without_broken_metadata(data: bytes) -> bytes:
+    """Browsers pass over an optional chunk of a PNG whose checksum is wrong. Pillow refuses the whole picture."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, start = [data[:8]], 8
+    while (kind := data[start + 4 : start + 8]).isalpha() and kind != b"IDAT":
+        end = start + 12 + int.from_bytes(data[start : start + 4])
+        if kind[:1].isupper() or zlib.crc32(data[start + 4 : end - 4]).to_bytes(4) == data[end - 4 : end]:
+            kept.append(data[start:end])
+        start = end
+    return b"".join([*kept, data[start:]])
 
 
 def _fitted(pixels: "Pixels", data: bytes) -> Fitted:
