@@ -232,7 +232,7 @@ def test_searxng_serves_any_model(ask, searxng):
     searxng.reply = 403, "Forbidden"
     assert "search.formats" in seen()
     searxng.reply = 200, {"results": [], "unresponsive_engines": [["bing", "timeout"]]}
-    assert "The search failed" in seen()
+    assert "The search failed. These engines did not answer: bing: timeout" in seen()
     searxng.reply = 200, {"results": []}
     assert "No pages were found" in seen()
 

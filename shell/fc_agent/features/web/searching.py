@@ -63,10 +63,9 @@ async def by_searxng(base_url: str, query: str, context: ToolContext) -> str:
             "SearXNG server that has json among its search.formats."
         )
     sources = [_Source(*(_text(each, key) for key in ("url", "title", "content"))) for each in _list(page, "results")]
-    silent = _list(page, "unresponsive_engines")
-    return _as_text(
-        _Found(sources, problem=f"These engines did not answer: {silent!s:.300}" if silent else ""), context
-    )
+    engines = _list(page, "unresponsive_engines")
+    silent = ", ".join(": ".join(map(str, each)) if isinstance(each, list) else str(each) for each in engines)
+    return _as_text(_Found(sources, problem=f"These engines did not answer: {silent:.300}" if silent else ""), context)
 
 
 async def by_provider(route: Route, query: str, context: ToolContext) -> str:
