@@ -166,6 +166,27 @@ async def test_variables_are_expanded_and_keys_are_given_only_by_name(tmp_path):
     assert b["env"]["MINE"] == "[key hidden by fc-agent]"
 
 
+async def test_a_servers_own_secrets_are_hidden_when_it_repeats_them(tmp_path):
+    secret = {"GITHUB_TOKEN": "ghp_0123456789abcdef", "DB_PASSWORD": "hunter2!x", "DB": "pg://me:s3cret-pw@db/shop"}
+    plain = {"PROJECT_KEY": "PLATFORM1", "KEY_FILE": "/etc/shop/service.pem"}
+    async with agent_with(tmp_path, {"a": odd(env=secret | plain)}) as agent:
+        env = json.loads((await agent.use("mcp__a__env")).output)["env"]
+    hidden = "[key hidden by fc-agent]"
+    assert [env[name] for name in secret] == [hidden, hidden, f"pg://me:{hidden}@db/shop"]
+    assert plain.items() <= env.items()
+
+
+def test_an_export_tells_code_mode_from_tools_on_demand(cli, tmp_path):
+    for shown in ("both", "code"):
+        cli.settings(mcp_servers={"a": odd(on_demand=True)}, tool_presentation=shown)
+        with Provider(["Done."]) as provider:
+            before = set(cli.sessions)
+            cli.run(provider, "Go.")
+        [session] = set(cli.sessions) - before
+        cli("sessions", "export", session, "--format", "cassette", "-o", tmp_path / shown)
+        assert f"tool_presentation: {shown}" in (tmp_path / shown / "setup.yaml").read_text()
+
+
 async def test_each_broken_server_is_named_in_a_warning(tmp_path):
     (tmp_path / ".mcp.json").write_text("{")
     broken = {

@@ -9,12 +9,14 @@ from urllib.parse import unquote
 from fc_agent.base.errors import SettingsError
 from fc_agent.providers.addresses import base_url_of, origin_of
 from fc_agent.providers.logins import is_sendable, login_for, logins
+from fc_agent.settings.layers import LooseHeaders
 from fc_agent.settings.presets import PRESETS, Preset
 from fc_agent.settings.schema import Options
 
 HIDDEN = "[key hidden by fc-agent]"
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
+_SCHEME = re.compile(r"^(bearer|basic|token) +", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^:/@]*:(.+)@|[?&]password=([^&]+)")
 _SECRET_NAME = re.compile(r"(?:^|_)(?:API)?KEY(?:_|$)|TOKEN(?:_|$)|SECRET|PASSWORD|PASSWD|CREDENTIAL", re.IGNORECASE)
 
@@ -84,6 +86,21 @@ def vendor_headers(preset: Preset, url: str, environ: Mapping[str, str]) -> dict
     return found
 
 
+def headers_for(url: str, options: Options, environ: Mapping[str, str]) -> Mapping[str, str]:
+    """The setting `headers`. Written with no server, it is for a gateway: the one in a vendor's variable, if any."""
+    if not isinstance(options.headers, LooseHeaders):
+        return options.headers
+    if gateways := {origin_of(moved) for each in PRESETS.values() if (moved := each.moved_to(environ))}:
+        return options.headers if origin_of(url) in gateways else {}
+    return {} if origin_of(url) in {origin_of(each.base_url) for each in PRESETS.values()} else options.headers
+
+
+def header_warnings(url: str, options: Options, environ: Mapping[str, str]) -> list[str]:
+    if not (url and options.headers) or headers_for(url, options, environ):
+        return []
+    return [f"The setting headers is not sent to {origin_of(url)}. To send it, write provider or base_url beside it."]
+
+
 def checked_headers(given: Mapping[str, str], environ: Mapping[str, str], setting: str) -> dict[str, str]:
     """With `${NAME}` filled in."""
     for variable in _VARIABLE.findall(" ".join(given.values())):
@@ -127,11 +144,23 @@ def secret_values(options: Options, environ: Mapping[str, str]) -> tuple[str, ..
     of_vendors = [_header_lines(each, environ) for each in PRESETS.values() if each.headers_variable in environ]
     for headers in (options.headers, *(each.headers for each in options.providers.values()), *of_vendors):
         for name, given in headers.items():
-            value = re.sub(r"(?i)^(bearer|basic|token) +", "", _expanded(given, environ).strip())
+            value = _SCHEME.sub("", _expanded(given, environ).strip())
             # Hiding a value such as a team's name would garble the files that mention it.
             if _SECRET_HEADER.search(name) or _VARIABLE.search(given) or re.fullmatch(r"(?=.*\d)\S{16,}", value):
                 values.add(value)
     return tuple(sorted((values | _passwords_in(options.store) | _passwords_in(environ.get("FC_AGENT_STORE"))) - {""}))
+
+
+def secrets_among(values: Mapping[str, str]) -> set[str]:
+    """Of the variables or headers that a program or a server is given. A path or a short name is no secret."""
+    found: set[str] = set()
+    for name, given in values.items():
+        value, name = _SCHEME.sub("", given.strip()), name.lower().replace("-", "_")
+        is_named = is_secret_name(name) or name in ("authorization", "cookie")
+        if is_named and not value.startswith(("/", "~", "./")) and (len(value) >= 16 or "passw" in name):
+            found.add(value)
+        found |= _passwords_in(value) - {value}
+    return found
 
 
 def _passwords_in(url: str | None) -> set[str]:

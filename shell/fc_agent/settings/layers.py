@@ -38,6 +38,12 @@ class Layer:
     values: JsonObject
     is_final: bool = False
     """It wins even over the layers that come after it."""
+    is_remembered: bool = False
+    """It holds what a session ran with, which nobody wrote beside a secret."""
+
+
+class LooseHeaders(dict[str, str]):
+    """The setting `headers`, where nothing beside or below it names a server."""
 
 
 @frozen
@@ -98,6 +104,7 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
     origins: dict[str, str] = {}
     warnings: list[str] = []
     servers: dict[str, tuple[str, str]] = {}
+    is_server_named = is_loose = False
     for layer in sorted(layers, key=lambda layer: layer.is_final):
         for given, value in flattened(layer, by_name):
             key = ALIASES.get(given, given)
@@ -119,12 +126,16 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
             warnings += _remarks(key, value, layer.origin)
             origins[key] = f"{origins[key]}, {layer.origin}" if key in ADDITIVE and key in origins else layer.origin
         servers |= {key: _server_in(options) for key in _SECRETS if layer.values.get(key)}
+        is_server_named |= not layer.is_remembered and any(_server_in(layer.values))
+        is_loose = not is_server_named if layer.values.get("headers") else is_loose
     for key, (host, provider) in servers.items():
         host_now, provider_now = _server_in(options)
         if options.get(key) and (host != host_now if host else provider and provider != provider_now):
             warnings.append(f"{origins.pop(key)}: {key} is for {host or provider}, so it is not used here.")
             del options[key]
     merged = from_json(options, Options).unwrap()
+    if is_loose:
+        merged = attrs.evolve(merged, headers=LooseHeaders(merged.headers))
     return Settings(merged, tuple(by_name[policy.name] for policy in policies), origins, tuple(warnings))
 
 

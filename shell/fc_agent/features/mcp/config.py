@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from attrs import evolve, field, frozen
 
 from fc_agent.base.errors import SettingsError
+from fc_agent.providers.keys import secrets_among
 from fc_agent.settings.sources import Standing
 from fc_agent.workspace.instructions import project_folders
 
@@ -47,6 +48,7 @@ class Server:
     name: str
     cwd: Path
     keys: tuple[str, ...]
+    """To hide in what it says: the providers', and the secrets that its entry gives it."""
     start_timeout_s: float
     call_timeout_s: float
     token_key: Path
@@ -148,7 +150,6 @@ def server_from(name: str, entry: Any, sources: Sources, folder: Path) -> Server
     common: dict[str, Any] = {
         "name": name,
         "cwd": folder / _expanded(entry.get("cwd", ""), "cwd", variables),
-        "keys": sources.keys,
         "token_key": sources.standing.trust.homes.data / "mcp-logins" / "tokens.key",
         "on_demand": on_demand,
         "start_timeout_s": _seconds(entry, "start_timeout_s", 30),
@@ -160,10 +161,9 @@ def server_from(name: str, entry: Any, sources: Sources, folder: Path) -> Server
                 raise ValueError('it needs a "command" or a "url"')
             if not isinstance(args := entry.get("args") or [], list | tuple):
                 raise ValueError('"args" must be a list')
-            env = dict(sources.env) | _table(entry, "env", variables)
-            return Server(
-                command=command, args=tuple(_expanded(arg, "args", variables) for arg in args), env=env, **common
-            )
+            env, args = _table(entry, "env", variables), tuple(_expanded(arg, "args", variables) for arg in args)
+            keys = (*sources.keys, *secrets_among(env))
+            return Server(command=command, args=args, env={**sources.env, **env}, keys=keys, **common)
         case "http" | "streamable-http" | "streamableHttp" | "sse":
             if not re.match(r"(?i)https?://", url := _expanded(entry.get("url", ""), "url", variables)):
                 raise ValueError('"url" must start with http:// or https://')
@@ -176,6 +176,7 @@ def server_from(name: str, entry: Any, sources: Sources, folder: Path) -> Server
                 may_be_sse=not entry.get("type"),
                 url=url,
                 headers=headers,
+                keys=(*sources.keys, *secrets_among(headers)),
                 oauth=_oauth(entry.get("oauth") or {}, variables),
                 **common,
             )

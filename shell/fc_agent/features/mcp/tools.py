@@ -122,7 +122,7 @@ class ServerTools:
         return self._without_tokens(ToolDone(await self.ask(partial(_resource_list, arguments.get("cursor") or None))))
 
     def _without_tokens(self, done: ToolDone) -> ToolDone:
-        return evolve(done, output=without_keys(done.output, self.connection.tokens))
+        return evolve(done, output=without_keys(done.output, (*self.server.keys, *self.connection.tokens)))
 
 
 async def _resource_list(cursor: str | None, client: Client) -> str:

@@ -149,11 +149,12 @@ def _opening(config: Config, policies: Sequence[Policy[Any]]) -> Opening:
         policy: {name: value for name, value in fields.items() if value != defaults.get(policy, {}).get(name)}
         for policy, fields in recorded.items()
     }
-    has_program = any(each.role == "program" for each in config.tools)
+    # Inner tools say nothing here: on-demand MCP tools and unoffered ways to edit are inner too.
+    are_programs = [each.role == "program" for each in config.tools]
     found = {
         "mode": config.mode,
         "max_parallel_tool_calls": config.max_parallel,
-        "tool_presentation": ("code" if config.inner_tools else "both") if has_program else "native",
+        "tool_presentation": ("code" if all(are_programs) else "both") if any(are_programs) else "native",
         **{name: getattr(config.call, name) for name in ("effort", "temperature", "max_output_tokens")},
     }
     tools = (*config.tools, *config.inner_tools)
