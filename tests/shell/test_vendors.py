@@ -14,6 +14,7 @@ from fc_agent.base.atomic import write_privately
 from fc_agent.base.errors import SettingsError
 from fc_agent.providers.catalogue import family_of
 from fc_agent.providers.connections import Connections
+from fc_agent.providers.credentials import Credentials, KeyCommands
 from fc_agent.providers.keys import HIDDEN
 from fc_agent.providers.listing import ListedModel, list_models
 from fc_agent.providers.routes import resolve_route
@@ -270,6 +271,8 @@ async def test_roles_alternate(tmp_path, provider, refusals):
         "max_tokens: 25000 > 16384, which is the maximum allowed number of output tokens",
         "Invalid max_tokens value, the valid range of max_tokens is [1, 16384]",
         "it has a maxOutputTokens value of 25000 but the supported range is from 1 (inclusive) to 16385 (exclusive)",
+        "Policy 7: response length is limited to 16384 tokens for coder-2507",
+        "Error 400, max_tokens is too big; ceiling is 16,384.",
     ],
 )
 async def test_an_output_cap_is_learnt_once(tmp_path, said, given):
@@ -286,6 +289,8 @@ async def test_an_output_cap_is_learnt_once(tmp_path, said, given):
     [
         ({}, "max_tokens", "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."),
         ({"model": "o3"}, "max_completion_tokens", "Unrecognized request argument supplied: max_completion_tokens"),
+        ({"temperature": 0.5}, "temperature", "temperature is fixed on this deployment; remove it"),
+        ({}, "stream_options", "We do not accept stream_options here"),
         ({}, "stream_options", "Extra inputs are not permitted at ['body', 'stream_options']"),
         ({"temperature": 0.5}, "temperature", "Unsupported value: 'temperature' does not support 0.5 with this model."),
         (
@@ -307,6 +312,38 @@ async def test_a_refused_parameter_is_learnt_once(tmp_path, settings, word, said
             await complete(agent)
             await complete(agent)
     assert len(server.seen) == 3
+
+
+@pytest.mark.parametrize(
+    ("said", "caps"),
+    [
+        ("max_tokens is too large", [25_000, 8192, 4096]),
+        ("max_tokens: {max_tokens} is too big", [25_000, 8192, 4096]),
+        ("max_tokens and a prompt of 3000 do not go together", [25_000]),
+        ("max_tokens is missing a unit", [25_000]),
+    ],
+)
+async def test_a_cap_without_a_number_is_guessed_only_when_it_is_too_large(tmp_path, said, caps):
+    with Vendor(refuse=lambda _, __, body: http_error(400, said.format(**body), {"request-id": "5555"})) as server:
+        async with agent_with(tmp_path, {"model": "m", "base_url": server.url}) as agent:
+            assert said.format(max_tokens=caps[-1]) in (await agent.run("Go.")).error.message
+    assert [body["max_tokens"] for *_, body in server.seen] == caps
+
+
+async def test_a_model_that_needs_an_endpoint_which_the_gateway_lacks(tmp_path):
+    needs = http_error(400, "Function tools with reasoning are not supported. Use /v1/responses.")
+    with Vendor(refuse=lambda at, *_: http_error(404) if at == "/v1/responses" else needs) as server:
+        async with agent_with(tmp_path, {"model": "gpt-6.2-sol", "base_url": server.url}) as agent:
+            message = (await agent.run("Go.")).error.message
+    assert server.paths == ["/v1/responses", "/v1/chat/completions"]
+    assert "Function tools" in message and "must offer /responses" in message
+
+
+@pytest.mark.parametrize(("status", "advice"), [(403, "the setting headers"), (404, "end in /v1")])
+async def test_a_gateways_refusal_gets_advice_that_fits(tmp_path, status, advice):
+    with Vendor(refuse=lambda *_: http_error(status)) as server:
+        async with agent_with(tmp_path, {"model": "m", "base_url": server.root}, OPENAI_API_KEY=KEY) as agent:
+            assert advice in (await agent.run("Go.")).error.message
 
 
 async def test_a_lesson_that_does_not_help_ends_in_the_error_and_is_forgotten(tmp_path):
@@ -342,10 +379,10 @@ def _sdk_call(name, model):
     import anthropic
     import openai
     from google import genai
-    from google.oauth2.credentials import Credentials
+    from google.oauth2 import credentials
 
     if name == "vertex" and "gemini" in model:
-        client = genai.Client(vertexai=True, credentials=Credentials(KEY), project="p", location="us-east5")
+        client = genai.Client(vertexai=True, credentials=credentials.Credentials(KEY), project="p", location="us-east5")
         return list(client.models.generate_content_stream(model=model, contents="Go."))
     if "gpt" in model:
         base = os.environ.get("AZURE_OPENAI_ENDPOINT", "") + "/openai/v1"
@@ -477,6 +514,28 @@ async def test_secrets_follow_neither_a_fallback_nor_another_server(tmp_path):
     for old, new in ((settings, {"base_url": second.url}), ({"provider": "vertex", **secrets}, {"provider": "xai"})):
         merged = merge([Layer("file", old), Layer("options", new)], ())
         assert (merged.options.api_key_command, merged.options.headers, len(merged.warnings)) == (None, {}, 2)
+
+
+async def test_headers_written_alone_stay_with_the_gateway(tmp_path):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home/settings.json").write_text(json.dumps({"headers": {"x-team": OTHER}}))
+    with Vendor() as gateway, Vendor() as elsewhere:
+        for first in ({}, {"model": "m", "base_url": elsewhere.url}):
+            session = None
+            for settings in (first, {}):  # Started, then resumed.
+                async with agent_with(tmp_path, settings, session, ANTHROPIC_BASE_URL=gateway.root) as agent:
+                    await complete(agent)
+                    assert any("headers is not sent" in each for each in agent.warnings) == bool(first)
+                session = agent.session_id
+    assert [OTHER in str(each) for each in (*gateway.seen, *elsewhere.seen)] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(("beside", "is_sent"), [({}, False), ({"provider": "openai"}, True)])
+async def test_a_vendor_gets_only_the_headers_that_were_written_for_it(beside, is_sent):
+    layers = [Layer("file", {"headers": {"x-team": OTHER}, **beside}), Layer("options", {"model": "openai/gpt-4o"})]
+    given = merge(layers, ()).options
+    _, headers = await Credentials(KeyCommands(), KEYS).for_route(resolve_route(given, KEYS, ()), given)
+    assert ("x-team" in headers) == is_sent
 
 
 def test_secrets_need_trust_in_a_project_and_are_never_recorded(cli, tmp_path):

@@ -26,7 +26,10 @@ _UNWANTED = (
     r"unsupported|not (be )?(support|permit|allow|enabled|available)|n't support|unrecogni[sz]ed|unknown|unexpected"
     r"|extra (input|field)|extra_forbidden|invalid|deprecated|must be|should be|only|does not match"
 )
-_CAP_FIELD = r"max_?(completion_?|output_?|new_?)?tokens|(output|completion) tokens"
+_SHORT = 200
+"""A longer error may be quoting the request, so a name in it needs a word of refusal too."""
+_CAP_FIELD = r"max[_ ]?(completion_?|output_?|new_?)?tokens|(output|completion|response) (token|length|limit)"
+_USUAL_CAPS = (8192, 4096)
 _CAPS = (
     r"> (\d+), which is the maximum",
     r"(?:range|between)\D{0,40}\d+\D{1,24}(\d+)",
@@ -123,7 +126,12 @@ class Adaptation(Policy[_Own]):
         if known := _adjustment(own.proven + own.on_trial, state):
             return known, Retry()
         endpoint, said = _endpoint(route), at.failure.message.partition("\n")[0]
-        for changes in _cures(at.failure, said.lower(), route, state.call, endpoint in own.answered):
+        # Going back to a dialect that failed would bury this error under that one's.
+        has_moved = any(each.dialect and each.endpoint == endpoint for each in own.proven + own.on_trial)
+        words = said.lower().partition(" (request id ")[0]
+        for changes in _cures(at.failure, words, route, state.call, endpoint in own.answered):
+            if has_moved and "dialect" in changes:
+                continue
             lesson = Learnt(endpoint=endpoint, said=said, **changes)
             is_new = all(evolve(each, said=said) != lesson for each in own.on_trial)
             if is_new and (adjust := _adjustment((lesson,), state)):
@@ -155,9 +163,9 @@ def _cures(failure: Failed, said: str, route: Route, call: CallOptions, has_answ
             yield {"dialect": _RESPONSES}
         if re.search(r"must alternate|alternat\w+ (between )?(user|roles)|successive user|role 'user' after", said):
             yield {"quirks": {"alternate_roles": True}}
-        if (cap := _cap_in(said)) and cap < (call.for_route(route).max_output_tokens or 0):
+        if cap := _cap_in(said, call.for_route(route).max_output_tokens or 0):
             yield {"max_output": cap}
-        if re.search(_UNWANTED, said):
+        if len(said) < _SHORT or re.search(_UNWANTED, said):
             yield from ({"quirks": each} for each in _without_parameter(said, route, call))
     # A server that lacks an endpoint says so in any of these ways.
     is_absent = failure.kind in ("not_found", "invalid_request", "empty_response") or failure.status in (403, 501)
@@ -165,13 +173,23 @@ def _cures(failure: Failed, said: str, route: Route, call: CallOptions, has_answ
         yield {"dialect": route.other_dialect}
 
 
-def _cap_in(said: str) -> int | None:
+def _cap_in(said: str, sent: int) -> int | None:
+    """A cap below the one that was sent."""
     if not re.search(_CAP_FIELD, said):
         return None
     said = re.sub(r"(?<=\d),(?=\d{3})", "", said)
-    found = next((found for pattern in _CAPS if (found := re.search(pattern, said))), None)
-    cap = int(found[1][:12]) - said[found.end() :].startswith(" (exclusive)") if found else 0
-    return cap if cap >= 16 else None
+    # Smaller numbers are statuses and versions, and those inside a word belong to a name.
+    others = {int(each) for each in re.findall(r"(?<![\w.-])\d{4,12}(?![\w-])", said)} - {sent}
+    if found := next((found for pattern in _CAPS if (found := re.search(pattern, said))), None):
+        cap = int(found[1][:12]) - said[found.end() :].startswith(" (exclusive)")
+    elif re.search(r"context|prompt|input|per min|quota", said):  # Its numbers are about more than the output.
+        return None
+    elif others:
+        cap = others.pop() if len(others) == 1 else 0
+    else:
+        is_too_large = re.search(r"too (large|big|high|many)|exceed|out of range", said)
+        cap = next((each for each in _USUAL_CAPS if is_too_large and each < sent), 0)
+    return cap if 16 <= cap < sent else None
 
 
 def _without_parameter(said: str, route: Route, call: CallOptions) -> Iterator[JsonObject]:

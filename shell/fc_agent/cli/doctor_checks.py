@@ -19,7 +19,7 @@ from fc_agent.providers.addresses import url_for
 from fc_agent.providers.catalogue import UNKNOWN, family_of
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.credentials import Credentials
-from fc_agent.providers.keys import Key, secret_values, without_keys
+from fc_agent.providers.keys import Key, header_warnings, secret_values, without_keys
 from fc_agent.providers.listing import Endpoint, EndpointError
 from fc_agent.providers.probe import probe, window_warnings
 from fc_agent.providers.routes import model_settings, preset_for, resolve_route
@@ -119,6 +119,8 @@ async def _key(case: _Case) -> Finding:
     case.key = key
     if key.kept_for:
         return Finding("warn", f"{key.source} is not sent: it is set for the server in {key.kept_for}.")
+    if unsent := header_warnings(case.route.base_url, case.options, case.environ):
+        return Finding("warn", unsent[0])
     if key.is_login:
         return Finding("ok", "It is the one from fc-agent login.")
     if key.source == COMMAND:

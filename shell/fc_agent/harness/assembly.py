@@ -122,7 +122,7 @@ def _carried_over(earlier: Config, settings: Settings) -> Layer:
     if (now.provider or named_provider(now.model) or route.provider) == route.provider:
         values |= {"base_url": None if route.url_from_environment else route.base_url or None, "model": route.model}
         values |= {} if named_provider(now.model) and not now.provider else {"provider": route.provider}
-    return Layer("the session", {key: value for key, value in values.items() if value is not None})
+    return Layer("the session", {key: value for key, value in values.items() if value is not None}, is_remembered=True)
 
 
 def _spec_in(mode: Mode, tool: Tool) -> ToolSpec:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from fc_agent.base.homes import Homes
 from fc_agent.harness.features import new_features
 from fc_agent.harness.profiles import bare_standing
+from fc_agent.providers.keys import header_warnings
 from fc_agent.providers.probe import probe, window_warnings
 from fc_agent.providers.routes import fallback_routes, resolve_route
 from fc_agent.runtime.driver import Running, Work
@@ -43,6 +44,7 @@ class Outside:
         probed = options if options.provider in custom else await probe(options, around.environ, around.connections)
         route = resolve_route(probed, around.environ, custom)
         fallbacks, warnings = fallback_routes(settings, route, around.environ, custom)
+        warnings += header_warnings(route.base_url, options, around.environ)
         return route, fallbacks, [*window_warnings(route, probed), *warnings]
 
     def assembled(self, session: LiveSession, setup: Setup, assembly: Assembly) -> Assembly:

@@ -11,7 +11,7 @@ import trio
 
 from fc_agent.base.errors import SettingsError
 from fc_agent.providers.addresses import origin_of
-from fc_agent.providers.keys import Key, checked_headers, key_for, vendor_headers
+from fc_agent.providers.keys import Key, checked_headers, headers_for, key_for, vendor_headers
 from fc_agent.providers.routes import chosen_url, preset_for
 from fc_agent.settings.presets import COMMAND, Preset
 from fc_agent.settings.schema import Options
@@ -52,7 +52,8 @@ class Credentials:
         environ, preset = self._environ, preset_for(options, route.provider, route.model)
         command, given = preset.key_command, preset.headers
         if (options.api_key_command or options.headers) and self._is_home(route, options):
-            command, given = options.api_key_command or command, {**given, **options.headers}
+            command = options.api_key_command or command
+            given = {**given, **headers_for(route.base_url, options, environ)}
         if command:
             key = Key(await self._commands.key_from(command, environ, refused), COMMAND)
         else:

@@ -8,7 +8,7 @@ from attrs import evolve, fields_dict, frozen
 from fc_agent.base.errors import MissingKey, SettingsError
 from fc_agent.providers.addresses import base_url_of
 from fc_agent.providers.catalogue import LOCAL, family_of
-from fc_agent.providers.keys import checked_headers, key_for, presets_of, stored_key
+from fc_agent.providers.keys import checked_headers, headers_for, key_for, presets_of, stored_key
 from fc_agent.settings.layers import Settings
 from fc_agent.settings.presets import PRESETS, Preset, named_provider
 from fc_agent.settings.schema import ModelSettings, Options
@@ -68,8 +68,8 @@ def chosen_url(options: Options, environ: Mapping[str, str]) -> str:
 def _require_key(provider: str, preset: Preset, url: str, options: Options, environ: Mapping[str, str]) -> None:
     """A vendor's own server needs one. Any other may not."""
     key = key_for(preset, url, environ)
-    checked_headers({**preset.headers, **options.headers}, environ, "headers")
-    if key.value or preset.local or options.api_key_command or preset.key_command or options.headers or preset.headers:
+    headers = checked_headers({**preset.headers, **headers_for(url, options, environ)}, environ, "headers")
+    if key.value or preset.local or options.api_key_command or preset.key_command or headers:
         return
     is_at_vendor = url == preset.base_url.rstrip("/")
     if key.kept_for and is_at_vendor:

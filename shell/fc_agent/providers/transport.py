@@ -37,7 +37,7 @@ _ADVICE = {
     "server": _LATER,
     "empty_response": _LATER,
     "context_overflow": "Start a new session, or use a model with a larger window.",
-    "invalid_request": "Check that the model takes the options given, and the route with: fc-agent doctor",
+    "invalid_request": "Check that the model takes the options given. `fc-agent doctor` checks the route.",
 }
 
 
@@ -159,6 +159,8 @@ def advice_for(failure: Failed, route: Route, key: Key) -> str:
         return reaching_advice(route.base_url)
     if failure.status and 300 <= failure.status < 400:
         return "A redirect is not followed, since the key would go with it. Give the final address as --base-url."
+    if failure.kind == "invalid_request" and route.dialect == "openai-chat" and "v1/responses" in failure.message:
+        return "The server must offer /responses for this model. Or try --effort none, or another model."
     match failure.kind:
         case "auth" if key.is_login:
             return "Check the stored key: fc-agent login replaces it."
@@ -168,6 +170,8 @@ def advice_for(failure: Failed, route: Route, key: Key) -> str:
             return f"Check the key that {COMMAND} prints."
         case "auth" if route.provider == "gateway" and route.dialect == "anthropic" and not key.value:
             return f"Set the gateway's key as {key.source}. To send ANTHROPIC_API_KEY, add --provider anthropic."
+        case "auth" if key.value and failure.status == 403:
+            return f"Check the key in {key.source}. If a gateway wants a header too, put it in the setting headers."
         case "auth" if key.source:
             return f"Check the key in {key.source}."
         case "auth" if route.provider == "vertex":
@@ -175,7 +179,8 @@ def advice_for(failure: Failed, route: Route, key: Key) -> str:
         case "auth":
             return f"Name its key's variable in the settings, as key_variable of the provider {route.provider}."
         case "not_found":
-            return f"Check the model's name ({route.model}) and the base URL ({route.base_url})."
+            hint = "" if re.search(r"/v\d|api-version=", route.base_url) else " Most base URLs end in /v1."
+            return f"Check the model's name ({route.model}) and the base URL ({route.base_url}).{hint}"
         case "transport" | "timeout":
             return reaching_advice(route.base_url)
         case kind:
