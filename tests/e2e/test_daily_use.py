@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 import trio
 
+from e2e.test_first_minute import started
 from e2e.test_terminal import CTRL_C, CTRL_D, ENTER, terminal
 from fc_agent import open_harness
-from fc_agent.cli.terminal import blocks, narrator
+from fc_agent.cli.terminal import blocks, narrator, slash
 from fc_agent.cli.terminal.screen import View
 from fc_agent.harness.features import built_in_tools
 from fc_agent.testing import ScriptedModel
@@ -114,3 +115,24 @@ def test_only_a_long_turn_calls_back(tmp_path, monkeypatch, seconds, expected):
             assert called == expected, "each turn is timed from its own start"
 
     trio.run(two_turns)
+
+
+def test_the_first_question_fits_80_columns(cli):
+    with started(cli) as term:
+        term.see("Number:")
+        assert "fc-agent demo" in term.text and max(map(len, term.text.split("\n"))) <= 80
+
+
+def test_a_narrow_status_line_still_says_how_to_cancel(cli):
+    arguments = "--model", "m" * 60, "go on"
+    with Provider([stall("Thinking")]) as provider, terminal(cli, provider, *arguments) as term:
+        term.see("Thinking")
+        term.type("and this" + ENTER)
+        term.see("Up edits · Esc cancels")
+
+
+def test_a_rewind_lists_its_changes_first_and_each_reason_once():
+    rows = [("kept", "a/cache", "it is ignored"), ("restored", "b.py", ""), ("kept", "c/cache", "it is ignored")]
+    files = [SimpleNamespace(outcome=outcome, path=path, reason=reason) for outcome, path, reason in rows]
+    listed = slash._files(SimpleNamespace(files=files))
+    assert listed == "  restored b.py\n  kept     a/cache\n  kept     c/cache\n    (it is ignored)"

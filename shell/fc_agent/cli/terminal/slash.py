@@ -240,8 +240,11 @@ async def _rewind(controller: "Controller", turn: str) -> None:
 
 
 def _files(rewound: "Rewound") -> str:
-    lines = [f"  {each.outcome:<9}{each.path}{each.reason and f' ({each.reason})'}" for each in rewound.files]
-    return "\n".join(lines)
+    """A reason is given once, below its files: one test run leaves a cache in many folders."""
+    by_reason: dict[str, list[str]] = {"": []}
+    for each in rewound.files:
+        by_reason.setdefault(each.reason, []).append(f"  {each.outcome:<9}{each.path}")
+    return "\n".join("\n".join(rows) + (reason and f"\n    ({reason})") for reason, rows in by_reason.items() if rows)
 
 
 def _turn(given: str) -> int | None:
