@@ -46,7 +46,7 @@ class Stream:
     """How a response arrived. Nothing is decided by it: it is kept so that a playback streams as the original did."""
 
     deltas: str
-    """Each delta's kind, length and time, packed as docs/journal.md describes."""
+    """Each delta's kind, length and time, packed as docs/machine.md describes."""
     text: str = ""
     """What was streamed, only where the reply does not hold it, as after a failure. Likewise the next two."""
     reasoning: str = ""
