@@ -15,20 +15,21 @@ def make_files(folder, count):
         (folder / f"f{number}.txt").write_text(line * (FILE_BYTES // len(line)))
 
 
-def _reply(step, is_last, request_bytes):
+def reply_frames(step, call, request_bytes):
+    """A streamed reply in its pieces. `call` is a tool's name and its arguments, or None for the last reply."""
     deltas = [{"role": "assistant", "content": f"word{number} "} for number in range(20)]
-    if not is_last:
-        function = {"name": "read", "arguments": json.dumps({"file_path": f"f{step}.txt"})}
+    if call:
+        function = {"name": call[0], "arguments": json.dumps(call[1])}
         deltas.append({"tool_calls": [{"index": 0, "id": f"call_{step}", "type": "function", "function": function}]})
     choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
-    choices.append({"index": 0, "delta": {}, "finish_reason": "stop" if is_last else "tool_calls"})
+    choices.append({"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"})
     tokens = request_bytes // 4
     usage = {"prompt_tokens": tokens, "completion_tokens": 40, "total_tokens": tokens + 40}
     common = {"id": f"reply{step}", "object": "chat.completion.chunk", "created": 1, "model": "bench"}
     events = [*({**common, "choices": [choice]} for choice in choices), {**common, "choices": [], "usage": usage}]
     frames = [f"data: {json.dumps(event)}\n\n".encode() for event in events] + [b"data: [DONE]\n\n", b""]
     head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
-    return head + b"".join(b"%x\r\n%b\r\n" % (len(frame), frame) for frame in frames)
+    return [head, *(b"%x\r\n%b\r\n" % (len(frame), frame) for frame in frames)]
 
 
 class ReadingServer:
@@ -66,10 +67,13 @@ class ReadingServer:
         with connection, connection.makefile("rb") as incoming, suppress(OSError):
             while incoming.readline():
                 headers = dict(line.lower().split(b":", 1) for line in iter(incoming.readline, b"\r\n"))
-                size = len(incoming.read(int(headers[b"content-length"])))
+                request = incoming.read(int(headers[b"content-length"]))
                 self.arrivals.append(time.perf_counter())
-                self.sizes.append(size)
-                step = len(self.sizes) - 1
-                reply = _reply(step, step >= self.steps, size)
-                self.replies.append(time.perf_counter())
-                connection.sendall(reply)
+                self.sizes.append(len(request))
+                self.answer(connection, len(self.sizes) - 1, request)
+
+    def answer(self, connection, step, request):
+        call = ("read", {"file_path": f"f{step}.txt"}) if step < self.steps else None
+        reply = b"".join(reply_frames(step, call, len(request)))
+        self.replies.append(time.perf_counter())
+        connection.sendall(reply)
