@@ -55,3 +55,14 @@ def test_own_plugin(cli):
     mend = call("write", file_path="parser.py", content="pass\n")
     script = [call("investigate", question="What is left?"), "One mark.", "Done.", look, mend, "Resolved."]
     assert run_example(cli, "own_plugin.py", script) == "Resolved.\n"
+
+
+def test_the_readmes_agent_is_recorded_and_then_played_without_a_model(cli):
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (DOCS.parent / "README.md").read_text(encoding="utf-8"))
+    cli.write("test_readme.py", "\n\n".join(blocks))
+    command = [sys.executable, "-m", "pytest", "-q", "test_readme.py"]
+    with Provider([call("refund", order=7), lambda r: r.results[0]]) as provider:
+        env = cli.env | {"FC_AGENT_BASE_URL": provider.url, "FC_AGENT_MODEL": "test"}
+        subprocess.run([*command, "--fc-record=once"], cwd=cli.workspace, env=env, check=True)
+    assert provider.refused == []
+    subprocess.run(command, cwd=cli.workspace, env=cli.env, check=True)
