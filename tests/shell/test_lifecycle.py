@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import trio
 
@@ -200,3 +202,26 @@ async def test_the_callers_exception_comes_out_as_it_went_in(tmp_path):
             await gate.reached.wait()
             raise KeyError
     assert agent.state.turn.cause == "disposed"
+
+
+async def test_other_tasks_run_while_the_snapshot_waits_for_a_program(tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    (project / "main.rb").touch()
+    os.mkfifo(pipe := tmp_path / "pipe")
+    (tmp_path / "ruby").write_text(f"#!/bin/sh\nread version < {pipe}\necho $version\n")
+    (tmp_path / "ruby").chmod(0o755)
+    monkeypatch.setattr("fc_agent.workspace.toolchain._PATIENCE_S", 10)
+
+    async def tell_the_version():
+        # Opening waits for the program. Writing then takes a turn of the event loop.
+        with await trio.to_thread.run_sync(open, pipe, "w", abandon_on_cancel=True) as opened:
+            opened.write("9.8.7\n")
+
+    async with (
+        harness_for(tmp_path, Model(), variables={"PATH": str(tmp_path)}) as harness,
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(tell_the_version)
+        agent = await harness.create(project)
+        nursery.cancel_scope.cancel()
+    assert "ruby 9.8.7" in agent.state.transcript.messages[0].text

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -228,6 +229,7 @@ class Lifecycle:
         self, opened: Opened, settings: Mapping[str, Any], customise: SetupFunction | None, undo: AsyncExitStack
     ) -> LiveSession:
         session, last_check = await self._equip(opened, settings, customise, self._own_driver, undo)
+        first = await first_input(opened, session)
         await trio.lowlevel.checkpoint()
         if last_check is not None and last_check() is False:
             raise SessionError("The last check of setup refused this agent.")
@@ -235,7 +237,7 @@ class Lifecycle:
         self._nursery.start_soon(session.driver.run)
         self._register(session, self._tear_down)
         undo.push_async_callback(session.agent.aclose)
-        await session.driver.submit(first_input(opened, session))
+        await session.driver.submit(first)
         if opened.records:
             await session.driver.when_idle()
         return session
@@ -313,16 +315,31 @@ def with_deps(setup: SetupFunction | None, deps: object) -> SetupFunction:
     return set_up
 
 
-def first_input(opened: Opened, session: LiveSession) -> Configure | Recover:
+async def first_input(opened: Opened, session: LiveSession) -> Configure | Recover:
     """What a session is told when it is opened."""
     change, state = session.assembly.change, session.driver.state
     if state.seq:
         return Recover(state.config.news_in(change), opened.keep_inbox)
-    if change.profile == "bare":
-        return Configure(change, opened.history)
-    snapshot = UserMessage(project_snapshot(opened.cwd, datetime.now().astimezone(), session.env), source="snapshot")
     has_snapshot = any(isinstance(each, UserMessage) and each.source == "snapshot" for each in opened.history)
-    return Configure(change, opened.history if has_snapshot else (snapshot, *opened.history))
+    if change.profile == "bare" or has_snapshot:
+        return Configure(change, opened.history)
+    return Configure(change, (await _snapshot(opened.cwd, session), *opened.history))
+
+
+async def _snapshot(cwd: Path, session: LiveSession) -> UserMessage:
+    """It may wait half a second for git and other programs. Meanwhile we load what the first request needs."""
+    route = session.assembly.change.route
+    async with trio.open_nursery() as meanwhile:
+        if route is not None and route.provider not in session.assembly.providers:
+            meanwhile.start_soon(_load_http)
+        text = await trio.to_thread.run_sync(project_snapshot, cwd, datetime.now().astimezone(), session.env)
+        meanwhile.cancel_scope.cancel()
+    return UserMessage(text, source="snapshot")
+
+
+async def _load_http() -> None:
+    await trio.sleep(0.01)  # A quick snapshot leaves no wait to fill, and the terminal's prompt should not be held up.
+    import_module("fc_agent.providers.transport")
 
 
 def workspace_of(records: Sequence[Record], given: str | Path) -> Path:

@@ -115,7 +115,7 @@ class Mirrors:
             _refuse_what_needs_one_process(driver.session)
             for warning in agent.warnings:
                 self._note(f"{session.id}: warning: {warning}")
-            return dump(first_input(self._opened(session, records), driver.session))
+            return dump(await first_input(self._opened(session, records), driver.session))
 
     async def read(self, session_id: str, offset: int) -> bytes:
         return await trio.to_thread.run_sync(read_page, self._path(session_id), offset)
