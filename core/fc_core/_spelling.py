@@ -48,7 +48,7 @@ def _forwarded(config: Config, call: ToolCall) -> ToolCall:
 
 def _folded(name: str) -> str:
     """`filePath` is `file_path`, but `-c` is not `-C`."""
-    return name if name.startswith("-") else re.sub(r"[_-]", "", name).lower()
+    return name if name.startswith("-") else name.replace("_", "").replace("-", "").lower()
 
 
 def _bare(name: str) -> str:
@@ -56,7 +56,8 @@ def _bare(name: str) -> str:
 
 
 def _implied_by(tool: ToolSpec, name: str) -> dict[str, str]:
-    pairs = (pair for other in tool.other_names if _bare(other) == _bare(name) for pair in other.split()[1:])
+    implying = (other for other in tool.other_names if " " in other and _bare(other) == _bare(name))
+    pairs = (pair for other in implying for pair in other.split()[1:])
     return dict(pair.split("=") for pair in pairs)
 
 

@@ -242,7 +242,8 @@ class State:
         return slot.found_read_only or self.config.is_read_only(slot.call)
 
     def policy(self, kind: type[_Kind]) -> _Kind | None:
-        return next((each for each in self.policies if isinstance(each, kind)), None)
+        found = (each for each in self.roster.policies if isinstance(each, kind) and each.name in self.roster.active)
+        return next(found, None)
 
     def state_of(self, policy: "Policy[_Own]") -> _Own:
         """What one of the session's policies has folded so far."""

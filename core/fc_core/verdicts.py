@@ -68,12 +68,17 @@ class Rewrite(Tagged):
     edit: Edit
 
 
+def _seconds(given: float) -> float:
+    """attrs reads a converter's signature, and that of a built-in takes milliseconds to parse at every start."""
+    return float(given)
+
+
 @frozen
 class Retry(Tagged):
     """Send the failed request again."""
 
     type = "verdict/retry"
-    delay_s: float = field(default=0.0, converter=float, validator=[validators.ge(0), validators.lt(float("inf"))])
+    delay_s: float = field(default=0.0, converter=_seconds, validator=[validators.ge(0), validators.lt(float("inf"))])
 
 
 @frozen

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-import fastjsonschema
 import orjson
 from attrs import frozen
 from returns.result import Failure, Result, Success
@@ -56,6 +55,8 @@ def validator_for(schema: JsonObject) -> Result[Validator, str]:
 
 @lru_cache(maxsize=512)
 def _compiled(spelling: bytes) -> Result[Validator, str]:
+    import fastjsonschema  # No request needs it before the first tool call.
+
     schema = orjson.loads(spelling)
     try:
         check = fastjsonschema.compile(schema, handlers=_NoFetching(), use_default=False, use_formats=False)

@@ -25,8 +25,8 @@ _NOISE = (
     r"' \(\d+\) panicked",  # Rust's id of a thread
     r"===+",  # A rule, which is shorter around a longer time
 )
-_TIMES_AND_IDS = re.compile(
-    r"""
+# These too are compiled on first use, which a run without commands never comes to.
+_TIMES_AND_IDS = r"""(?x)
     (?=[\da-f])(?:
       \b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b               # A UUID
     | \b0x[\da-f]{8,}                                            # An address
@@ -36,21 +36,19 @@ _TIMES_AND_IDS = re.compile(
       | 1\d{9}(?:\d{3}){0,3}(?:\.\d+)?\b                         # Since 1970, in seconds to nanoseconds
       | (?<!\w)(?:\d+[hm]){0,2}\d+(?:\.\d+)?[ ]?(?:[mnuµ]?s|secs?|(?:milli)?seconds?|min|minutes?)\b
     ))
-    """,
-    re.VERBOSE,
-)
-_LABELLED_IDS = re.compile(r"""(?i)\b(pid|(?:request|trace)[-_ ]?id)["'=: ]{1,4}[\w-]+""")
-_PLACES = re.compile(r"line \d+|(?<=\w)(?::\d+){1,2}(?=:)|===+")
-_STATUS = re.compile(r"(?:No output\. )?Exit code \d+")
-_GOOD = re.compile(r"\b(?:ok|pass|passed|passing|success\w*|succeeded|clean|done|finished|built|unchanged)\b")
-_BAD = re.compile(r"fail|error|traceback|exception|mismatch|wrong|\bnot ok")
-_NOTHING_BAD = re.compile(r"\b(?:0|no) (?:fail|error|issue|problem)|\b(?:fail|error)\w{0,4}[:= ]{1,2}0\b")
+"""
+_LABELLED_IDS = r"""(?i)\b(pid|(?:request|trace)[-_ ]?id)["'=: ]{1,4}[\w-]+"""
+_PLACES = r"line \d+|(?<=\w)(?::\d+){1,2}(?=:)|===+"
+_STATUS = r"(?:No output\. )?Exit code \d+"
+_GOOD = r"\b(?:ok|pass|passed|passing|success\w*|succeeded|clean|done|finished|built|unchanged)\b"
+_BAD = r"fail|error|traceback|exception|mismatch|wrong|\bnot ok"
+_NOTHING_BAD = r"\b(?:0|no) (?:fail|error|issue|problem)|\b(?:fail|error)\w{0,4}[:= ]{1,2}0\b"
 
 
 def printed(result: ToolFinished) -> str:
     """A command's output, without the line in which `bash` gives the exit code."""
     output, _, last_line = result.output.rpartition("\n")
-    return output if _STATUS.fullmatch(last_line) else result.output
+    return output if re.fullmatch(_STATUS, last_line) else result.output
 
 
 def without_noise(output: str) -> str:
@@ -65,23 +63,23 @@ def without_noise(output: str) -> str:
 
 def without_times(failure: str) -> str:
     """Removes times, durations and one-off ids. Any other number may be progress, as in "3 failed"."""
-    return _LABELLED_IDS.sub(r"\1", _TIMES_AND_IDS.sub("", failure))
+    return re.sub(_LABELLED_IDS, r"\1", re.sub(_TIMES_AND_IDS, "", failure))
 
 
 def looks_well(output: str) -> bool:
     """For a command that exited with 0, which it also does if it prints a wrong value or is piped into `tail`."""
-    tail = _NOTHING_BAD.sub("ok ", output[-_TAIL_CHARS:].strip().lower())
-    return not tail or bool(_GOOD.search(tail) and not _BAD.search(tail))
+    tail = re.sub(_NOTHING_BAD, "ok ", output[-_TAIL_CHARS:].strip().lower())
+    return not tail or bool(re.search(_GOOD, tail) and not re.search(_BAD, tail))
 
 
 def ends_in_failure(output: str) -> bool:
     """A pipe hides the exit code, but not the last line."""
     last_line = output[-_TAIL_CHARS:].rstrip().rpartition("\n")[2].lower()
-    return bool(_BAD.search(last_line) and _BAD.search(_NOTHING_BAD.sub("", last_line)))
+    return bool(re.search(_BAD, last_line) and re.search(_BAD, re.sub(_NOTHING_BAD, "", last_line)))
 
 
 def error_lines(failure: str) -> str:
     """The lines near the end that say what went wrong, or else the last. Line numbers go: any edit moves them."""
     lines = failure[-3 * _TAIL_CHARS :].lower().rstrip().split("\n")
-    errors = "\n".join(line for line in lines if _BAD.search(line) or "assert" in line or "expected" in line)
-    return _PLACES.sub("", without_times(errors or lines[-1]))
+    errors = "\n".join(line for line in lines if re.search(_BAD, line) or "assert" in line or "expected" in line)
+    return re.sub(_PLACES, "", without_times(errors or lines[-1]))
