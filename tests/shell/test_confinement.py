@@ -212,7 +212,8 @@ async def test_what_runs_later_is_protected(place):
 async def test_only_a_person_lets_a_command_out(place, answer):
     out = call("bash", command="touch ~/out", outside_sandbox=True)
     _, after = await place.run(out, "touch ~/x 2>&1 | tail", answer=answer, permissions={"allow": ["Bash"]})
-    assert os.listdir(place.home) == ["out"] * bool(answer) and "outside_sandbox" in after
+    assert os.listdir(place.home) == ["out"] * bool(answer)
+    assert "sandbox" in after and ("outside_sandbox" in after) == (answer is not None)  # Only if someone can be asked.
 
 
 @needs_sandbox
