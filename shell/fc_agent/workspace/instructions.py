@@ -69,6 +69,8 @@ class Instructions:
 
     def for_file(self, path: Path) -> dict[str, str]:
         """By path, the texts about this file that have not been given before. Call `at_start` first."""
+        if path.parent in self._visited and not self._scoped:
+            return {}
         root, files = self._folders[0], []
         if not path.is_relative_to(root) or _LIBRARIES.intersection(path.relative_to(root).parts):
             return {}

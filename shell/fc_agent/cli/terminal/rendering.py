@@ -3,51 +3,17 @@
 import re
 from collections.abc import Iterable
 from io import StringIO
-from typing import ClassVar
 
-from markdown_it import MarkdownIt
-from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement
-from rich.syntax import Syntax
+from rich.console import Console
 from rich.text import Text
 from rich.theme import Theme
 
 from fc_agent.cli.terminal.blocks import styled
 from fc_agent.cli.terminal.screen import Block
-from fc_agent.views.printing import inert
 
-# rich would drop `List<int>` as HTML, and an entity could spell a control character.
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("entity")
 _THEME = Theme({"markdown.code": "cyan"})
 _PADDING = re.compile(r"(?<! ) ++(?=(?: |\x1b\[[0-9;]*m)*$)")
 """rich fills lines with spaces, which would wrap into blank rows when the window narrows."""
-
-
-class _Code(CodeBlock):
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        code = str(self.text).rstrip()
-        highlighted = Syntax(code, self.lexer_name, theme="ansi_dark").highlight(code)
-        highlighted.rstrip()
-        yield highlighted
-
-
-class _Heading(Heading):
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        self.text.justify = "left"
-        yield self.text
-
-
-class _Markdown(Markdown):
-    elements: ClassVar[dict[str, type[MarkdownElement]]] = {
-        **Markdown.elements,
-        "fence": _Code,
-        "code_block": _Code,
-        "heading_open": _Heading,
-    }
-
-    def __init__(self, source: str) -> None:
-        super().__init__("", hyperlinks=False)  # So that a link shows where it leads.
-        self.parsed = _PARSER.parse(inert(source))
 
 
 def ansi_lines(block: Block, width: int) -> list[str]:
@@ -59,7 +25,9 @@ def ansi_lines(block: Block, width: int) -> list[str]:
     elif block.is_reasoning:
         console.print(styled(block.source.strip(), "dim italic"))
     else:
-        console.print(_Markdown(block.source))
+        from fc_agent.cli.terminal.markdown import ModelsMarkdown  # The prompt need not wait for its parser.
+
+        console.print(ModelsMarkdown(block.source))
     lines = file.getvalue().removesuffix("\n").split("\n")
     if isinstance(block, Text):
         return [line.rstrip(" ") for line in lines]
