@@ -84,7 +84,7 @@ def root(context: click.Context) -> None:
     """A coding agent whose sessions survive anything and replay exactly.
 
     Without a command, `fc-agent [OPTIONS] [PROMPT]` opens the interactive terminal. It takes the options of run, but
-    for --output and --record. With -p it is run: one task, and no terminal.
+    for --output, --output-schema, --record and --keep-jobs. With -p it is run: one task, and no terminal.
     """
     if context.invoked_subcommand != "run":
         ready()
