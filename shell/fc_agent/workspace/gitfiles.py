@@ -2,22 +2,25 @@
 
 import os
 import re
+import stat
+from functools import lru_cache
 from pathlib import Path
 
 from fc_agent.workspace.paths import OUT_OF_REACH
 
 _EXCLUDES_FILE = re.compile(r'(?im)^[ \t]*excludesfile[ \t]*=[ \t]*"?([^"#;\r\n]*)')
 _MAX_BYTES = 8_000_000
+_ROOM_TO_GROW = 2**16
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def read_small(path: Path) -> str:
     """The text of a regular file, spelled as file names are; "" if there is none to read."""
     try:
-        if not path.is_file():  # Opening a FIFO would wait for a writer.
+        if not stat.S_ISREG((status := os.stat(path)).st_mode):  # Opening a FIFO would wait for a writer.
             return ""
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES)
+        with open(path, "rb", buffering=0) as file:
+            data = file.read(min(status.st_size + _ROOM_TO_GROW, _MAX_BYTES))  # All that is asked for is allocated.
     except ValueError:
         return ""
     except OSError as error:
@@ -29,8 +32,14 @@ def read_small(path: Path) -> str:
     return os.fsdecode(data.removeprefix(b"\xef\xbb\xbf"))
 
 
+@lru_cache(maxsize=8_192)
+def lineage(path: Path) -> tuple[Path, ...]:
+    """The path and the folders above it. Every step asks for the same ones, and pathlib is slow."""
+    return (path, *path.parents)
+
+
 def repository_root(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), None)
+    return next((each for each in lineage(folder) if os.path.exists(f"{each}/.git")), None)
 
 
 def git_dir_of(root: Path) -> Path:

@@ -10,10 +10,11 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import count, islice
 from pathlib import Path
 
-from fc_agent.workspace.gitfiles import common_dir, git_dir_of, read_small, repository_root
+from fc_agent.workspace.gitfiles import common_dir, git_dir_of, lineage, read_small, repository_root
 from fc_agent.workspace.handover import handed_over
 from fc_agent.workspace.walk import Folder
 
@@ -35,8 +36,14 @@ _HARMLESS_LINE = (
 )
 
 
+@lru_cache(maxsize=8_192)
+def as_path(*parts: Path | str) -> Path:
+    """Every command names the same paths, and a `Path` is slow to make, and to hash or print for the first time."""
+    return Path(*parts)
+
+
 def real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+    return as_path(os.path.realpath(path))
 
 
 def git_storage(workspace: Path) -> Path | None:
@@ -51,19 +58,19 @@ def git_storage(workspace: Path) -> Path | None:
 def guarded_in(folder: Path, home: Path) -> Iterator[Path]:
     """They need not exist."""
     root = repository_root(folder)
-    for each in (folder, *(parent for parent in folder.parents if root and parent.is_relative_to(root))):
-        yield from (each / name for name in _IN_A_PROJECT)
+    for each in (folder, *(parent for parent in lineage(folder)[1:] if root in lineage(parent))):
+        yield from (as_path(each, name) for name in _IN_A_PROJECT)
     if root:
         yield from guarded_by_git(root, home)
 
 
 def guarded_by_git(root: Path, home: Path) -> Iterator[Path]:
-    if (root / ".git").is_symlink() or not (root / ".git").is_dir():
-        yield root / ".git"
-    configs = [home / ".gitconfig", home / ".config/git/config"]
+    if (entry := as_path(root, ".git")).is_symlink() or not entry.is_dir():
+        yield entry
+    configs = [as_path(home, ".gitconfig"), as_path(home, ".config/git/config")]
     for git_dir in _with_dependants(real(common_dir(root))):
-        yield from (git_dir / name for name in _IN_A_GIT_DIR)
-        configs.append(git_dir / "config")
+        yield from (as_path(git_dir, name) for name in _IN_A_GIT_DIR)
+        configs.append(as_path(git_dir, "config"))
     for config in islice(configs, 100):  # It grows by the files that are included.
         for key, value in re.findall(_NAMES_A_PATH, read_small(config)):
             is_included = key.lower() == "path"
@@ -74,7 +81,7 @@ def guarded_by_git(root: Path, home: Path) -> Iterator[Path]:
 
 def git_may_run_programs(folder: Path) -> bool:
     """Whether `git status` or `git diff` could start something that came with this folder."""
-    if any(os.path.isfile(each / "HEAD") for each in (folder, *folder.parents)):
+    if any(os.path.isfile(each / "HEAD") for each in lineage(folder)):
         return True  # Even a clone can bring a bare repository along.
     if (root := repository_root(folder)) is None:
         return False
@@ -137,7 +144,7 @@ class Watch:
         paths = list(paths)
         missing = [path for path in paths if not os.path.exists(path)]
         self._missing = [each for path in missing for each in {path, real(path)} if not os.path.lexists(each)]
-        steps = {*paths, *(each for parent in {path.parent for path in paths} for each in (parent, *parent.parents))}
+        steps = {each for path in paths for each in lineage(path)}
         self._links = {each: target for each in steps if (target := _target(each))}
         self._no_repository = None if os.path.lexists(workspace / ".git") else workspace / ".git"
 

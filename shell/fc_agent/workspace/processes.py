@@ -217,9 +217,11 @@ async def _ask_to_end(process: trio.Process, family: "_Family") -> None:
 
 
 async def _ends_within(process: trio.Process, family: "_Family", seconds: float) -> bool:
+    pause = 0.001  # A sandbox's first process often outlives its command by about this much.
     with trio.move_on_after(seconds):
         while process.poll() is None or family.live_groups(process.pid):
-            await trio.sleep(0.01)
+            await trio.sleep(pause)
+            pause = min(2 * pause, 0.01)
         return True
     return False
 
@@ -251,12 +253,14 @@ class _Family:
             return set()
         groups = set()
         for pid in filter(str.isdigit, names):
-            with suppress(OSError, ValueError):
+            try:
                 if os.getsid(int(pid)) == session or self._is_marked(pid):
                     state, _, group = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[:3]
                     # In a container whose first process reaps nothing, a zombie stays for ever.
                     if state != b"Z" or len(os.listdir(f"/proc/{pid}/task")) > 1:
                         groups.add(int(group))
+            except (OSError, ValueError):  # Not `suppress`, which would double the cost for each process.
+                continue
         return groups
 
     def _is_marked(self, pid: str) -> bool:

@@ -13,14 +13,15 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 from fc_agent.base.homes import Homes
-from fc_agent.workspace.gitfiles import repository_root
+from fc_agent.workspace.gitfiles import lineage, repository_root
 from fc_agent.workspace.guarded import (
     Watch,
+    as_path,
     git_storage,
     guarded_by_git,
     guarded_in,
@@ -232,7 +233,7 @@ class Sandbox:
         is_read_only = terms is not None and terms.is_read_only
         added = terms.judge.places.added if terms else ()
         roots = [self._workspace, *_existing(map(self._named, (*added, *settings.writable)))]
-        plan = _Plan(dict.fromkeys(_existing([Path("/run"), Path("/var/run")]), "hidden"))
+        plan = _Plan(dict.fromkeys(_existing(map(as_path, ("/run", "/var/run"))), "hidden"))
         views, secrets = plan.views, [path for path in _existing(self._secrets(settings)) if path not in roots]
         needed = [*self._needed(settings.network)]
         if terms:
@@ -244,9 +245,9 @@ class Sandbox:
         if is_read_only:
             needed += toolchain_in(self._home, self._environ)
         for path in _existing(needed):
-            is_covered = path.is_relative_to(_TMP) or path.is_relative_to("/run")
-            is_covered = (is_covered and len(path.parts) > 2) or (is_read_only and path.is_relative_to(self._home))
-            if is_covered and not any(map(path.is_relative_to, roots)):
+            is_covered = path.parts[1:2] in (("tmp",), ("run",)) and len(path.parts) > 2
+            is_covered = is_covered or (is_read_only and self._home in lineage(path))
+            if is_covered and set(roots).isdisjoint(lineage(path)):
                 views[path] = "read-only"
         if terms and is_read_only and str(self._home) not in ("/", *terms.granted.reads) and self._home.is_dir():
             views[self._home] = "hidden"
@@ -257,7 +258,7 @@ class Sandbox:
             self._guard(plan, roots, terms.scripts if terms else ())
         if terms:
             self._apply_rules(plan, roots, terms)
-        plan.pin([*views, *(real(path.parent) / path.name for path in plan.guarded)])
+        plan.pin([*map(_parent, views), *map(real, set(map(_parent, plan.guarded)))])
         return plan
 
     def _guard(self, plan: "_Plan", roots: list[Path], scripts: Sequence[str]) -> None:
@@ -289,7 +290,7 @@ class Sandbox:
         barred: dict[Path, _View] = dict.fromkeys(map(Path, terms.found.closed), "hidden")
         for path in terms.found.paths:
             # Without the system's own files nothing could run, so a rule on everything gets the user's.
-            for target in _existing([*roots, self._home] if path == "/" else [Path(path)]):
+            for target in _existing([*roots, self._home] if path == "/" else [as_path(path)]):
                 # A secret file that may be written may be read: `>>` must find what is there.
                 if is_barred("read", path, reads + writes if is_secret(path) else reads):
                     barred[target] = "hidden"
@@ -297,7 +298,7 @@ class Sandbox:
                     barred.setdefault(target, "read-only")
         plan.restrict(barred)
         plan.sealed = {
-            path for path, view in barred.items() if view == "hidden" and path not in _lineage(self._workspace)
+            path for path, view in barred.items() if view == "hidden" and path not in lineage(self._workspace)
         }
         if self._workspace not in plan.views and plan.view_of(self._workspace) == "hidden":
             plan.views[self._workspace] = "hidden"  # The command has to start somewhere.
@@ -305,7 +306,7 @@ class Sandbox:
     def _furnish(self, plan: "_Plan", argv: Sequence[str], has_network: bool, terms: Terms) -> dict[str, str]:
         """Adds caches and stand-ins to the plan, and returns the variables that go with them."""
         own = real(self._homes.cache) / "sandbox" / digest(os.fsencode(self._workspace))[:16]
-        if not self._keeps_caches or terms.is_read_only or plan.sealed.intersection(_lineage(own)):
+        if not self._keeps_caches or terms.is_read_only or plan.sealed.intersection(lineage(own)):
             own = self._own("caches")
         uses_pnpm = any("pnpm" in word for word in argv) or os.path.exists(self._workspace / "pnpm-lock.yaml")
         variables, replaced = private_caches(
@@ -363,7 +364,7 @@ class Sandbox:
         yield from (self._home, repository_root(self._workspace) or self._workspace)
         for folder in filter(os.path.isabs, os.get_exec_path(self._environ)):
             if not folder.startswith(("/usr/", "/bin", "/sbin")):
-                yield Path(folder).parent if os.path.exists(f"{folder}/../pyvenv.cfg") else Path(folder)
+                yield _parent(as_path(folder)) if os.path.exists(f"{folder}/../pyvenv.cfg") else as_path(folder)
         if has_network:
             yield Path("/etc/resolv.conf")
 
@@ -393,7 +394,7 @@ def _existing(paths: Iterable[Path]) -> list[Path]:
                 held = os.open(path, os.O_PATH)
                 resolved = os.readlink(f"/proc/self/fd/{held}")
                 os.close(held)
-                found.append(path if resolved == str(path) else Path(resolved))
+                found.append(as_path(resolved))
     return found
 
 
@@ -427,14 +428,14 @@ class _Plan:
                 self.views[path] = barred[path]
         hidden = {path: view for path, view in barred.items() if view == "hidden"}
         for path in list(self.views) if barred else ():
-            if _nearest(hidden, path.parent):
+            if _nearest(hidden, _parent(path)):
                 del self.views[path]
             elif self.views[path] == "writable" and _nearest(barred, path):
                 self.views[path] = "read-only"
 
-    def pin(self, paths: Iterable[Path]) -> None:
+    def pin(self, folders: Iterable[Path]) -> None:
         """A mount point cannot be renamed. Any other folder could be, taking a protected file away from its rule."""
-        for folder in {each for parent in {path.parent for path in paths} for each in _lineage(parent)}:
+        for folder in {each for deepest in set(folders) for each in lineage(deepest)}:
             if self.view_of(folder) == "writable" and folder.is_dir():
                 self.views[folder] = "writable"
 
@@ -447,7 +448,7 @@ class _Plan:
             )
         if _TMP not in views:
             # Mount points are not made in the private /tmp, where a command could swap them for links.
-            tops = {Path(*path.parts[:3]) for path in views if path.parts[1:2] == ("tmp",)}
+            tops = {lineage(path)[-3] for path in views if path.parts[1:2] == ("tmp",)}
             views = {path: views.get(path, "hidden") for path in (*tops, *views)}
         emptied = []
         for path in sorted({_TMP, *views}, key=lambda path: path.parts):
@@ -463,14 +464,12 @@ class _Plan:
             yield from ("--remount-ro", str(path))
 
 
+def _parent(path: Path) -> Path:
+    return lineage(path)[:2][-1]
+
+
 def _nearest(views: Mapping[Path, _View], path: Path) -> _View | None:
-    return next((views[each] for each in _lineage(path) if each in views), None)
-
-
-@lru_cache(maxsize=8_192)
-def _lineage(path: Path) -> tuple[Path, ...]:
-    """The path and the folders above it. Every command asks for the same ones, and pathlib is slow."""
-    return (path, *_lineage(path.parent)) if path.name else (path,)
+    return next(filter(None, map(views.get, lineage(path))), None)
 
 
 def _is_shown(path: Path, views: Mapping[Path, _View]) -> bool:
