@@ -52,6 +52,7 @@ def missing_extra(extra: str, feature: str) -> SettingsError:
     url = urlsplit(origin.get("url", ""))
     if "vcs_info" in origin:
         commit = origin["vcs_info"]["commit_id"]
+        url = url._replace(netloc=url.netloc or "localhost")  # Older pips refuse `name @ git+file:///path`.
         arguments = [f"fc-agent[{extra}] @ {origin['vcs_info']['vcs']}+{url.geturl()}@{commit}"]
     elif url.scheme == "file":
         arguments = ["-e"] * bool(origin.get("dir_info", {}).get("editable")) + [f"{unquote(url.path)}[{extra}]"]
