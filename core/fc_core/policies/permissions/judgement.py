@@ -16,7 +16,8 @@ _SECRET = re.compile(
     r"""/(?: \.env (?: \. (?! (?:[^/]*\.)? (?:example|sample|template|dist) \Z ) [^/]* )?
            | \.envrc | \.netrc | \.pgpass | \.pypirc | \.git-credentials | \.aws/credentials
            | id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)? | \.ssh/(?![^/]*\.pub\Z)[^/]+
-           | [^/]*\.(?:key|p12|pfx|ppk|jks) | (?! [^/]*(?:cert|chain|pub)[^/]*\Z (?<!key\.pem) ) [^/]*\.pem
+           | [^/]*+ (?<= \.(?:key|p12|pfx|ppk|jks) )
+           | (?= [^/]*+ (?<= \.pem ) ) (?! [^/]*(?:cert|chain|pub)[^/]*\Z (?<!key\.pem) ) [^/]*+
          )\Z""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -25,7 +26,7 @@ _AFTER_A_DENY = "Do not try another way to do the same. Go on without it, or tel
 
 
 def is_secret(path: str) -> bool:
-    last_two_names = max(0, path.rfind("/", 0, max(0, path.rfind("/"))))  # A search asks about every file.
+    last_two_names = path.rfind("/", 0, path.rfind("/"))  # A search asks about every file.
     return _SECRET.search(path, last_two_names) is not None
 
 
