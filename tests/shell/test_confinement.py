@@ -213,7 +213,7 @@ async def test_only_a_person_lets_a_command_out(place, answer):
     out = call("bash", command="touch ~/out", outside_sandbox=True)
     _, after = await place.run(out, "touch ~/x 2>&1 | tail", answer=answer, permissions={"allow": ["Bash"]})
     assert os.listdir(place.home) == ["out"] * bool(answer)
-    assert "sandbox" in after and ("outside_sandbox" in after) == (answer is not None)  # Only if someone can be asked.
+    assert "[Sandbox:" in after and ("outside_sandbox" in after) == (answer is not None)  # If one can ask.
 
 
 @needs_sandbox
