@@ -195,7 +195,11 @@ _ACCESSES = (
     Access(command="make", parts=("make",)),
     Access(command="ls", parts=()),
 )
-_APPROVALS = (Approval("once"), Approval("once"), Approval("session"), Approval("no"), Approval("nobody"))
+_APPROVALS = (
+    *(Approval(answer) for answer in ("once", "once", "once", "once", "session", "no", "nobody", "nobody")),
+    Approval("session", rules=("Bash(make *)", "Edit(*.py)")),
+    Approval("no", "Do it another way.", skips_rest=True),
+)
 _SIDE_ANSWERS = ("", "junk", "1. Read the error.\n2. Try a smaller change.", "The work so far, summed up. " * 8)
 _REPORTS = ("VERDICT: PASS", "It is broken.\nVERDICT: FAIL", "I am not sure.")
 _BAD_CHECKS = (Checked("failed", "make", "exited with code 2", "oops"), Checked("unavailable"), Checked("skipped"))

@@ -25,6 +25,7 @@ from fc_agent.settings.layers import Layer, Settings, merge
 from fc_agent.settings.sources import Standing, load_standing, stamp_of
 from fc_agent.storage.base import Journal, MemoryJournal, SessionInfo, Store
 from fc_agent.storage.outputs import OutputStore
+from fc_agent.storage.result_texts import ResultTexts
 from fc_agent.storage.undo import UndoLog
 from fc_agent.workspace.processes import command_environment
 from fc_core.config import Change, ModelRequest
@@ -94,10 +95,11 @@ class LiveSession:
         self.maintenance_task: Callable[[], Awaitable[None]] | None = None
         self.undo = UndoLog(journal.directory)
         self.outputs = OutputStore(journal.directory and journal.directory / "outputs")
-        self._results: dict[str, str] = {}
+        self._results = ResultTexts()
         self.outputs.fallback = self._results.get
         self.outputs.can_page = lambda: tool_for(self.driver.state.config, "output") is not None
         self._folding = overriding(self.plugins, "fold_event")
+        self.closing.callback(self._results.close)
         self.closing.callback(self.undo.close)
         self.closing.callback(self.outputs.close)
         self.context = PluginContext(self)
@@ -134,7 +136,7 @@ class LiveSession:
 
     def remember(self, event: Event, state: State) -> None:
         if type(event) is ToolFinished:
-            self._results[event.id] = event.output
+            self._results.add(event.id, event.output)
             if event.full_digest:
                 self.outputs.cut.add(event.id)
         for plugin in self._folding:

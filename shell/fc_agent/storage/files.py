@@ -16,12 +16,13 @@ from fc_agent.base.atomic import make_private_directory, sync_directory, sync_fi
 from fc_agent.base.errors import SessionError, StorageError
 from fc_agent.base.homes import Homes
 from fc_agent.storage.base import Journal, SessionInfo, check_session_id, no_such_session, one_fitting
-from fc_agent.storage.journal_format import Contents, header_line, parse_header, parse_journal, record_line
+from fc_agent.storage.journal_format import Contents, StreamedRecords, starts_of_records, header_line, parse_header, parse_journal, record_line
 from fc_core.records import Record
 
 JOURNAL = "journal.jsonl"
 ARCHIVE = "journal.jsonl.zst"
 
+_STREAMED_FROM_BYTES = 1 << 20
 _fsync = partial(sync_file, data_only=True)
 
 
@@ -102,17 +103,33 @@ class FileStore:
         with _explained(directory), ExitStack() as undo:
             lock = self._take_lock(directory)
             undo.callback(os.close, lock)
-            data, contents = self._load(session_id, lazily=True)
-            intact = data[: contents.intact_bytes] or header_line(contents.info)
-            intact += b"" if intact.endswith(b"\n") else b"\n"
-            if torn := data[contents.intact_bytes :]:
-                write_privately(directory / f"torn-at-{contents.intact_bytes}", torn)
-            if not (directory / JOURNAL).exists() or not data.startswith(intact):
-                write_privately(directory / JOURNAL, intact)
+            contents = self._streamed(session_id) or self._mended(session_id, directory)
             (directory / ARCHIVE).unlink(missing_ok=True)
-            journal = FileJournal(directory, lock, len(intact))
+            journal = FileJournal(directory, lock, contents.intact_bytes)
             undo.pop_all()
         return journal, contents.info, contents.records
+
+    def _streamed(self, session_id: str) -> Contents | None:
+        """None if the journal is short enough to hold in memory, or has to be unpacked or mended."""
+        path = self.journal_path(session_id)
+        if path.name != JOURNAL or (size := path.stat().st_size) < _STREAMED_FROM_BYTES:
+            return None
+        with path.open("rb") as file:
+            info = parse_header(file.readline(), session_id, str(path))
+            file.seek(0)
+            if (starts := starts_of_records(file)) is None:
+                return None
+        return Contents(info, StreamedRecords(path, starts, partial(self._load, session_id)), size)
+
+    def _mended(self, session_id: str, directory: Path) -> Contents:
+        data, contents = self._load(session_id, lazily=True)
+        intact = data[: contents.intact_bytes] or header_line(contents.info)
+        intact += b"" if intact.endswith(b"\n") else b"\n"
+        if torn := data[contents.intact_bytes :]:
+            write_privately(directory / f"torn-at-{contents.intact_bytes}", torn)
+        if not (directory / JOURNAL).exists() or not data.startswith(intact):
+            write_privately(directory / JOURNAL, intact)
+        return Contents(contents.info, contents.records, len(intact))
 
     async def read(self, session_id: str) -> tuple[SessionInfo, Sequence[Record]]:
         with _explained(self.journal_path(session_id).parent):

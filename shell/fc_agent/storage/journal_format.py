@@ -1,8 +1,11 @@
 """The bytes of `journal.jsonl`: a header line, then one record a line, each opening with its own checksum."""
 
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
 from zlib import crc32
 
 import orjson
@@ -38,7 +41,59 @@ class StoredRecords(Sequence[Record]):
         return list(self)[index] if isinstance(index, slice) else decode_record(self.lines[index]).unwrap()
 
 
-def events_of(records: Sequence[Record]) -> Sequence[Event]:
+class StreamedRecords(Sequence[Record]):
+    """The records of a long journal, read from its file one at a time. Their checksums have been seen to be right."""
+
+    def __init__(self, path: Path, starts: Sequence[int], parse_whole: Callable[[], object]) -> None:
+        """`parse_whole` raises the error that explains a damaged journal."""
+        self._path, self._starts, self._parse_whole = path, starts, parse_whole
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return list(self)[index]
+        with self._path.open("rb") as file:
+            file.seek(self._starts[index])
+            return unwrap_or_raise(decode_record(file.readline()), self._damaged)
+
+    def __iter__(self) -> Iterator[Record]:
+        return self._decoded(decode_record)
+
+    def events(self) -> Iterator[Event]:
+        return (event for record in self._decoded(partial(decode_as, Caused)) for event in record.events)
+
+    def _decoded(self, decode: Callable[[bytes], Result[Any, str]]) -> Iterator[Any]:
+        seq = 1
+        with self._path.open("rb") as file:
+            for line in islice(file, 1, len(self) + 1):
+                record = unwrap_or_raise(decode(line), self._damaged)
+                if record.seq != seq:
+                    raise self._damaged("a record is missing or repeated")
+                seq += len(record.events)
+                yield record
+
+    def _damaged(self, problem: str) -> SessionError:
+        self._parse_whole()
+        return SessionError(f"{self._path} changed while it was read: {problem}. Try again.")
+
+
+def starts_of_records(file: BinaryIO) -> Sequence[int] | None:
+    """Where each record begins. None unless every line is whole, and the first is a header."""
+    starts, offset = array("Q"), 0
+    for line in file:
+        sound = checked(line[:-1]) if offset else checked(line[:-1]).bind(_as_header)
+        if isinstance(sound, Failure) or not line.endswith(b"\n"):
+            return None
+        starts.append(offset)
+        offset += len(line)
+    return starts[1:]
+
+
+def events_of(records: Sequence[Record]) -> Iterable[Event]:
+    if isinstance(records, StreamedRecords):
+        return records.events()
     if isinstance(records, StoredRecords):
         return records.events
     return [event for record in records for event in record.events]

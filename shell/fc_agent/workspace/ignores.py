@@ -63,6 +63,14 @@ def is_ignored(rules: Rules, path: str, name: str, is_folder: bool) -> bool:
     return False
 
 
+def glob_matches(glob: str, path: str) -> bool:
+    """Whether the glob, read as git reads one, names this whole relative path. A broken one names only itself."""
+    try:
+        return re.match(_path_regex(glob), path, re.DOTALL) is not None
+    except (ValueError, KeyError):
+        return glob == path
+
+
 def ignores_itself(folder: str) -> bool:
     """As a virtual environment or a cache does, with a `.gitignore` of `*`."""
     patterns = _compile(read_small(Path(folder, ".gitignore")))

@@ -4,9 +4,11 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from fc_agent.workspace.ignores import glob_matches
 from fc_agent.workspace.gitfiles import repository_root
 from fc_agent.workspace.markdown import Unusable, markdown_files, read_page, read_start
 from fc_core.jsonvalue import clean_text
@@ -18,6 +20,9 @@ _MAX_CHARS = 40_000
 _MAX_BYTES = 8 * (_MAX_CHARS + 1)  # Enough in any encoding: a CRLF in UTF-32 takes eight bytes.
 _MAX_IMPORT_DEPTH = 5
 _CODE = re.compile(r"(?ms)^[ \t]*(`{3,}|~{3,})[^`\n]*$.*?(?:^[ \t]*\1|\Z)|`[^`\n]+`")
+_MAX_SCOPE_CHARS = 10_000
+_MAX_SCOPE_GLOBS = 1_000
+_MAX_SCOPE_BRACES = 8
 _MENTION = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s`\0])+)")
 _SURELY_A_PATH = re.compile(r"(?i)^(?:~|\.\.?)/|\.(?:md|mdx|txt)$")
 _LIBRARIES = frozenset({".git", "node_modules", "site-packages"})
@@ -220,18 +225,31 @@ def _imports(text: str, sibling: Path) -> bool:
 
 
 def _is_in_scope(rule: _Scoped, path: Path) -> bool:
-    from wcmatch import glob
+    import bracex
 
     if not path.is_relative_to(rule.base):
         return False
-    # A pattern that names a folder covers what is in it, and one without a slash holds at any depth.
-    patterns = [each.removeprefix("./").strip("/") for each in rule.patterns]
-    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE | glob.NEGATE | glob.NEGATEALL
-    patterns += [f"{each}/**" for each in patterns]
-    try:
-        return glob.globmatch(path.relative_to(rule.base), patterns, flags=flags)
-    except Exception:  # Its braces expand past the library's limit. A rule too many is better than one lost.
+    # A rule too many is better than one lost, so patterns that are too much to judge cover every file.
+    written = "".join(rule.patterns)
+    if len(written) > _MAX_SCOPE_CHARS or any(each.count("{") > _MAX_SCOPE_BRACES for each in rule.patterns):
         return True
+    try:
+        expanded = (each for given in rule.patterns for each in bracex.iexpand(given, True, _MAX_SCOPE_GLOBS))
+        patterns = list(islice(expanded, _MAX_SCOPE_GLOBS + 1))
+    except (bracex.ExpansionLimitException, RecursionError):
+        return True
+    if len(patterns) > _MAX_SCOPE_GLOBS or sum(map(len, patterns)) > _MAX_SCOPE_CHARS:
+        return True
+    relative = path.relative_to(rule.base).as_posix()
+
+    def covers(pattern: str) -> bool:
+        """A pattern that names a folder covers what is in it, and one without a slash holds at any depth."""
+        pattern = pattern.removeprefix("./").strip("/")
+        itself = pattern if "/" in pattern else f"**/{pattern}"
+        return glob_matches(itself, relative) or glob_matches(f"{pattern}/**/*", relative)
+
+    wanted = [each for each in patterns if each and each[0] != "!"]
+    return any(map(covers, wanted or ["*"])) and not any(covers(each[1:]) for each in patterns if each[:1] == "!")
 
 
 def claude_folder(environ: Mapping[str, str]) -> Path | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from fc_core.jsonvalue import JsonObject
+from fc_core.policies.hooks._search import may_match
 from fc_core.policies.permissions.rules import parsed
 
 Entries: TypeAlias = tuple[JsonObject, ...]
@@ -74,7 +75,7 @@ def _matches(matcher: str | None, names: Sequence[str]) -> bool:
         return True
     if re.fullmatch(r"[\w|, -]+", matcher):
         return any(each in names for each in re.split(r"[|, ]+", matcher))
-    return any(re.search(matcher, name) for name in names)
+    return any(may_match(matcher, name) for name in names)
 
 
 def _problems(entry: JsonObject) -> Iterator[str]:

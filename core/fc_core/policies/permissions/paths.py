@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-_TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?[^\]/]+\]|.", re.DOTALL)
+_TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?[^\]/]{1,255}\]|.", re.DOTALL)
 
 
 class Places(NamedTuple):

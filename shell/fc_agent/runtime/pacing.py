@@ -1,0 +1,35 @@
+"""Keeps the event loop responsive when thousands of agents have work at the same moment.
+
+trio runs every task that is ready before it looks at timers, sockets and signals again. So agents that go on in
+lockstep would hold it for as long as all their steps take together.
+"""
+
+import trio
+
+_CROWD = 32
+_AT_ONCE = 8
+
+
+class Pacer:
+    """Lets a few through in each round of the loop, in the order of their arrival. It costs nothing without a crowd."""
+
+    def __init__(self) -> None:
+        self.agents = 0
+        self._waiting = trio.lowlevel.ParkingLot()
+        self._is_admitting = False
+
+    async def wait(self) -> None:
+        """Not a point of cancellation: its callers are about to finish something, or to check for themselves."""
+        if self.agents <= _CROWD and not self._is_admitting:
+            return
+        if not self._is_admitting:
+            self._is_admitting = True
+            trio.lowlevel.spawn_system_task(self._admit)
+        with trio.CancelScope(shield=True):
+            await self._waiting.park()
+
+    async def _admit(self) -> None:
+        while self._waiting:
+            self._waiting.unpark(count=_AT_ONCE)
+            await trio.lowlevel.cancel_shielded_checkpoint()
+        self._is_admitting = False
