@@ -1,4 +1,4 @@
-"""What one bare agent costs among 100 and among 10,000: python tests/bench/fleet.py [--store] [--http] [COUNT...]
+"""What one bare agent costs among 100 and among 10,000: python tests/bench/fleet.py [OPTION...] [COUNT...]
 
 All are created at once, and then all take a turn at once: two tool calls, one after the other, and an answer.
 """
@@ -68,28 +68,46 @@ def resident_kb():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1000
 
 
-async def at_once(job, count):
-    """The processor time for each, and the longest that the event loop kept a timer waiting, both in ms."""
-    worst = 0.0
+class FullCollections:
+    """The processor time that Python's garbage collector spends in its passes over every object."""
+
+    def __init__(self):
+        self.seconds = 0.0
+        gc.callbacks.append(self._note)
+
+    def _note(self, phase, info):
+        if info["generation"] == 2:
+            self.seconds += time.thread_time() * (1 if phase == "stop" else -1)
+
+
+async def at_once(job, count, collections):
+    """The processor time for each, and the most that the event loop spent between two ticks of a timer."""
+    stall = own_stall = 0.0
 
     async def tick():
-        nonlocal worst
+        nonlocal stall, own_stall
         while True:
-            began = time.perf_counter()
+            began, collected = time.thread_time(), collections.seconds
             await trio.sleep(TICK_S)
-            worst = max(worst, time.perf_counter() - began - TICK_S)
+            gap = time.thread_time() - began
+            stall, own_stall = max(stall, gap), max(own_stall, gap - collections.seconds + collected)
 
     async with trio.open_nursery() as timer:
         timer.start_soon(tick)
         await trio.sleep(TICK_S)
-        began = time.process_time()
+        began, collected = time.process_time(), collections.seconds
         async with trio.open_nursery() as nursery:
             for number in range(count):
                 nursery.start_soon(job, number)
-        spent = time.process_time() - began
+                if number % 100 == 99:  # Or starting the tasks would be a stall of this script's own.
+                    await trio.lowlevel.checkpoint()
+        spent, collected = time.process_time() - began, collections.seconds - collected
         await trio.sleep(2 * TICK_S)
         timer.cancel_scope.cancel()
-    return spent * 1000 / count, worst * 1000
+    return (
+        f"  {job.__name__:<7}{spent * 1000 / count:5.2f} ms each, longest stall {stall * 1000:5.0f} ms; without full "
+        f"collections {(spent - collected) * 1000 / count:5.2f} ms and {own_stall * 1000:.0f} ms"
+    )
 
 
 async def measure(count, root, has_store, port):
@@ -113,15 +131,16 @@ async def measure(count, root, has_store, port):
         async def close(number):
             await agents.pop(number).aclose()
 
+        collections = FullCollections()
         for warm_up in (create, turn, close):
-            await at_once(warm_up, 3)
+            await at_once(warm_up, 3, collections)
         gc.collect()
         before = resident_kb()
-        phases = {job.__name__: await at_once(job, count) for job in (create, turn)}
-        each = (resident_kb() - before) / count
-        phases["close"] = await at_once(close, count)
-    told = "; ".join(f"{name} {cost:.2f} ms, stall {stall:.0f} ms" for name, (cost, stall) in phases.items())
-    print(f"{count:>6,} agents: {each:.0f} kB each; {told}", flush=True)
+        print(f"{count:,} agents")
+        for job in (create, turn):
+            print(await at_once(job, count, collections), flush=True)
+        print(f"  memory {(resident_kb() - before) / count:.0f} kB each")
+        print(await at_once(close, count, collections), flush=True)
 
 
 def run(*arguments):

@@ -5,9 +5,11 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import time
 from collections import Counter
-from itertools import count
+from itertools import count, pairwise
+from pathlib import Path
 
 from support.provider import Provider, call, raw, say
 from support.provider_replies import render
@@ -75,6 +77,28 @@ def kill_somewhere(cli, arguments, journal, dice):
     return phase_of(lock, lines_of(journal)[before:]) if done.returncode else None
 
 
+def files_of(cli):
+    return {name: (cli.workspace / name).read_text() for name in ("notes", "log")}
+
+
+def check_rewind(cli, session, before, phase):
+    """The killed turn is undone, or the rewind says what it left. Taking that back gives what the kill left."""
+    after = files_of(cli)
+    done = cli("sessions", "rewind", session, "--json")
+    assert done.returncode == 0, done.stderr
+    outcomes = {each["path"]: each["outcome"] for each in json.loads(done.stdout)["files"]}
+    for name, text in files_of(cli).items():
+        may_be_left = (phase, name) == ("command", "log") and "kept" in (outcomes.get(name), outcomes.get("."))
+        assert text == before[name] or may_be_left, (phase, name, outcomes)
+    if "restored" in outcomes.values():
+        assert cli("sessions", "rewind", session, "--undo").returncode == 0
+    assert files_of(cli) == after
+
+
+def turns_in(journal):
+    return sum(each["type"] == "turn/start" for line in lines_of(journal) for each in json.loads(line).get("events", ()))
+
+
 def check_effects(cli, request):
     *edits, end = (cli.workspace / "notes").read_text().split()
     happened = Counter(edits + (cli.workspace / "log").read_text().split())
@@ -88,7 +112,7 @@ def check_effects(cli, request):
 
 
 def test_a_session_killed_at_any_moment_resumes_and_repeats_nothing(cli):
-    dice, phases = random.Random(3), Counter()
+    dice, phases, rewinds = random.Random(3), Counter(), 0
     for number, first_kill in enumerate(range(0, KILLS, KILLS_A_SESSION)):
         session, dialect = f"s{number}", ("anthropic", "openai-chat")[number % 2]
         cli.settings(agents=[{"id": "worker", "session_id": session}])
@@ -98,12 +122,41 @@ def test_a_session_killed_at_any_moment_resumes_and_repeats_nothing(cli):
             common = (*cli.run_arguments(provider, dialect), "--mode", "danger", "Work.")
             while phases.total() < min(KILLS, first_kill + KILLS_A_SESSION):
                 which = ("--resume", session) if cli.journal(session).exists() else ("--agent", "worker")
+                before, turns = files_of(cli), turns_in(cli.journal(session))
                 if phase := kill_somewhere(cli, (*common, *which), cli.journal(session), dice):
                     phases[phase] += 1
+                    if phases.total() % 2 and turns_in(cli.journal(session)) == turns + 1:
+                        check_rewind(cli, session, before, phase)
+                        rewinds += 1
                 assert provider.refused == []
             done = cli(*common, "--resume", session)
         assert (done.returncode, provider.refused) == (0, [])
         provider.assert_prefix_stable()
         check_effects(cli, provider.requests[-1])
-        print(f"\n{phases.total()} kills: {dict(phases.most_common())}", flush=True)
+        print(f"\n{phases.total()} kills, {rewinds} rewinds: {dict(phases.most_common())}", flush=True)
     assert len(phases) >= min(3, KILLS // 4)
+    assert rewinds >= KILLS // 8
+
+
+def test_a_parked_approval_outlives_any_kill_and_is_acted_on_once(cli):
+    dice, log = random.Random(4), cli.write("log", "")
+    desk = [sys.executable, Path(__file__).parents[1] / "support/refund_desk.py", cli.workspace]
+    for kill in range(KILLS // 2):
+        wanted, deadline = len(lines_of(log)) + dice.randint(2, 7), time.monotonic() + 120
+        with subprocess.Popen([*desk, "100"], env=cli.env) as process:
+            while len(lines_of(log)) < wanted and process.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.001)
+            time.sleep(dice.uniform(0, 0.004) * (kill % 2))
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+    subprocess.run([*desk, "1"], env=cli.env, check=True)
+
+    said = [tuple(line.decode().split()) for line in lines_of(log)]
+    paid = Counter(line[1] for line in said if line[0] == "paid")
+    assert set(paid.values()) <= {1}
+    assert all(("approved", order) in said for order in paid)
+    waits = [(last[1], found[1:]) for last, found in pairwise(said) if (last[0], found[0]) == ("waits", "opened")]
+    assert all(pending == (order,) for order, pending in waits)
+    events = [event for line in lines_of(cli.journal("s")) for event in json.loads(line).get("events", ())]
+    assert [event["type"] for event in events].count("turn/end") == turns_in(cli.journal("s"))
+    print(f"\n{KILLS // 2} kills, {len(waits)} of them during a wait; {len(paid)} refunds", flush=True)

@@ -64,7 +64,7 @@ async def page(number: int) -> str:
 
 
 async def test_a_long_journal_is_streamed_and_its_old_results_can_still_be_read(tmp_path):
-    model = ScriptedModel([[call("page", f"c{n}", number=n) for n in range(60)], "Read."])
+    model = ScriptedModel([*(call("page", f"c{n}", number=n) for n in range(60)), "Read."])
     settings = {"profile": "bare", "provider": "p", "model": "m", "context_window": 10**9}
     store, environ = FileStore(tmp_path / "sessions"), {"HOME": str(tmp_path), "FC_AGENT_HOME": str(tmp_path)}
     async with open_harness(settings, store=store, environ=environ, providers={"p": model}, tools=[page]) as harness:

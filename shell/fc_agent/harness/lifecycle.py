@@ -20,6 +20,7 @@ from fc_agent.harness.outside import Outside, Tape
 from fc_agent.harness.profiles import profile_of
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.driver import Driver
+from fc_agent.runtime.pacing import Pacer
 from fc_agent.runtime.plugin import Announcement, Plugin
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import Assembly, Setup, Surroundings, check_parts
@@ -71,6 +72,7 @@ class Lifecycle:
         self._starting: set[str] = set()
         self._announced: dict[LiveSession, list[tuple[Plugin, Announcement]]] = {}
         self._is_closed = False
+        self.pacer = Pacer(lambda: len(self.agents) + len(self._starting))
 
     async def start(
         self,
@@ -87,6 +89,7 @@ class Lifecycle:
         self._starting.add(session_id)
         undo = AsyncExitStack()
         try:
+            await self.pacer.wait()
             opened = await open_session(undo)
             session = await self._build(opened, settings or {}, setup, undo)
             await self._announce(session)
@@ -281,7 +284,8 @@ class Lifecycle:
             raise SessionError("The harness is closed.")
 
     def _own_driver(self, session: LiveSession, state: State) -> Driver:
-        return Driver(state, session.journal, partial(self._outsides[session].handle, session), session.observers)
+        handle = partial(self._outsides[session].handle, session)
+        return Driver(state, session.journal, handle, session.observers, self.pacer)
 
 
 def new_info(

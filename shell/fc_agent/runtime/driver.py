@@ -17,6 +17,7 @@ from attrs import define, evolve, field
 
 from fc_agent.base.errors import AgentError, SessionError, StorageError
 from fc_agent.providers.base import Attempt, stream_of
+from fc_agent.runtime.pacing import Pacer
 from fc_agent.runtime.updates import Frame, Observers, Status
 from fc_agent.storage.base import Journal
 from fc_core.effects import Abort, CallProvider, Dispatch, Effect, EmitReminder, Perform, RunToolBatch, Sleep
@@ -74,7 +75,9 @@ class Driver:
         journal: Journal,
         handle: Callable[[Work, Running], Awaitable[Reply]],
         observers: Observers,
+        pacer: Pacer | None = None,
     ) -> None:
+        self._pacer = pacer or Pacer()
         self.state = state
         self.storage_failure: Failed | None = None
         """Set while the state is ahead of the journal."""
@@ -129,6 +132,7 @@ class Driver:
         with trio.CancelScope(shield=True):
             async with trio.open_nursery() as effects:
                 async for ticket in self._receive:
+                    await self._pacer.wait()
                     try:
                         if ticket.given is None:
                             await self._flush()

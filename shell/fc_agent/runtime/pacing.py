@@ -4,6 +4,8 @@ trio runs every task that is ready before it looks at timers, sockets and signal
 lockstep would hold it for as long as all their steps take together.
 """
 
+from collections.abc import Callable
+
 import trio
 
 _CROWD = 32
@@ -13,14 +15,14 @@ _AT_ONCE = 8
 class Pacer:
     """Lets a few through in each round of the loop, in the order of their arrival. It costs nothing without a crowd."""
 
-    def __init__(self) -> None:
-        self.agents = 0
+    def __init__(self, count_agents: Callable[[], int] = lambda: 1) -> None:
+        self._count_agents = count_agents
         self._waiting = trio.lowlevel.ParkingLot()
         self._is_admitting = False
 
     async def wait(self) -> None:
         """Not a point of cancellation: its callers are about to finish something, or to check for themselves."""
-        if self.agents <= _CROWD and not self._is_admitting:
+        if self._count_agents() <= _CROWD and not self._is_admitting:
             return
         if not self._is_admitting:
             self._is_admitting = True
