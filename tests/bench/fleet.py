@@ -33,7 +33,9 @@ async def model(request, attempt):
     await trio.sleep(0.05)
     done = sum(isinstance(each, AssistantMessage) for each in request.messages) % (CALLS + 1)
     if done < CALLS:
-        return Answer(AssistantMessage((ToolCall(f"c{len(request.messages)}", "look_up", {"order": done}),)), "tool_calls")
+        return Answer(
+            AssistantMessage((ToolCall(f"c{len(request.messages)}", "look_up", {"order": done}),)), "tool_calls"
+        )
     return Answer(AssistantMessage((Text("Both are shipped."),)))
 
 

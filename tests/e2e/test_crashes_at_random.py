@@ -96,7 +96,9 @@ def check_rewind(cli, session, before, phase):
 
 
 def turns_in(journal):
-    return sum(each["type"] == "turn/start" for line in lines_of(journal) for each in json.loads(line).get("events", ()))
+    return sum(
+        each["type"] == "turn/start" for line in lines_of(journal) for each in json.loads(line).get("events", ())
+    )
 
 
 def check_effects(cli, request):
@@ -142,11 +144,14 @@ def test_a_parked_approval_outlives_any_kill_and_is_acted_on_once(cli):
     dice, log = random.Random(4), cli.write("log", "")
     desk = [sys.executable, Path(__file__).parents[1] / "support/refund_desk.py", cli.workspace]
     for kill in range(KILLS // 2):
-        wanted, deadline = len(lines_of(log)) + dice.randint(2, 7), time.monotonic() + 120
-        with subprocess.Popen([*desk, "100"], env=cli.env) as process:
-            while len(lines_of(log)) < wanted and process.poll() is None and time.monotonic() < deadline:
+        wanted, in_a_wait = len(lines_of(log)) + dice.randint(2, 7), kill % 2 == 0
+        deadline = time.monotonic() + 120
+        with subprocess.Popen([*desk, "100", *[str(wanted)] * in_a_wait], env=cli.env) as process:
+            while process.poll() is None and time.monotonic() < deadline:
+                if len(lines := lines_of(log)) >= wanted and (lines[-1].startswith(b"waits") or not in_a_wait):
+                    break
                 time.sleep(0.001)
-            time.sleep(dice.uniform(0, 0.004) * (kill % 2))
+            time.sleep(dice.uniform(0, 0.004))
             process.kill()
         assert process.returncode == -signal.SIGKILL
     subprocess.run([*desk, "1"], env=cli.env, check=True)
@@ -156,6 +161,7 @@ def test_a_parked_approval_outlives_any_kill_and_is_acted_on_once(cli):
     assert set(paid.values()) <= {1}
     assert all(("approved", order) in said for order in paid)
     waits = [(last[1], found[1:]) for last, found in pairwise(said) if (last[0], found[0]) == ("waits", "opened")]
+    assert len(waits) >= KILLS // 4
     assert all(pending == (order,) for order, pending in waits)
     events = [event for line in lines_of(cli.journal("s")) for event in json.loads(line).get("events", ())]
     assert [event["type"] for event in events].count("turn/end") == turns_in(cli.journal("s"))

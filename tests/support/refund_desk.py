@@ -1,4 +1,7 @@
-"""A service whose every refund waits for approval: python refund_desk.py FOLDER TURNS. It logs to FOLDER/log."""
+"""A service whose every refund waits for approval: python refund_desk.py FOLDER TURNS [LINES]
+
+It logs to FOLDER/log. Once that has LINES lines, nobody answers any more.
+"""
 
 import sys
 from pathlib import Path
@@ -11,6 +14,7 @@ from fc_core.messages import AssistantMessage, Text, ToolCall, ToolResult
 from fc_core.outcomes import Answer
 
 FOLDER, TURNS = Path(sys.argv[1]), int(sys.argv[2])
+LINES = int(sys.argv[3]) if sys.argv[3:] else 10**9
 
 
 def log(*words):
@@ -44,7 +48,7 @@ async def main():
                 await agent.run("Refund my orders.")
             while agent.pending:
                 log("waits", order := agent.pending[0].id)
-                await trio.sleep(0.004)
+                await trio.sleep(0.004 if (FOLDER / "log").read_text().count("\n") < LINES else 600)
                 log("approved" if (is_approved := order[0] < "c") else "declined", order)
                 await agent.answer(order, is_approved)
 

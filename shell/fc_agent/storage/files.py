@@ -16,7 +16,15 @@ from fc_agent.base.atomic import make_private_directory, sync_directory, sync_fi
 from fc_agent.base.errors import SessionError, StorageError
 from fc_agent.base.homes import Homes
 from fc_agent.storage.base import Journal, SessionInfo, check_session_id, no_such_session, one_fitting
-from fc_agent.storage.journal_format import Contents, StreamedRecords, starts_of_records, header_line, parse_header, parse_journal, record_line
+from fc_agent.storage.journal_format import (
+    Contents,
+    StreamedRecords,
+    header_line,
+    parse_header,
+    parse_journal,
+    record_line,
+    starts_of_records,
+)
 from fc_core.records import Record
 
 JOURNAL = "journal.jsonl"

@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from fc_agent.workspace.ignores import glob_matches
 from fc_agent.workspace.gitfiles import repository_root
+from fc_agent.workspace.ignores import glob_matches
 from fc_agent.workspace.markdown import Unusable, markdown_files, read_page, read_start
 from fc_core.jsonvalue import clean_text
 
