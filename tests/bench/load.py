@@ -49,7 +49,7 @@ def run_turn(root, model, settings=None, *, resume=False):
         async with open_harness(given, store=store, environ=environ, providers=providers) as harness:
             agent = await (harness.resume("s") if resume else harness.create(root / "w", session_id="s"))
             result = await agent.run("Go.")
-            said = [each.text for each in agent.state.transcript.messages if isinstance(each, ToolResult)]
+            said = [each.output for each in agent.state.transcript.messages if isinstance(each, ToolResult)]
             return result, "".join(said[-1:])
 
     return trio.run(main)
