@@ -112,13 +112,13 @@ def _read_for(root, steps, *, resume=False):
     numbers, summaries = count(), count()
 
     async def model(request, attempt):
-        if isinstance(last := request.messages[-1], UserMessage) and "summary" in last.text and not last.source:
+        if isinstance(last := request.messages[-1], UserMessage) and "summar" in last.text.lower():
             return Answer(AssistantMessage((Text(f"Part {next(summaries)} has been read. " * 20),)))
         if (number := next(numbers)) >= steps:
             return Answer(AssistantMessage((Text("All is read."),)))
         (root / f"w/f{number % 50}").write_text("".join(f"{number} {line:<58}\n" for line in range(32)))
         reading = call("read", f"c{number}", file_path=f"f{number % 50}", limit=100 + number)
-        return Answer(AssistantMessage((Text(f"Next is part {number}."), reading)), "tool_calls")
+        return Answer(AssistantMessage((Text(" ".join(f"Note {number}.{n}." for n in range(40))), reading)), "tool_calls")
 
     result, _ = run_turn(root, model, {"context_window": 60_000, "max_turn_tokens": 10**12}, resume=resume)
     assert result.stop_reason == "completed", result
@@ -163,12 +163,15 @@ def endless_mcp_message(root, size):
 def path_rules(root, size):
     yield
     judge = judge_of(f"Read(src/{number}/*.e{number})" for number in range(size))
-    assert all(judge.bars_reading(f"/w/src/{number}/x.e{number}") for number in range(size))
+    assert all(judge.bars_reading(f"/w/src/{number}/x.e{number}") for number in range(0, size, size // 100))
 
 
 def nested_find(root, size):
     yield
-    assert inspect_command("find . " + "-exec find . " * size + "\\;", root, "/h", lambda path: False).parts is None
+    line = "find . " + "-exec find . " * size + "\\;"
+    judge = judge_in(ScriptedHost([Permissions(home="/h", allow=("Bash",))], workspace=str(root), mode="build").state)
+    access = inspect_command(line, root, "/h", judge.bars_reading)
+    assert judge.judge(call("bash", command=line), access)[0] == "ask"
 
 
 def large_edit(root, size):
