@@ -118,7 +118,9 @@ def _read_for(root, steps, *, resume=False):
             return Answer(AssistantMessage((Text("All is read."),)))
         (root / f"w/f{number % 50}").write_text("".join(f"{number} {line:<58}\n" for line in range(32)))
         reading = call("read", f"c{number}", file_path=f"f{number % 50}", limit=100 + number)
-        return Answer(AssistantMessage((Text(" ".join(f"Note {number}.{n}." for n in range(40))), reading)), "tool_calls")
+        return Answer(
+            AssistantMessage((Text(" ".join(f"Note {number}.{n}." for n in range(40))), reading)), "tool_calls"
+        )
 
     result, _ = run_turn(root, model, {"context_window": 60_000, "max_turn_tokens": 10**12}, resume=resume)
     assert result.stop_reason == "completed", result
