@@ -124,6 +124,14 @@ def _blocks(body: JsonObject) -> Iterator[Any]:
     yield from body["input"]
 
 
+def _plain(item: JsonObject) -> JsonObject:
+    """A call with free text, as GPT models send a patch, is a call whose one argument is `input`."""
+    if item.get("type") != "custom_tool_call":
+        return item
+    # Its item id is of another kind, which would be refused when the call is sent back.
+    return {**item, "type": "function_call", "id": "", "arguments": spell({"input": item.get("input")})}
+
+
 @define(eq=False)
 class _Item:
     draft: Draft
@@ -141,7 +149,7 @@ class _Reader(Reader):
         self._refused = False
 
     def read_event(self, event: JsonObject) -> None:
-        name, fields = as_text(event.get("type")), as_object(event.get("item"))
+        name, fields = as_text(event.get("type")), _plain(as_object(event.get("item")))
         kind = as_text(fields.get("type"))
         if name in _DELTAS:
             self._refused |= name == "response.refusal.delta"
@@ -159,7 +167,7 @@ class _Reader(Reader):
 
     def read_whole(self, body: JsonObject) -> None:
         seen: Counter[str] = Counter()
-        for fields in as_objects(body.get("output")):
+        for fields in map(_plain, as_objects(body.get("output"))):
             if (kind := as_text(fields.get("type"))) in _KINDS:
                 self._review(kind, seen[kind], fields)
                 seen[kind] += 1

@@ -120,3 +120,16 @@ def test_endings():
     assert read({"type": "error", "error": {"type": "insufficient_quota"}}, ending("failed"))[0].kind == "quota"
     counts = {"input_tokens": 9, "input_tokens_details": {"cached_tokens": 4, "cache_write_tokens": 3}}
     assert read(ending(usage=counts))[2] == Usage(9, 0, 4, 3)
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_a_call_with_free_text_is_not_skipped(is_streamed):
+    item = {"type": "custom_tool_call", "id": "ctc_1", "call_id": "c1", "name": "apply_patch", "input": "*** Begin"}
+    stream = [
+        event("output_item.added", output_index=0, item=item | {"input": ""}),
+        event("custom_tool_call_input.delta", output_index=0, delta="*** Begin"),
+        event("output_item.done", output_index=0, item=item),
+    ]
+    answer, _, _ = read(*stream * is_streamed, ending(output=[item]))
+    call = {"type": "function_call", "call_id": "c1", "name": "apply_patch", "arguments": '{"input":"*** Begin"}'}
+    assert [each for each in sent_back(answer.message) if each["type"] == "function_call"] == [call]
