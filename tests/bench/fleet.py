@@ -70,16 +70,15 @@ def resident_kb():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1000
 
 
-class FullCollections:
-    """The processor time that Python's garbage collector spends in its passes over every object."""
+class Collections:
+    """The processor time that Python's garbage collector spends."""
 
     def __init__(self):
         self.seconds = 0.0
         gc.callbacks.append(self._note)
 
     def _note(self, phase, info):
-        if info["generation"] == 2:
-            self.seconds += time.thread_time() * (1 if phase == "stop" else -1)
+        self.seconds += time.thread_time() * (1 if phase == "stop" else -1)
 
 
 async def at_once(job, count, collections):
@@ -107,8 +106,8 @@ async def at_once(job, count, collections):
         await trio.sleep(2 * TICK_S)
         timer.cancel_scope.cancel()
     return (
-        f"  {job.__name__:<7}{spent * 1000 / count:5.2f} ms each, longest stall {stall * 1000:5.0f} ms; without full "
-        f"collections {(spent - collected) * 1000 / count:5.2f} ms and {own_stall * 1000:.0f} ms"
+        f"  {job.__name__:<7}{spent * 1000 / count:5.2f} ms each, longest stall {stall * 1000:5.0f} ms; without the "
+        f"collector {(spent - collected) * 1000 / count:5.2f} ms and {own_stall * 1000:.0f} ms"
     )
 
 
@@ -133,7 +132,7 @@ async def measure(count, root, has_store, port):
         async def close(number):
             await agents.pop(number).aclose()
 
-        collections = FullCollections()
+        collections = Collections()
         for warm_up in (create, turn, close):
             await at_once(warm_up, 3, collections)
         gc.collect()
