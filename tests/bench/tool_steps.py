@@ -47,7 +47,7 @@ def command(text, proof):
 
 def pattern(number):
     """Never the same twice, or the agent would be told that it is going in circles."""
-    return rf"def makedirs\w{{0,{number + 1}}}"
+    return f"def makedirs|def makedirs_{number}"
 
 
 def edit(number):
