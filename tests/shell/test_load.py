@@ -11,7 +11,7 @@ from fc_agent.storage.base import DamagedJournal
 from fc_agent.storage.journal_format import StreamedRecords
 from fc_agent.testing import ScriptedModel
 from fc_agent.workspace.instructions import _is_in_scope
-from fc_core.policies.hooks._search import may_match
+from fc_core.patterns import may_match
 from fc_core.policies.hooks.entries import matching
 from fc_core.testing import call
 

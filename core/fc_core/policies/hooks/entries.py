@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from fc_core.jsonvalue import JsonObject
-from fc_core.policies.hooks._search import may_match
+from fc_core.patterns import may_match
 from fc_core.policies.permissions.rules import parsed
 
 Entries: TypeAlias = tuple[JsonObject, ...]
