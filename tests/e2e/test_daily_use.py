@@ -5,17 +5,19 @@ from types import SimpleNamespace
 
 import pytest
 import trio
+from rich.text import Text
 
 from e2e.test_first_minute import started
-from e2e.test_terminal import CTRL_C, CTRL_D, ENTER, terminal
+from e2e.test_terminal import CTRL_C, CTRL_D, ENTER, options, said, terminal
 from fc_agent import open_harness
 from fc_agent.cli.terminal import blocks, narrator, slash
+from fc_agent.cli.terminal.rendering import ansi_lines
 from fc_agent.cli.terminal.screen import View
 from fc_agent.harness.features import built_in_tools
 from fc_agent.testing import ScriptedModel
 from fc_core.events import StepStarted, ToolFinished
 from fc_core.messages import ToolCall
-from support.provider import Provider, call, stall
+from support.provider import Provider, call, http_error, stall
 
 REMEMBERING = "Asking the model what to remember, for 600 s at most. Ctrl-C skips it."
 
@@ -68,10 +70,44 @@ def test_lists_jobs_and_the_way_back_from_a_rewind(cli):
         term.type(f"/jobs kill {job}" + ENTER + "/rewind 2" + ENTER)
         term.see_idle(f"This is the end of turn 2. The rest is kept: /resume {source}")
         assert term.text.count(f"In the background, as job {job}") == 2 and "You will be told" not in term.text
+        term.see_draft("go on")
 
-        term.type("/clear" + ENTER + "/resume" + ENTER)
-        term.see("2 turns (fork) write it")
-        term.see("3 turns write it")
+        term.type(CTRL_C + "/clear" + ENTER + "/resume" + ENTER)
+        term.see("2 turns   (fork) write it")
+        term.see("3 turns   write it")
+
+
+@pytest.mark.parametrize(("keys", "is_sent"), [("one\rtwo\r", True), ("one\rtwo", False)])
+def test_an_enter_typed_before_the_screen_is_up_sends(cli, keys, is_sent):
+    with Provider(["Got it."]) as provider, terminal(cli, provider) as term:
+        term.type(keys)
+        if not is_sent:
+            term.see_draft("one\n  two")
+            term.type(ENTER)
+        term.see_idle("Got it.")
+        term.leave()
+    assert said(provider.requests[0])[-1] == "one\ntwo"
+
+
+def test_an_adaptation_the_status_and_a_bare_export(cli):
+    lines = "hi\n/status\n/export\nmore\n/export\n/model gpt-4o\n/status"
+    with Provider([http_error(400, "Unknown parameter: stream_options"), "Hello.", "The second answer."]) as provider:
+        shown = cli(*options(provider), stdin=lines, env={"FC_AGENT_DISABLE_MEMORY": "1"}).stdout
+    (notice,) = [line for line in shown.split("\n") if line.startswith("! ") and "stream_options" in line]
+    assert "Going on with" in notice and "Unknown parameter" in notice
+    assert ["a guess" in line for line in shown.split("\n") if "with a window of" in line] == [True, False]
+    (exported,) = cli.home.glob("exports/*.md")
+    assert "The second answer." in exported.read_text() and str(exported) in shown
+    assert not list(cli.workspace.iterdir())
+
+
+@pytest.mark.parametrize("line", ["word " * 30 + "end", "漢字" * 40, "\tx" * 20])
+def test_a_long_line_of_a_diff_wraps_beside_the_numbers(line):
+    block = blocks.patch(f"@@ -1 +1,2 @@\n+{line}\n short")
+    first, *wrapped, last = [Text.from_ansi(row) for row in ansi_lines(block, 40)][:-2]
+    assert first.plain.startswith("   1 +") and last.plain == "   2  short"
+    assert wrapped and all(row.plain.startswith(" " * 6) and row.cell_len <= 40 for row in wrapped)
+    assert "".join(row.plain[6:] for row in (first, *wrapped)).replace(" ", "") == "".join(line.split())
 
 
 @pytest.mark.parametrize(
@@ -95,7 +131,7 @@ def test_only_a_long_turn_calls_back(tmp_path, monkeypatch, seconds, expected):
     clock, called = SimpleNamespace(monotonic=lambda: 0.0), []
     monkeypatch.setattr(narrator, "time", clock)
     screen = SimpleNamespace(
-        view=View(), can_unfold=True, shows_typing=False, width=80, show=lambda block: None, call_back=called.append
+        view=View(), has_editor=True, shows_typing=False, width=80, show=lambda block: None, call_back=called.append
     )
 
     def pass_time(update):

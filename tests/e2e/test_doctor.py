@@ -40,3 +40,17 @@ def test_one_fault_does_not_hide_the_others(cli):
     code, found = doctor(cli, "--base-url", "http://127.0.0.1:9/v1", PATH="")
     statuses = [found[name].partition(":")[0] for name in ("settings", "endpoint", "sessions", "rg")]
     assert (code, statuses) == (1, ["fail", "skip", "fail", "warn"])
+
+
+def test_mcp_servers_are_checked_and_not_started(cli):
+    servers = {
+        "fine": {"command": "touch", "args": ["started"]},
+        "absent": {"command": "./no-such-program"},
+        "unset": {"url": "http://127.0.0.1:9/${NO_SUCH_VARIABLE}"},
+    }
+    cli.settings(mcp_servers=servers)
+    _, found = doctor(cli, "--base-url", "http://127.0.0.1:9/v1")
+    summary, *problems = found["mcp"].split("\n")
+    assert summary.startswith("warn: Configured: absent (stdio), fine (stdio).")
+    assert ["NO_SUCH_VARIABLE" in problems[0], "no program './no-such-program'" in problems[1]] == [True, True]
+    assert len(problems) == 2 and not (cli.workspace / "started").exists()

@@ -198,7 +198,8 @@ def test_approving_refusing_and_rewinding(cli):
         term.type(CTRL_C + "/rewind" + ENTER)
         term.answer("1")
         term.see_idle("Back at the start")
-        term.type("again" + ENTER)
+        term.see_draft("write it")
+        term.type(CTRL_C + "again" + ENTER)
         term.see("Answer:")
         term.type(CTRL_C)
         term.see_idle("Cancelled.")
@@ -306,6 +307,7 @@ def test_a_pipe_gives_a_turn_for_each_line_and_takes_slash_commands(cli):
     assert any(text.startswith("Ship it.\n\n[The skill's folder") for text in said(provider.requests[2]))
     assert "› /ship it" in finished.stdout
     assert "No file was changed.\n\nBack at the end of turn 1" in finished.stdout
+    assert "Not sent" not in finished.stdout
     assert "\x1b" not in finished.stdout
 
 

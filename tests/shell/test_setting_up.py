@@ -1,5 +1,7 @@
 """Editing a settings file, and which server gets a stored key."""
 
+import json
+
 import pytest
 
 from fc_agent.base.errors import SettingsError
@@ -7,7 +9,8 @@ from fc_agent.base.homes import Homes
 from fc_agent.providers.keys import key_for, secret_values
 from fc_agent.providers.logins import logins, save_login
 from fc_agent.providers.routes import resolve_route
-from fc_agent.settings.editing import save_settings
+from fc_agent.settings.editing import save_entry, save_settings
+from fc_agent.settings.files import read_json_object
 from fc_agent.settings.presets import PRESETS
 from fc_agent.settings.schema import Options
 from fc_core.policies import default_policies
@@ -49,6 +52,34 @@ def test_one_value_changes_or_nothing_does(tmp_path, before, key, value, after, 
     else:
         save_settings(path, {key: value}, default_policies())
     assert path.read_bytes() == (after or before).encode(encoding)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "// note",
+        '{"t": {/* note */}}',
+        '{"t": {"a": 1, /* note, */ "b": [2],}}',
+        '{\r\n\t"t": {\r\n\t\t"a": {}, // note\r\n\t\t"b": 2}\r\n}',
+        '{"t": {"a": 1 // note\n, "b": 2\n}, "b": 3}',
+    ],
+)
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_entries_come_and_go_and_comments_stay(tmp_path, before, names):
+    (path := tmp_path / "settings.json").write_bytes(before.encode("utf-16"))
+    expected = {"t": {}} | read_json_object(path)
+    for name, entry in [("c", {"x": ["\n"]}), *((name, None) for name in names), ("c", None), ("a", {"y": 1})]:
+        save_entry(path, "t", name, entry, is_private=False)
+        expected["t"] = {key: value for key, value in (expected["t"] | {name: entry}).items() if value is not None}
+        assert read_json_object(path) == expected
+        assert "note" in path.read_text("utf-16")
+
+
+def test_entries_are_laid_out_as_a_person_would(tmp_path):
+    path, entry = tmp_path / ".mcp.json", {"args": ["x"]}
+    for name, value in [("c", entry), ("c", None), ("b", entry), ("z", entry), ("a", entry), ("z", None)]:
+        save_entry(path, "t", name, value, is_private=False)
+    assert path.read_text() == json.dumps({"t": {"a": entry, "b": entry}}, indent=2) + "\n"
 
 
 def test_a_login_is_found_for_its_own_origin_alone(tmp_path):

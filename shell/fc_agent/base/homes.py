@@ -23,6 +23,10 @@ class Homes:
         return cls(xdg.user_config_path, xdg.user_data_path, xdg.user_cache_path)
 
     @property
+    def settings(self) -> Path:
+        return self.config / "settings.json"
+
+    @property
     def sessions(self) -> Path:
         return self.data / "sessions"
 

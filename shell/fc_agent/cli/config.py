@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from fc_agent.cli.options import json_option, setting_options, take_settings, workspace_option
-from fc_agent.views.printing import STDOUT, json_line, print_error, print_text, write
+from fc_agent.views.printing import STDOUT, json_line, print_text, print_warnings, write
 
 _SECRET_NAME = re.compile(r"(?i)authorization|cookie|secret|password|api[-_]?key|token$|^env$|^headers$")
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s]+")
@@ -25,16 +25,14 @@ def config(cwd: str, as_json: bool, **given: Any) -> int:
         if take_settings(given) or as_json or cwd != ".":
             raise click.UsageError("config set takes no options: fc-agent config set KEY VALUE")
         return 0
-    from fc_agent.base.homes import Homes
-    from fc_agent.harness.assembly import settle_plugins, setup_at
+    from fc_agent.cli.settings_in_force import settings_at
     from fc_agent.harness.lifecycle import workspace_at
     from fc_agent.providers.keys import secret_values
     from fc_agent.settings.layers import setting_keys
     from fc_agent.settings.schema import ALIASES
     from fc_core.policies.hooks import warnings_about
 
-    setup = setup_at(workspace_at(cwd), take_settings(given))
-    standing, settings = settle_plugins(setup, Homes.find(os.environ), os.environ)
+    standing, settings = settings_at(workspace_at(cwd), take_settings(given))
     keys, short = secret_values(settings.options, os.environ), {key: alias for alias, key in ALIASES.items()}
     rows = {
         short.get(key, key): {
@@ -45,8 +43,7 @@ def config(cwd: str, as_json: bool, **given: Any) -> int:
         }
         for key in sorted(setting_keys(settings.policies), key=lambda key: key not in settings.origins)
     }
-    for warning in (*standing.warnings, *settings.warnings, *warnings_about(settings.policies)):
-        print_error(f"warning: {warning}")
+    print_warnings(*standing.warnings, *settings.warnings, *warnings_about(settings.policies))
     if as_json:
         write(STDOUT, json_line(rows, indent=True))
         return 0
@@ -66,15 +63,15 @@ def set_one(key: str, value: str) -> None:
     from fc_agent.base.errors import SettingsError
     from fc_agent.base.homes import Homes
     from fc_agent.cli.session_choice import load_enabled_plugins
-    from fc_agent.harness.assembly import settle_plugins, setup_at
+    from fc_agent.cli.settings_in_force import settings_at
     from fc_agent.settings.editing import save_settings
     from fc_agent.settings.schema import ADDITIVE, ALIASES
     from fc_core.jsonvalue import parse_json
 
     if key == "trust":
         raise SettingsError("trust has no effect in a file. In the project, run: fc-agent trust")
-    homes, policies = Homes.find(os.environ), load_enabled_plugins()
-    path, parsed = homes.config / "settings.json", parse_json(value).value_or(value)
+    path, policies = Homes.find(os.environ).settings, load_enabled_plugins()
+    parsed = parse_json(value).value_or(value)
     try:
         save_settings(path, {key: parsed}, policies)
     except SettingsError as as_json:
@@ -85,10 +82,10 @@ def set_one(key: str, value: str) -> None:
         except SettingsError:
             raise as_json from None
     print_text(f"Saved {key} in {path}.")
-    with suppress(SettingsError):  # It has been warned of.
-        origin = settle_plugins(setup_at(Path.cwd(), {}), homes, os.environ)[1].origins.get(ALIASES.get(key, key))
+    with suppress(SettingsError):  # `load_enabled_plugins` has already warned of it.
+        origin = settings_at(Path.cwd(), {})[1].origins.get(ALIASES.get(key, key))
         if origin not in (None, str(path)) and key not in ADDITIVE:
-            print_error(f"warning: here, {origin} overrides it.")
+            print_warnings(f"here, {origin} overrides it.")
 
 
 def _masked(value: Any, keys: Sequence[str]) -> Any:

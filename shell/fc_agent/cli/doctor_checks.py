@@ -5,27 +5,30 @@ import shutil
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from attrs import define, field, frozen
 
-from fc_agent.base.errors import SettingsError
+from fc_agent.base.errors import SettingsError, missing_extra
 from fc_agent.base.homes import Homes
 from fc_agent.cli.doctor_files import fates_of_files
-from fc_agent.harness.assembly import settle_plugins, setup_at
+from fc_agent.cli.mcp import server_sources
+from fc_agent.cli.settings_in_force import settings_at
+from fc_agent.features.mcp.config import Server, configured_servers
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.addresses import url_for
-from fc_agent.providers.catalogue import UNKNOWN, family_of
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.credentials import Credentials
 from fc_agent.providers.keys import Key, header_warnings, secret_values, without_keys
 from fc_agent.providers.listing import Endpoint, EndpointError
-from fc_agent.providers.probe import probe, window_warnings
-from fc_agent.providers.routes import model_settings, preset_for, resolve_route
+from fc_agent.providers.probe import is_window_guessed, probe, window_warnings
+from fc_agent.providers.routes import preset_for, resolve_route
 from fc_agent.settings.layers import Layer, Settings
-from fc_agent.settings.presets import COMMAND, Preset
+from fc_agent.settings.presets import COMMAND
 from fc_agent.settings.schema import Options
+from fc_agent.settings.sources import Standing
 from fc_agent.workspace.paths import label
 from fc_agent.workspace.sandbox import find_bwrap, why_unavailable
 from fc_core.config import Route
@@ -59,6 +62,7 @@ class _Case:
     environ: Mapping[str, str] = field(repr=False)
     connections: Connections = field(factory=Connections)
     options: Options | None = None
+    standing: Standing | None = None
     settings: Settings | None = None
     route: Route | None = None
     key: Key | None = field(default=None, repr=False)
@@ -67,14 +71,11 @@ class _Case:
 
     @property
     def workspace(self) -> Path:
-        """A bad one has a finding of its own, and the other checks go on."""
+        """Never raises: `_workspace` reports a bad folder, and the other checks go on."""
         try:
             return Path(self.cwd).expanduser().resolve()
         except (OSError, RuntimeError):
             return Path(os.devnull)
-
-    def preset_of(self, route: Route) -> Preset:
-        return preset_for(self.options or Options(), route.provider, route.model)
 
 
 async def examine(given: JsonObject, cwd: str, environ: Mapping[str, str], live: bool = False) -> dict[str, Finding]:
@@ -95,10 +96,9 @@ async def _workspace(case: _Case) -> Finding:
 
 
 async def _settings(case: _Case) -> Finding:
-    homes, workspace = Homes.find(case.environ), case.workspace
-    standing, settings = settle_plugins(setup_at(workspace, case.given), homes, case.environ)
+    standing, settings = settings_at(case.workspace, case.given, case.environ)
     layers = [*standing.layers, Layer("options", case.given)]
-    case.settings, case.options = settings, settings.options
+    case.standing, case.settings, case.options = standing, settings, settings.options
     if warnings := (*standing.warnings, *settings.warnings, *warnings_about(settings.policies)):
         return Finding("warn", "\n".join(warnings))
     return Finding("ok", f"From {', '.join([each.origin for each in layers if each.values] or ['the defaults'])}.")
@@ -131,7 +131,8 @@ async def _key(case: _Case) -> Finding:
 async def _endpoint(case: _Case) -> Finding:
     if (route := case.route) is None or case.options is None or case.key is None:
         return _SKIPPED
-    endpoint, preset = Endpoint(route, case.options, case.environ, case.connections), case.preset_of(route)
+    endpoint = Endpoint(route, case.options, case.environ, case.connections)
+    preset = preset_for(case.options, route.provider, route.model)
     try:
         if preset.check_path == "/models":
             case.listed = tuple(await endpoint.entries())
@@ -189,22 +190,40 @@ async def _model(case: _Case) -> Finding:
         return Finding("warn", f"The endpoint does not list {route.model}. It lists {', '.join(case.listed[:8])}.")
     if warnings := window_warnings(route, case.options):
         return Finding("warn", warnings[0])
-    entries = model_settings(case.options, route.provider, route.model)
-    is_given = case.options.context_window or any(each.context_window for each in entries)
-    if not is_given and (case.preset_of(route).local or family_of(route.model) is UNKNOWN):
+    if is_window_guessed(route, case.options):
         return Finding("warn", f"{limits} That is a guess for {route.model}: set context_window.")
     return Finding("ok", limits)
 
 
 async def _files(case: _Case) -> Finding:
-    if case.options is None:
+    if case.standing is None or case.settings is None:
         return _SKIPPED
-    homes = Homes.find(case.environ)
-    standing, settings = settle_plugins(setup_at(case.workspace, case.given), homes, case.environ)
-    fates = fates_of_files(standing, settings, homes, case.environ, case.route)
+    fates = fates_of_files(case.standing, case.settings, Homes.find(case.environ), case.environ, case.route)
     lines = [f"{label(case.workspace, path)}: {fate}" for path, fate in fates.items()]
     is_whole = not any(fate.startswith(("not used", "used in part")) for fate in fates.values())
     return Finding("ok" if is_whole else "warn", "\n".join(lines) or "No instructions, subagents, commands or skills.")
+
+
+async def _mcp(case: _Case) -> Finding:
+    """Starts no server, since `doctor` contacts only the model's endpoint."""
+    if case.standing is None or case.options is None:
+        return _SKIPPED
+    servers, problems = configured_servers(server_sources(case.standing, case.options, case.environ))
+    problems += [
+        without_keys(f"The MCP server {each.name!r} cannot start: there is no program {each.command!r}.", each.keys)
+        for each in servers
+        if each.command and not _has_program(each)
+    ]
+    if servers and find_spec("mcp") is None:
+        problems.append(str(missing_extra("mcp", "Using MCP servers")))
+    names = ", ".join(f"{each.name} ({each.transport})" for each in servers)
+    lines = [f"Configured: {names}. To try them, run: fc-agent mcp list"] if servers else []
+    return Finding("warn" if problems else "ok", "\n".join(lines + problems) or "No servers are configured.")
+
+
+def _has_program(server: Server) -> bool:
+    command = str(server.cwd / server.command) if "/" in server.command else server.command
+    return shutil.which(command, path=server.env.get("PATH")) is not None
 
 
 async def _sessions(case: _Case) -> Finding:
@@ -251,5 +270,6 @@ _CHECKS: dict[str, Callable[[_Case], Awaitable[Finding]]] = {
     "rg": _ripgrep,
     "git": _git,
     "files": _files,
+    "mcp": _mcp,
 }
 _LIVE_CHECKS = {"tool call": _tool_call, "cache": _cache, "versions": _versions}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,11 +12,13 @@ import click
 
 from fc_agent.base.errors import AgentError, SettingsError, missing_extra
 from fc_agent.cli.options import json_option, workspace_option
-from fc_agent.views.printing import STDOUT, json_line, print_error, print_text, write
+from fc_agent.views.printing import STDOUT, json_line, print_text, print_warnings, write
 
 if TYPE_CHECKING:
     from fc_agent.features.mcp.config import Server, Sources
     from fc_agent.features.mcp.tools import ServerTools
+    from fc_agent.settings.schema import Options
+    from fc_agent.settings.sources import Standing
 
 _SCOPES = click.Choice(["user", "project"])
 
@@ -64,10 +66,9 @@ def add(
     except ValueError as error:
         raise SettingsError(f"The MCP server {name!r} is not added: {error}.") from None
     path, key = _files(sources, scope)[0]
-    with _editing(sources, path, key) as servers:
-        if twin := next((each for each in servers if slug_of(each).lower() == slug_of(name).lower()), None):
-            raise SettingsError(f"{path} already has the server {twin!r}. Remove it first, or choose another name.")
-        servers[name] = entry
+    if twin := next((each for each in _servers_in(path, key) if slug_of(each).lower() == slug_of(name).lower()), None):
+        raise SettingsError(f"{path} already has the server {twin!r}. Remove it first, or choose another name.")
+    _save(sources, path, key, name, entry)
     print_text(f"Added {name} to {path}. Try it with `fc-agent mcp list`.")
 
 
@@ -79,12 +80,11 @@ def remove(name: str, scope: str | None, cwd: str) -> None:
     """Remove a server. To forget its login too, use logout first."""
     sources = _sources(cwd)
     files = _files(sources, scope)
-    if not (found := [(path, key) for path, key in files if name in _read(path, key)[key]]):
+    if not (found := [(path, key) for path, key in files if name in _servers_in(path, key)]):
         raise SettingsError(f"There is no MCP server {name!r} in {', '.join(str(path) for path, _ in files)}.")
     if scope is None and found[1:] and found[0] == files[0]:
         raise SettingsError(f"Both {found[0][0]} and {found[1][0]} have {name!r}. Choose with --scope.")
-    with _editing(sources, *found[0]) as servers:
-        del servers[name]
+    _save(sources, *found[0], name, None)
     print_text(f"Removed {name} from {found[0][0]}.")
 
 
@@ -99,8 +99,7 @@ def list_servers(cwd: str, as_json: bool) -> None:
 
     servers, problems = configured_servers(_sources(cwd))
     tried = trio.run(_tried, servers) if servers else []
-    for problem in (*problems, *(problem for each in tried for problem in each.left_out)):
-        print_error(f"warning: {problem}")
+    print_warnings(*problems, *(problem for each in tried for problem in each.left_out))
     if as_json:
         rows = [
             {
@@ -153,20 +152,22 @@ def logout(name: str, cwd: str) -> None:
 
 
 def _sources(cwd: str) -> "Sources":
-    from fc_agent.base.homes import Homes
-    from fc_agent.features.mcp.config import Sources
-    from fc_agent.harness.assembly import settle_plugins, setup_at
+    from fc_agent.cli.settings_in_force import settings_at
     from fc_agent.harness.lifecycle import workspace_at
+
+    standing, settings = settings_at(workspace_at(cwd), {})
+    print_warnings(*standing.warnings)
+    return server_sources(standing, settings.options, os.environ)
+
+
+def server_sources(standing: "Standing", options: "Options", environ: Mapping[str, str]) -> "Sources":
+    from fc_agent.features.mcp.config import Sources
     from fc_agent.providers.keys import presets_of, secret_values
     from fc_agent.workspace.processes import command_environment
 
-    setup = setup_at(workspace_at(cwd), {})
-    standing, settings = settle_plugins(setup, Homes.find(os.environ), os.environ)
-    for warning in standing.warnings:
-        print_error(f"warning: {warning}")
-    keys = secret_values(settings.options, os.environ)
-    variables = {name for preset in presets_of(settings.options).values() for name in preset.key_variables}
-    return Sources(standing, setup.cwd, os.environ, command_environment(os.environ, keys, variables), keys)
+    keys = secret_values(options, environ)
+    variables = {name for preset in presets_of(options).values() for name in preset.key_variables}
+    return Sources(standing, standing.trust.workspace, environ, command_environment(environ, keys, variables), keys)
 
 
 def _pairs(given: Sequence[str], separator: str, option: str) -> dict[str, str]:
@@ -177,39 +178,33 @@ def _pairs(given: Sequence[str], separator: str, option: str) -> dict[str, str]:
 
 
 def _files(sources: "Sources", scope: str | None) -> list[tuple[Path, str]]:
-    """Each with the key of its servers. A project's that exist come nearest first, or else a new one at its root."""
+    """The files of this scope, each with the key that holds its servers.
+
+    The user's comes first, then the project's from the nearest. A project that has none gets one at its root.
+    """
     from fc_agent.workspace.instructions import project_folders
 
     paths = [folder / ".mcp.json" for folder in project_folders(sources.workspace)]
     project = [(path, "mcpServers") for path in [each for each in reversed(paths) if each.exists()] or paths[:1]]
-    user = [(sources.standing.trust.homes.config / "settings.json", "mcp_servers")]
+    user = [(sources.standing.trust.homes.settings, "mcp_servers")]
     return user * (scope != "project") + project * (scope != "user")
 
 
-def _read(path: Path, key: str) -> dict[str, Any]:
+def _servers_in(path: Path, key: str) -> dict[str, Any]:
     from fc_agent.settings.files import read_json_object
 
-    content = dict(read_json_object(path))
-    if not isinstance(content.setdefault(key, {}), dict):
+    if not isinstance(servers := read_json_object(path).get(key, {}), dict):
         raise SettingsError(f"{path}: {key} must be an object, with the servers by name.")
-    return content
+    return servers
 
 
-@contextmanager
-def _editing(sources: "Sources", path: Path, key: str) -> Iterator[dict[str, Any]]:
+def _save(sources: "Sources", path: Path, key: str, name: str, entry: dict[str, Any] | None) -> None:
     """The user's own change keeps a project's file trusted. It never makes trusted what someone else wrote there."""
-    from fc_agent.base.atomic import write_atomically, write_privately
+    from fc_agent.settings.editing import save_entry
 
-    content, trust, is_users = _read(path, key), sources.standing.trust, key == "mcp_servers"
-    stays_trusted = not is_users and (not content[key] or trust.holds(*trust.content_of("mcp", path.parent)))
-    yield content[key]
-    try:
-        if is_users:  # An entry may hold a token.
-            write_privately(path.resolve(), json_line(content, indent=True))
-        else:
-            write_atomically(path, json_line(content, indent=True))
-    except OSError as error:
-        raise SettingsError(f"Cannot write {path}: {error.strerror}.") from None
+    trust, is_users = sources.standing.trust, key == "mcp_servers"
+    stays_trusted = not is_users and (not _servers_in(path, key) or trust.holds(*trust.content_of("mcp", path.parent)))
+    save_entry(path, key, name, entry, is_private=is_users)  # An entry may hold a token.
     if stays_trusted:
         trust.grant(*trust.content_of("mcp", path.parent))
 

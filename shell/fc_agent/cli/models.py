@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from fc_agent.cli.options import json_option, setting_options, take_settings, workspace_option
-from fc_agent.views.printing import STDOUT, json_line, print_error, print_text, write
+from fc_agent.views.printing import STDOUT, json_line, print_error, print_text, print_warnings, write
 
 
 @click.command()
@@ -42,16 +42,14 @@ async def _rows(given: dict[str, Any], cwd: str) -> list[dict[str, Any]]:
 
     from attrs import evolve
 
-    from fc_agent.base.homes import Homes
-    from fc_agent.harness.assembly import settle_plugins, setup_at
+    from fc_agent.cli.settings_in_force import settings_at
     from fc_agent.harness.lifecycle import workspace_at
     from fc_agent.providers.connections import Connections
     from fc_agent.providers.listing import Endpoint, list_models
     from fc_agent.providers.prices import price_of
 
-    standing, settings = settle_plugins(setup_at(workspace_at(cwd), given), Homes.find(os.environ), os.environ)
-    for warning in (*standing.warnings, *settings.warnings):
-        print_error(f"warning: {warning}")
+    standing, settings = settings_at(workspace_at(cwd), given)
+    print_warnings(*standing.warnings, *settings.warnings)
     async with aclosing(Connections()) as connections:
         route = Endpoint.of(settings.options, os.environ, connections).route
         listed = await list_models(settings.options, os.environ, connections)

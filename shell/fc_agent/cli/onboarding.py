@@ -15,7 +15,7 @@ from fc_agent.base.homes import Homes
 from fc_agent.base.text import decode_text
 from fc_agent.cli.prompts import choose, has_person, tell
 from fc_agent.cli.session_choice import load_enabled_plugins
-from fc_agent.harness.assembly import settle_plugins, setup_at
+from fc_agent.cli.settings_in_force import settings_at
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.addresses import base_url_of, origin_of, url_for
 from fc_agent.providers.connections import Connections
@@ -86,7 +86,7 @@ def offer_a_model(error: SettingsError, given: Mapping[str, Any], cwd: str) -> d
 
 
 def _options(given: Mapping[str, Any], cwd: str) -> Options:
-    return settle_plugins(setup_at(workspace_at(cwd), given), Homes.find(os.environ), os.environ)[1].options
+    return settings_at(workspace_at(cwd), given)[1].options
 
 
 def _is_from_routing(error: SettingsError, options: Options) -> bool:
@@ -189,7 +189,7 @@ def _take_server(kind: str | None) -> dict[str, Any]:
         saved = {"provider": provider, f"providers.{provider}": {"base_url": url, "default_model": names[index]}}
         if models and (window := models[index].window):
             saved[f"models.{provider}/{names[index]}.context_window"] = window
-    save_settings(path := Homes.find(os.environ).config / "settings.json", saved, load_enabled_plugins())
+    save_settings(path := Homes.find(os.environ).settings, saved, load_enabled_plugins())
     tell(f"Saved in {path}.")
     return chosen
 

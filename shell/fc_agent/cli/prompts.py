@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from fc_agent.views.printing import STDERR, one_line, text_line, write
+from fc_agent.views.printing import STDERR, one_row, text_line, write
 
 
 def has_person() -> bool:
@@ -18,10 +18,6 @@ def tell(text: str) -> None:
 
 def choose(title: str, labels: Sequence[str]) -> int:
     """The index of the chosen label. Ctrl-C or Ctrl-D ends the command."""
-    tell("\n".join([title, *(f"{number:>3}. {_flat(label)}" for number, label in enumerate(labels, 1))]))
+    tell("\n".join([title, *(f"{number:>3}. {one_row(label, 200)}" for number, label in enumerate(labels, 1))]))
     number: int = click.prompt("Number", type=click.IntRange(1, len(labels)), err=True)
     return number - 1
-
-
-def _flat(label: str) -> str:
-    return label if label.isprintable() else one_line(label, 200)

@@ -18,7 +18,7 @@ from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.runtime.agent import Agent
 from fc_agent.storage.base import DamagedJournal, SessionInfo
 from fc_agent.storage.sql import OwnStore
-from fc_agent.views.printing import one_line, print_error
+from fc_agent.views.printing import one_line, print_warnings
 from fc_agent.views.wording import counted
 from fc_core.jsonvalue import clean_text
 from fc_core.policies import default_policies
@@ -79,7 +79,7 @@ async def read_for_fork(store: OwnStore, given: str) -> tuple[SessionInfo, Seque
     try:
         return await store.read(store.complete_id(given))
     except DamagedJournal as damage:
-        print_error(f"warning: the session {damage.info.id} is damaged. The fork has only the turns before the damage.")
+        print_warnings(f"the session {damage.info.id} is damaged. The fork has only the turns before the damage.")
         return damage.info, damage.intact
 
 
@@ -114,5 +114,5 @@ def load_enabled_plugins() -> tuple[Policy[Any], ...]:
         settle_plugins(setup, Homes.find(os.environ), os.environ)
         return policies_of(setup)
     except (SettingsError, OSError) as error:  # Reading a session must not depend on this folder's settings.
-        print_error(f"warning: no plugin is loaded. {error}")
+        print_warnings(f"no plugin is loaded. {error}")
         return default_policies()

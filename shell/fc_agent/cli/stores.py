@@ -12,7 +12,7 @@ from fc_agent.settings.layers import Layer, environment_layers, merge
 from fc_agent.settings.sources import load_standing
 from fc_agent.storage.files import FileStore
 from fc_agent.storage.sql import OwnStore, SqlStore
-from fc_agent.views.printing import print_error
+from fc_agent.views.printing import print_warnings
 from fc_core.policies import default_policies
 
 
@@ -23,7 +23,7 @@ def chosen_store(
     environ: Mapping[str, str] = os.environ,
 ) -> OwnStore:
     """`given` are a run's own settings. A mistake in any other setting does not keep sessions from being read."""
-    is_run = given is not None  # It reads the settings again, and stops at the mistake.
+    is_run = given is not None  # A run reports a mistake itself, when it reads all of the settings.
     homes, given = homes or Homes.find(environ), given or {}
     try:
         layers = load_standing(homes, environ, Path(cwd or ".").resolve(), given, default_policies()).layers
@@ -39,10 +39,10 @@ def chosen_store(
 
 
 def _users_own(homes: Homes, *, is_quiet: bool) -> list[Layer]:
-    path = homes.config / "settings.json"
+    path = homes.settings
     try:
         return [Layer(str(path), read_json_object(path))]
     except SettingsError:
         if not is_quiet:
-            print_error(f"warning: {path} cannot be read, so any store that it names is not used.")
+            print_warnings(f"{path} cannot be read, so any store that it names is not used.")
         return []

@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING
 import click
 
 from fc_agent.base.errors import SettingsError, missing_extra
-from fc_agent.views.printing import STDERR, STDOUT, Screen, json_line, print_error, text_line, write, write_to
+from fc_agent.views.printing import (
+    STDERR,
+    STDOUT,
+    Screen,
+    json_line,
+    print_error,
+    print_warnings,
+    text_line,
+    write,
+    write_to,
+)
 
 if TYPE_CHECKING:
     from fc_agent.storage.sql import OwnStore
@@ -44,8 +54,7 @@ def trace(
     if follow:
         return _follow(store, session_id, prices, as_json)
     session, warnings = trio.run(load, store, session_id, prices)
-    for warning in warnings:
-        _warn(warning)
+    print_warnings(*warnings)
     if exports:
         delivered = html is None or _write_page(session, warnings, html)
         delivered &= otlp is None or _export(session, otlp, otlp_content)
@@ -55,10 +64,6 @@ def trace(
         screen = Screen.find()
         delivered = screen.show(terminal.timeline(session, screen.width, screen.colour))
     return 0 if delivered else 1
-
-
-def _warn(warning: str) -> None:
-    print_error(f"warning: {warning}")
 
 
 def _follow(store: "OwnStore", session_id: str, prices: "Pricing", as_json: bool) -> int:
@@ -74,8 +79,8 @@ def _follow(store: "OwnStore", session_id: str, prices: "Pricing", as_json: bool
         return screen.show([terminal.row(span, depth, screen.width, screen.colour)])
 
     write(STDERR, text_line(f"Following {session_id}. Ctrl-C stops."))
-    trio.run(follow, store, session_id, prices, show, _warn)
-    return 1
+    trio.run(follow, store, session_id, prices, show, print_warnings)
+    return 1  # It returns only when stdout can no longer be written.
 
 
 def _write_page(session: "Span", warnings: list[str], path: str) -> bool:

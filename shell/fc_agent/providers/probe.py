@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from attrs import evolve
 
 from fc_agent.base.errors import AgentError
-from fc_agent.providers.catalogue import UNKNOWN
+from fc_agent.providers.catalogue import LOCAL, UNKNOWN, family_of
 from fc_agent.providers.connections import Connections
 from fc_agent.providers.routes import model_settings, preset_for, provider_and_model
 from fc_agent.settings.schema import Options
@@ -59,6 +59,15 @@ def window_warnings(route: Route, options: Options) -> list[str]:
     if route.window == UNKNOWN.window and not _given_window(options, route.provider, route.model):
         return [f"Ollama did not tell the window of {route.model}, and may cut prompts silently. Set context_window."]
     return []
+
+
+def is_window_guessed(route: Route, options: Options) -> bool:
+    """Whether the window comes from neither the user, the catalogue nor a local server."""
+    if route.dialect == "custom" or _given_window(options, route.provider, route.model):
+        return False
+    if preset_for(options, route.provider, route.model).local:
+        return route.window == LOCAL.window
+    return family_of(route.model) is UNKNOWN and route.window == UNKNOWN.window
 
 
 def _given_window(options: Options, provider: str, model: str) -> int | None:

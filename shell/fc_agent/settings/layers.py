@@ -21,6 +21,8 @@ _NUMBER_VARIABLES = (
     *("context_window", "max_output_tokens", "max_parallel_tool_calls", "header_timeout_s", "stall_timeout_s"),
     *("tool_result_budget_chars", "compact_at_tokens", "max_steps", "max_turn_tokens", "max_cost"),
 )
+_MAX_HINTS = 50
+"""Finding the nearest name is slow, and a file can hold a hundred thousand unknown keys."""
 _SECRETS = ("api_key_command", "headers")
 """Each is for the server that its own layer, or a weaker one, names."""
 _OFF_SWITCHES = {"FC_AGENT_DISABLE_REDIRECT": "redirect.enabled", "FC_AGENT_DISABLE_MEMORY": "memory.enabled"}
@@ -109,7 +111,7 @@ def merge(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> Settings:
         for given, value in flattened(layer, by_name):
             key = ALIASES.get(given, given)
             if key not in known:
-                warnings.append(_unknown(given, layer.origin, [*known, *ALIASES]))
+                warnings.append(_unknown(given, layer.origin, [*known, *ALIASES] if len(warnings) < _MAX_HINTS else []))
                 continue
             section, _, name = key.rpartition(".")
             if section in SECTIONS:

@@ -4,10 +4,9 @@ A project's file may be a stranger's. Until it is trusted, only what can neither
 Claude Code's files are read beside ours, by the same rule.
 """
 
-import fcntl
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,11 +15,11 @@ from typing import Any
 import orjson
 from attrs import evolve, field, frozen
 
-from fc_agent.base.atomic import make_private_directory, privately, write_privately
+from fc_agent.base.atomic import write_privately
 from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.settings.claude import PROJECT_FILES, RESTRICTIONS, ClaudeFile, read_claude_file
-from fc_agent.settings.files import read_json_object
+from fc_agent.settings.files import one_writer_in, read_json_object
 from fc_agent.settings.layers import Layer, Settings, environment_layers, flattened, merge
 from fc_agent.settings.schema import ALIASES
 from fc_agent.settings.trust import Trust, digests_of, script_paths, scripts_named_in
@@ -111,7 +110,7 @@ def load_standing(
 ) -> Standing:
     """`given` are the run's own settings, which decide only what is trusted."""
     folders = project_folders(workspace)
-    user_file = homes.config / "settings.json"
+    user_file = homes.settings
     paths = [path for each in folders if (path := each / ".fc-agent" / "settings.json") != user_file]
     of_user = [folder / "settings.json" for folder in filter(None, [claude_folder(environ)])]
     of_project = [path for each in folders for name in PROJECT_FILES if (path := each / name) not in of_user]
@@ -155,11 +154,14 @@ def _claude_project_layer(theirs: ClaudeFile, trust: Trust, has_hooks: bool) -> 
     origin = clean_text(str(theirs.path))
     if file.is_trusted:
         return Layer(origin, restrictions | guarded), file, theirs.notices()
-    withheld = (
-        f"It is not trusted as it now stands, so these are ignored: {', '.join(guarded)}. "
+    return Layer(origin, restrictions), file, theirs.notices(_not_trusted("It", guarded))
+
+
+def _not_trusted(subject: str, ignored: Iterable[str]) -> str:
+    return (
+        f"{subject} is not trusted as it now stands, so these are ignored: {', '.join(ignored)}. "
         "Read it, then run `fc-agent trust`, or pass --trust."
     )
-    return Layer(origin, restrictions), file, theirs.notices(withheld)
 
 
 def _claude_user_layer(theirs: ClaudeFile, has_consent: bool) -> tuple[Layer, list[str]]:
@@ -226,26 +228,25 @@ def _project_layer(
     spelt = flattened(whole, [policy.name for policy in default_policies()])
     risky = [(key, value) for key, value in spelt if not _is_harmless(ALIASES.get(key, key), value, user)]
     hooks = [value for key, value in risky if key.startswith("hooks.")]
-    content = {"settings": dict(_joined(risky)), "scripts": scripts_named_in(hooks, path.parents[1])}
+    content = {"settings": _joined(risky), "scripts": scripts_named_in(hooks, path.parents[1])}
     servers = [value for key, value in risky if key == "mcp_servers"]  # They run in the workspace.
     scripts = digests_of([*script_paths(hooks, path.parents[1]), *script_paths(servers, trust.workspace)])
     file = ProjectFile(path, content, not guarded or trust.holds(path, content, scripts), scripts)
-    kept = Layer(whole.origin, dict(_joined([each for each in known if file.is_trusted or each[0] not in guarded])))
-    told_later = merge([kept], policies).warnings if checked.warnings else ()
+    kept = Layer(whole.origin, _joined([each for each in known if file.is_trusted or each[0] not in guarded]))
+    told_later = set(merge([kept], policies).warnings if checked.warnings else ())
     warnings = [each for each in checked.warnings if each not in told_later]
     if not file.is_trusted:
-        warnings.append(
-            f"{whole.origin} is not trusted as it now stands, so these are ignored: {', '.join(guarded)}. "
-            "Read it, then run `fc-agent trust`, or pass --trust."
-        )
+        warnings.append(_not_trusted(whole.origin, guarded))
     return kept, file, warnings
 
 
-def _joined(pairs: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+def _joined(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     """A list of rules may be spelt both nested and dotted in one file. Neither spelling may be lost."""
+    lists: dict[str, list[Any]] = {}
     for key, value in pairs:
-        lists = [each for other, each in pairs if other == key and isinstance(each, list)]
-        yield key, [item for each in lists for item in each] if lists else value
+        if isinstance(value, list):
+            lists.setdefault(key, []).extend(value)
+    return dict(pairs) | lists
 
 
 def _is_harmless(key: str, value: Any, user: Settings) -> bool:
@@ -287,9 +288,7 @@ def remembered_rules(homes: Homes, workspace: Path) -> list[str]:
 
 def _rewrite_remembered(homes: Homes, workspace: Path, changed: Callable[[list[str]], list[str]]) -> None:
     path = remembered_file(homes, workspace)
-    make_private_directory(path.parent)
-    with open(path.with_suffix(".lock"), "w", opener=privately) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Another session may be adding its own.
+    with one_writer_in(path.parent):
         content = {"workspace": clean_text(str(workspace)), "allow": changed(_rules_in(path))}
         write_privately(path, orjson.dumps(content, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 

@@ -24,8 +24,8 @@ Part = Literal["scripts", "mcp"]
 PARTS: dict[Part, tuple[str, str]] = {"scripts": ("package.json", "scripts"), "mcp": (".mcp.json", "mcpServers")}
 """What a workspace can make run, besides its settings: the file, and the key in it."""
 _OWN_FOLDER = re.compile(
-    r"""["']?\$(?:(?:CLAUDE_PROJECT_DIR|PWD)\b|\{(?:CLAUDE_PROJECT_DIR|PWD)(?::-[^}]*)?\}"""
-    r"""|\((?:pwd|git rev-parse[^)]*)\))["']?"""
+    r"""["']?\$(?:(?:CLAUDE_PROJECT_DIR|PWD)\b|\{(?:CLAUDE_PROJECT_DIR|PWD)(?::-[^}]{0,200})?\}"""
+    r"""|\((?:pwd|git rev-parse[^)]{0,200})\))["']?"""
 )
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 

@@ -7,6 +7,7 @@ from fc_agent.runtime.updates import Frame, Live, Observers, Update
 from fc_core.config import ModelRequest
 from fc_core.events import Adjusted, Answered, Asked, Edited, Inserted, RequestSent, RetryScheduled, ToolFinished
 from fc_core.payloads import Note
+from fc_core.policies.adaptation import Learnt
 from fc_core.policies.context.cache_watch import CacheMissed, CacheStatus, CacheWatch
 from fc_core.policies.requests import CallModel
 from fc_core.state import State
@@ -16,17 +17,22 @@ class Notices:
     def __init__(self, state: Callable[[], State], observers: Observers, plugins: Sequence[Plugin]) -> None:
         self._state, self._observers, self._plugins = state, observers, overriding(plugins, "notice_for")
         self._sent: ModelRequest | None = None
+        self._is_retry_explained = False
         self._answered: tuple[ModelRequest | None, ModelRequest | None] = (None, None)
 
     def observe(self, update: Update) -> None:
         match update:
             case RequestSent() if header := self._state().header:
+                self._is_retry_explained = False
                 self._sent = ModelRequest(header, self._state().transcript.messages)
             case Answered() if update.usage.input:
                 self._answered = (self._answered[1], self._sent)
             case Adjusted(policy="recovery", route=route) if route:
                 self._say(f"Falling back on {route.provider}/{route.model}.")
-            case RetryScheduled() if failure := self._state().turn.failure:
+            case Learnt():
+                self._say(f"{update.for_people().notice} It said: {update.said}")
+                self._is_retry_explained = True
+            case RetryScheduled() if (failure := self._state().turn.failure) and not self._is_retry_explained:
                 wait = f" in {update.delay_s:.1f} s" if update.delay_s else ""
                 cause = failure.message.partition("\n")[0]  # The rest is advice for when the retries have failed.
                 self._say(f"{failure.kind}: {cause.rstrip('.')}. Trying again{wait}.")

@@ -34,6 +34,11 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
+def one_row(text: str, width: int) -> str:
+    """Like `one_line`, but keeps the spaces that line up the columns of a list."""
+    return text if text.isprintable() and len(text) <= width else one_line(text, width)
+
+
 def json_line(value: Any, *, indent: bool = False) -> bytes:
     """Also escapes what a terminal would obey, and what `splitlines` would split at."""
     data = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE | (orjson.OPT_INDENT_2 if indent else 0))
@@ -77,6 +82,11 @@ def print_text(text: str) -> None:
 
 def print_error(text: str) -> None:
     write(STDERR, text_line(f"fc-agent: {text}"))
+
+
+def print_warnings(*warnings: str) -> None:
+    for warning in warnings:
+        print_error(f"warning: {warning}")
 
 
 class Printer:

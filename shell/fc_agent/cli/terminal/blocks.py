@@ -19,6 +19,8 @@ _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
 _FILE_HEADING = re.compile(r'^diff --git "?a/(.*?)"? "?b/.*(?:\n(?![-@]|diff --git ).*)*(\n--- .*\n\+\+\+ .*)?', re.M)
 CHANGING = ("edit", "write", "patch")
 """The roles whose calls are shown as diffs."""
+LINE_NUMBER = "diff.number"
+"""The style of the numbers in a diff. `rendering` wraps long lines to the right of them."""
 _TODO_LOOKS = {"completed": ("[x]", "dim"), "in_progress": ("[>]", "bold"), "pending": ("[ ]", "")}
 _COUNTED = ("read", "search", "output", "fetch")
 """The roles whose results are for the model to read. A person is told only how long they are."""
@@ -116,7 +118,7 @@ def finished_call(
         body = _excerpt(lines, "red", hint, from_end=role == "command")
     elif role in CHANGING:
         changes = [] if was_previewed else _changes(tools, call, changes)
-        body = _diff([line[:400] for line in changes[:_DIFF_LINES]]) + _more(len(changes) - _DIFF_LINES, hint)
+        body = _diff([_clipped(line, 400) for line in changes[:_DIFF_LINES]]) + _more(len(changes) - _DIFF_LINES, hint)
     elif role != "job" and (job := result.details.get("job")):
         body = [styled(f"In the background, as job {job}", "dim")]
     elif role == "todos":
@@ -193,7 +195,7 @@ def _diff(lines: Sequence[str]) -> list[Text]:
             old, new, is_in_hunk = int(hunk[1]), int(hunk[2]), True
         elif is_in_hunk and sign in ("+", "-", " "):
             number = old if sign == "-" else new
-            rows.append(Text.assemble((f"{number:>4} ", "dim"), (inert(line), _DIFF_STYLES[sign])))
+            rows.append(Text.assemble((f"{number:>4} ", LINE_NUMBER), (inert(line), _DIFF_STYLES[sign])))
             old, new = old + (sign != "+"), new + (sign != "-")
         else:
             is_in_hunk = is_in_hunk and sign == "\\"
@@ -203,9 +205,13 @@ def _diff(lines: Sequence[str]) -> list[Text]:
 
 def _excerpt(lines: list[str], style: str, hint: str, *, from_end: bool) -> list[Text]:
     kept = lines[-_OUTPUT_LINES:] if from_end else lines[:_OUTPUT_LINES]
-    shown = [styled(line if len(line) <= 300 else f"{line[:299]}{_CUT}", style) for line in kept]
+    shown = [styled(_clipped(line, 300), style) for line in kept]
     more = _more(len(lines) - len(kept), hint)
     return more + shown if from_end else shown + more
+
+
+def _clipped(line: str, length: int) -> str:
+    return line if len(line) <= length else f"{line[: length - 1]}{_CUT}"
 
 
 def _more(count: int, hint: str) -> list[Text]:

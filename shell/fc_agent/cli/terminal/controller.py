@@ -152,6 +152,10 @@ class Controller:
         await (self.agent.steer if steers else self.agent.followup)(UserMessage(text, self.images + images))
         self.images = ()
 
+    async def configure(self, changes: dict[str, Any]) -> None:
+        await self.agent.configure(changes)
+        self.settings |= changes
+
     async def _attempt(self, action: Action) -> None:
         try:
             await self._do(action)
@@ -166,7 +170,7 @@ class Controller:
             await self.agent.when_idle()
             await self._take_back(self._queued())
         elif action.kind == "next_mode":
-            await self._set_mode(_NEXT_MODE.get(self.agent.state.config.mode, "build"))
+            await self.configure({"mode": _NEXT_MODE.get(self.agent.state.config.mode, "build")})
         elif action.kind == "take_back":
             await self._take_back(self._queued()[-1:])
         elif action.kind == "offer_plan":
@@ -192,10 +196,6 @@ class Controller:
         self._mentioned.update(map(hash, images))
         return images
 
-    async def _set_mode(self, mode: str) -> None:
-        await self.agent.configure({"mode": mode})
-        self.settings["mode"] = mode
-
     async def _offer_plan(self) -> None:
         with trio.CancelScope() as self._doing:
             try:
@@ -206,7 +206,7 @@ class Controller:
             finally:
                 self._doing = None
             if mode:
-                await self._set_mode(mode)
+                await self.configure({"mode": mode})
             if words:
                 self.act(Action("send", words))
 
@@ -219,7 +219,7 @@ class Controller:
                 if command:
                     await slash.perform(self, *command)
                 else:
-                    await run_for_context(text[1:].strip(), self.agent, self.screen)
+                    await _run_in_shell(text[1:].strip(), self.agent, self.screen)
             if self._doing.cancelled_caught:
                 self.screen.show(blocks.notice("Cancelled."))
         except AgentError as error:
@@ -280,7 +280,8 @@ def is_blank(agent: Agent) -> bool:
     return not state.turn.number and not any(item.message.source in ("user", "shell") for item in state.inbox)
 
 
-async def run_for_context(command: str, agent: Agent, screen: Screen) -> None:
+async def _run_in_shell(command: str, agent: Agent, screen: Screen) -> None:
+    """`!command`: shows its output, and keeps it for the model's next turn."""
     if not command:
         raise AgentError("Put a command after the !, as in: !git status")
     decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -17,6 +17,9 @@ from prompt_toolkit.data_structures import Point
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
 from prompt_toolkit.history import History
+from prompt_toolkit.input.typeahead import store_typeahead
+from prompt_toolkit.key_binding import KeyPress
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import (
     AnyContainer,
     BufferControl,
@@ -38,7 +41,7 @@ from fc_agent.cli.terminal.blocks import output_lines
 from fc_agent.cli.terminal.editor import Editor
 from fc_agent.cli.terminal.rendering import ansi_lines
 from fc_agent.cli.terminal.screen import Action, Block, Driven, Prose, Question, View
-from fc_agent.views.printing import one_line
+from fc_agent.views.printing import one_line, one_row
 
 STYLE = Style.from_dict(
     {
@@ -133,7 +136,7 @@ class Panel:
         rows = [("bold", one_line(question.title, 200))] if question.title else []
         for key in keys[first : first + _OPTIONS]:
             style, mark = ("class:accent", "›") if key == chosen else ("", " ")
-            rows.append((style, f"{mark} {key}. {one_line(question.options[key], 400)}"))
+            rows.append((style, f"{mark} {key:>{len(keys[-1])}}. {one_row(question.options[key], 400)}"))
         if (below := len(keys) - first - _OPTIONS) > 0:
             rows.append(("class:faint", f"  … {below} more"))
         return rows
@@ -183,7 +186,7 @@ class _Output(Vt100_Output):
 
 
 class InlineScreen:
-    has_person, shows_typing, can_unfold = True, False, True
+    has_person, shows_typing, has_editor = True, False, True
 
     def __init__(self, history: History) -> None:
         self.view = View()
@@ -272,11 +275,19 @@ class InlineScreen:
         def start_ticking() -> None:
             self._app.create_background_task(self._tick())
 
-        with suppress(EOFError):
+        with suppress(EOFError), self._app.input.raw_mode():
+            self._take_early_keys()
             self._app.run(pre_run=start_ticking, handle_sigint=False, set_exception_handler=False)
         self._print_waiting()
         self._output.write_raw(_RESTORE_TITLE if self._title else "")
         self._output.flush()
+
+    def _take_early_keys(self) -> None:
+        """Until now the terminal has turned Enter into Ctrl-J. Only a final one sends, so that a paste stays whole."""
+        keys = [key for some in iter(self._app.input.read_keys, []) for key in some]
+        if keys and keys[-1].key == Keys.ControlJ:
+            keys[-1] = KeyPress(Keys.Enter, "\r")
+        store_typeahead(self._app.input, keys)
 
     async def _tick(self) -> None:
         was_moving = True

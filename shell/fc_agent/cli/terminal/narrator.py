@@ -92,7 +92,7 @@ class Narrator:
         """The slash command behind a prompt, which is shown in its place: a skill may fill many screens."""
         self._agent, self._screen, self._view = agent, screen, screen.view
         self._tools, self._context = session_of(agent).tools, session_of(agent).context
-        self._hint = " (Ctrl-O)" if screen.can_unfold else ""
+        self._hint = " (Ctrl-O)" if screen.has_editor else ""
         self._folded: deque[Callable[[], Text]] = deque(maxlen=_FOLDS_KEPT)
         """The whole of each thing that was shown in part."""
         self._thoughts: list[str] = []
@@ -211,7 +211,7 @@ class Narrator:
 
     def _show_said(self, text: str) -> None:
         whole = partial(blocks.said, text)
-        self._show_part(blocks.said_briefly(text, self._hint) if self._screen.can_unfold else whole(), whole)
+        self._show_part(blocks.said_briefly(text, self._hint) if self._screen.has_editor else whole(), whole)
         self._after_call = False
 
     def _show_part(self, part: Text, whole: Callable[[], Text]) -> None:
@@ -223,7 +223,7 @@ class Narrator:
         if is_reasoning != self._is_reasoning:
             self._end_prose()
         self._is_reasoning, self._after_call = is_reasoning, False
-        if is_reasoning and self._screen.can_unfold:  # It passes through the panel, and only its start stays.
+        if is_reasoning and self._screen.has_editor:  # It passes through the panel, and only its start stays.
             self._thoughts.append(text)
             self._view.unfinished = Prose((self._view.unfinished.source + text)[-_LIVE_OUTPUT_CHARS:], True)
             return

@@ -10,11 +10,11 @@ from rich.text import Text
 from fc_agent import AgentError
 from fc_agent.cli.terminal.screen import Action, Block, Driven, Question, View
 from fc_agent.views.calls import LINE_WIDTH
-from fc_agent.views.printing import STDOUT, Printer, inert, text_line
+from fc_agent.views.printing import STDERR, STDOUT, Printer, inert, text_line
 
 
 class PlainScreen:
-    can_unfold = False
+    has_editor = False
 
     def __init__(self, printer: Printer, *, reads_input: bool) -> None:
         self.view = View()
@@ -63,13 +63,13 @@ class PlainScreen:
         self._unread = b""
         with suppress(termios.error):
             termios.tcflush(0, termios.TCIFLUSH)  # Keys typed earlier were not an answer to this.
-        options = "".join(f"\n  {key}. {label}" for key, label in question.options.items())
+        options = "".join(f"\n{key:>3}. {label}" for key, label in question.options.items())
         return await self._read(f"{question.title}{options}\nAnswer ({question.hint or 'in words'}): ") or None
 
     async def _read(self, prompt: str) -> str | None:
         async with self._reading:
             if self.has_person:
-                self._printer.put(STDOUT if self.shows_typing else 2, inert(prompt).encode(errors="replace"))
+                self._printer.put(STDOUT if self.shows_typing else STDERR, inert(prompt).encode(errors="replace"))
             while b"\n" not in self._unread and not self._has_ended:
                 if not (data := await _more_input()):
                     self._has_ended = not self.has_person  # A terminal can be read again after Ctrl-D.

@@ -66,8 +66,8 @@ class Screen(Protocol):
     has_person: bool
     shows_typing: bool
     """What is sent is on the screen already."""
-    can_unfold: bool
-    """A key opens what was shown in part."""
+    has_editor: bool
+    """It holds a draft and reacts to keys, such as the one that opens what was shown in part."""
 
     @property
     def width(self) -> int: ...

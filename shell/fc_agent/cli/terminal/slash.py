@@ -6,30 +6,34 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import trio
 
 from fc_agent import AgentError
-from fc_agent.base.atomic import privately
+from fc_agent.base.atomic import privately, write_privately
 from fc_agent.cli.session_choice import recent_sessions
-from fc_agent.cli.terminal import blocks, screen_commands
+from fc_agent.cli.terminal import blocks
+from fc_agent.cli.terminal.narrator import jobs_of
 from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import describe_exception
 from fc_agent.runtime.plugin import SlashCommand
 from fc_agent.storage.summaries import Summary
+from fc_agent.views.conversation import conversation, with_prompts
 from fc_agent.views.printing import json_line, one_line, text_line
 from fc_agent.views.wording import ABOUT_MODES, cost_phrase
 from fc_core.config import MODES
+from fc_core.events import TurnStarted
 from fc_core.jsonvalue import clean_text
+from fc_core.messages import AssistantMessage, UserMessage
 
 if TYPE_CHECKING:
     from fc_agent import Rewound
     from fc_agent.cli.terminal.controller import Controller
 
 _RESERVED = ("help", "model", "mode", "compact", "clear", "resume", "fork", "rewind", "usage", "exit")
-"""The other built-in commands give way to a user's own of their name."""
+"""A user's own command may replace any built-in one but these."""
 _REWINDS = {
     "The conversation and the files": (True, True),
     "Only the conversation": (True, False),
@@ -58,7 +62,10 @@ def parse(text: str) -> tuple[str, str] | None:
 
 
 def of_plugins(context: PluginContext) -> dict[str, SlashCommand]:
-    """Of two with one name, a fallback loses; then a command wins over a prompt, and else the first."""
+    """The plugins' commands by name.
+
+    Where names clash, a fallback gives way to any other, and a prompt to a command. Otherwise the first wins.
+    """
     offered = [command for plugin in context.plugins for command in plugin.slash_commands(context)]
     found: dict[str, SlashCommand] = {}
     for command in sorted(offered, key=lambda each: (each.is_fallback, each.is_prompt)):
@@ -106,11 +113,6 @@ async def _help(controller: "Controller", arguments: str) -> None:
             controller.screen.show(blocks.styled(f"  {name:<13} ", "cyan") + blocks.styled(text, "default"))
 
 
-async def _configure(controller: "Controller", changes: dict[str, Any]) -> None:
-    await controller.agent.configure(changes)
-    controller.settings |= changes
-
-
 async def _model(controller: "Controller", name: str) -> None:
     from fc_agent.cli.terminal.model_choice import changes_for, chosen_model
 
@@ -121,7 +123,7 @@ async def _model(controller: "Controller", name: str) -> None:
     if not name:
         tell(" Change it with /model NAME or /model PROVIDER/NAME.")
     if changes := await (changes_for(controller, name) if name else chosen_model(controller)):
-        await _configure(controller, changes)
+        await controller.configure(changes)
     if changes or name:
         tell()
 
@@ -142,16 +144,16 @@ async def _effort(controller: "Controller", level: str) -> None:
         level = levels[index]
     if (level := level.lower()) not in levels:
         raise AgentError(f"This model has no effort {level!r}. Use one of: {', '.join(levels)}.")
-    await _configure(controller, {"effort": None if level == "default" else level})
+    await controller.configure({"effort": None if level == "default" else level})
     _say(controller, f"The effort is now {level}.")
 
 
 async def _export(controller: "Controller", given: str) -> None:
     from fc_agent.cli.session_views import as_markdown, session_view
-    from fc_agent.views.conversation import conversation
 
     agent, context = controller.agent, session_of(controller.agent).context
-    path = agent.cwd / os.path.expanduser(given or f"session-{agent.session_id}.md")
+    usual = controller.homes.data / "exports" / f"session-{agent.session_id}.md"  # Where it cannot be committed.
+    path = agent.cwd / os.path.expanduser(given) if given else usual
     entries, turn = list(conversation(await context.events())), agent.state.turn
     first = next((each.text for each in entries if each.role == "user"), "")
     ending = turn.ending.stop_reason if turn.ending else None
@@ -161,8 +163,11 @@ async def _export(controller: "Controller", given: str) -> None:
         json_line(session_view(summary, entries), indent=True) if is_json else text_line(as_markdown(summary, entries))
     )
     try:
-        with open(path, "xb", opener=privately) as file:
-            file.write(data)
+        if given:
+            with open(path, "xb", opener=privately) as file:
+                file.write(data)
+        else:
+            write_privately(path, data)
     except OSError as error:
         raise AgentError(f"Cannot write {path}: {error.strerror}. Name a new file, as in: /export notes.md") from None
     _say(controller, f"The conversation is saved in {path}.")
@@ -177,7 +182,7 @@ async def _mode(controller: "Controller", mode: str) -> None:
         mode = MODES[index]
     if mode not in MODES:
         raise AgentError(f"There is no mode {mode!r}. The modes are: {', '.join(MODES)}.")
-    await _configure(controller, {"mode": mode})
+    await controller.configure({"mode": mode})
     _say(controller, f"The mode is {mode}.")
 
 
@@ -223,20 +228,34 @@ async def _rewind(controller: "Controller", turn: str) -> None:
     harness, source = controller.harness, controller.agent.session_id
     plan = await harness.rewind(source, turn=_turn(turn), dry_run=True)
     point = f"the end of turn {plan.turn}" if plan.turn else "the start"
-    conversation, files = True, False
+    in_conversation, in_files = True, False
     if plan.files:  # Otherwise there is nothing to choose, and nothing to lose: this session stays stored.
         _say(controller, f"Going back to {point} would give:\n{_files(plan)}")
         if (index := await controller.questions.pick("Rewind what?", list(_REWINDS))) is None:
             return
-        conversation, files = list(_REWINDS.values())[index]
+        in_conversation, in_files = list(_REWINDS.values())[index]
     done = await harness.rewind(
-        source, turn=plan.turn, conversation=conversation, files=files, settings=controller.settings
+        source, turn=plan.turn, conversation=in_conversation, files=in_files, settings=controller.settings
     )
     _say(controller, _files(done) or "No file was changed.")
     if done.session_id:
+        if controller.screen.has_editor:
+            controller.screen.give_back(await _prompt_of(controller, plan.turn + 1))
         await controller.switch_to(harness.agents[done.session_id], f"Back at {point}", is_rewind=True)
         if plan.turn:  # The turns that were kept have just pushed the heading off the screen.
             _say(controller, f"\nThis is {point}. The rest is kept: /resume {source}")
+
+
+async def _prompt_of(controller: "Controller", turn: int) -> str:
+    """What the person typed to start this turn. Empty if something else started it, such as a job."""
+    current = 0
+    for messages, event in with_prompts(await session_of(controller.agent).context.events()):
+        typed = [each.text for each in messages if isinstance(each, UserMessage) and each.source == "user"]
+        if typed and current == turn:
+            return "\n".join(controller.narrator.typed.get(text, text) for text in typed)
+        if isinstance(event, TurnStarted):
+            current = event.turn
+    return ""
 
 
 def _files(rewound: "Rewound") -> str:
@@ -256,6 +275,27 @@ def _turn(given: str) -> int | None:
 def _require_idle(controller: "Controller") -> None:
     if controller.agent.status == "running":
         raise AgentError("A turn is running. Wait for it, or cancel it with Esc.")
+
+
+async def _diff(controller: "Controller", given: str) -> None:
+    if not re.fullmatch(r"|last|[0-9]{1,9}", given):
+        raise AgentError(f"{given!r} is not a turn. Give its number, or `last`, or nothing for the whole session.")
+    agent = controller.agent
+    turn = (agent.state.turn.number or None) if given == "last" else int(given) if given else None
+    patch = await controller.harness.diff(agent.session_id, turn=turn)
+    nothing = f"{'This session' if turn is None else f'Turn {turn}'} has changed no file."
+    controller.screen.show(blocks.patch(patch) if patch else blocks.styled(nothing))
+    if jobs_of(agent).running():
+        controller.screen.show(blocks.styled("What a running job changes may be missing until it ends.", "dim"))
+
+
+async def _copy(controller: "Controller", arguments: str) -> None:
+    messages = reversed(controller.agent.state.transcript.messages)
+    text = next((each.text for each in messages if isinstance(each, AssistantMessage) and each.text.strip()), "")
+    if not text:
+        raise AgentError("There is no answer to copy yet.")
+    controller.screen.copy(text)
+    _say(controller, f"Sent the last answer ({len(text):,} characters) to the terminal's clipboard.")
 
 
 async def _usage(controller: "Controller", arguments: str) -> None:
@@ -285,8 +325,8 @@ BUILT_IN: dict[str, tuple[str, Callable[["Controller", str], Awaitable[None]]]] 
     "resume": ("Go on with another session", _resume),
     "fork": ("Go on in a copy of this session", _fork),
     "rewind": ("Undo the last turn, or all after turn N", _rewind),
-    "diff": ("Show what this session changed, or turn N, or the last", screen_commands.diff),
-    "copy": ("Copy the last answer", screen_commands.copy),
+    "diff": ("Show what this session changed, or turn N, or the last", _diff),
+    "copy": ("Copy the last answer", _copy),
     "export": ("Save the conversation as Markdown or JSON", _export),
     "usage": ("Show tokens and cost", _usage),
     "exit": ("Leave", _exit),

@@ -1,6 +1,7 @@
 """`/status`: which session this is, and what it is set up with."""
 
 from fc_agent.providers.keys import key_for
+from fc_agent.providers.probe import is_window_guessed
 from fc_agent.providers.routes import preset_for
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.plugin import Plugin, SlashCommand
@@ -14,7 +15,8 @@ async def _status(context: PluginContext) -> str:
     rows = {"Session": f"{context.session_id} ({counted(state.turn.number, 'turn')}{stored})"}
     rows["Workspace"] = ", ".join([str(context.workspace), *context.options.add_dirs])
     if route := state.route:
-        rows["Model"] = f"{route.model}, with a window of {route.window:,} tokens"
+        doubt = " (a guess: set context_window)" if is_window_guessed(route, context.options) else ""
+        rows["Model"] = f"{route.model}, with a window of {route.window:,} tokens{doubt}"
         rows["Effort"] = state.call.effort or "the model's default"
         rows["Provider"] = f"{route.provider} at {route.base_url}" if route.base_url else route.provider
         if route.dialect != "custom":
