@@ -8,12 +8,11 @@ import pytest
 from click.testing import CliRunner
 
 from fc_agent.base.homes import Homes
-from fc_agent.cli.doctor_checks import _Case, _files
+from fc_agent.cli.doctor_checks import examine
 from fc_agent.cli.trust import trust as trust_command
 from fc_agent.features.commands import expanded
 from fc_agent.runtime.agent import session_of
 from fc_agent.runtime.updates import Frame
-from fc_agent.settings.schema import Options
 from fc_agent.settings.sources import load_standing
 from fc_agent.storage.files import FileStore
 from fc_agent.testing import Cassette
@@ -313,7 +312,7 @@ async def test_doctor_says_of_each_file_whether_it_is_used_and_why_not(project):
     put(project, {f"{parent}/agents/a.md": "Hi" for parent in (".agents", ".claude")})
     put(project, {".claude/commands/c.md": "---\nallowed-tools: Bash\n---\nGo", ".mcp.json": {"mcpServers": {"s": {}}}})
     put(project, {"web/.claude/agents/w.md": "Hi"})
-    found = await _files(_Case({}, str(project), variables(project), options=Options()))
+    found = (await examine({"base_url": "http://127.0.0.1:9/v1"}, str(project), variables(project)))["files"]
     fates = dict(line.split(": ", 1) for line in found.detail.splitlines())
     expected = {
         "AGENTS.md": "used",
