@@ -93,7 +93,7 @@ PLAIN = lines(r"""
     ls 2>&1 · ls >/dev/null 2>&1 · ls &>/dev/null · echo touch x · echo 'a; touch x' · ls # touch x · wc < a.py
     cat <<'E'¶$(touch x)¶E · cat <<E¶hello¶E · echo "it's" · ls \¶ src · cat .env.example
     git -C src grep x · git -C src log · git stash list · jq .a a.py · rg --glob '*.py' x src
-    date +%F · python3 --version
+    date +%F · python3 --version · cd src; ls .. · cd src¶cat ../a.py | head · pwd; cd src; cd ../odd; ls ../src
     cd src && cat ../a.py | head · cd src && cat ../a.py 2>&1 | head · grep -r --include '*.py' x src · sha256sum a.py
 """)
 NOT_PLAIN = lines(r"""
@@ -110,6 +110,9 @@ DELICATE = lines(r"""
     cat .env · cat .e* · cat ./src/../.env · cat harmless · wc < .env · grep -r x . · git show HEAD:.env
     rg --hidden x · rg -g .env x
     cd src && cat ../.env · cat out · cat ../outside · ls / · cat ~/x · cd .. && ls · cd nowhere; cat ../outside
+    cd src; cat ../.env · cd src; cd ..; cat ../outside · cd src & cat ../outside · (cd src); cat ../outside
+    false && cd src; cat ../outside · cd src | true; cat ../outside · cd a.py; cat ../outside
+    cd nowhere/../src; cat ../outside · <nothing cd src; cat ../outside · cd src <nothing; cat ../outside
 """)
 CHANGING = lines(r"""
     rm -f src/b.py · rm src/* · cd src && rm -- b.py · sudo rm src/b.py · mv src/b.py a · mv a.py src · cp a.py src/
@@ -157,6 +160,10 @@ def test_reading_secrets_or_outside_asks(judged, line):
         ("timeout 5 make", {"allow": ["Bash(timeout *)"]}, "ask"),
         ("pytest > f", {"allow": ["Bash(pytest *)"]}, "ask"),
         ("pytest > f", {"allow": ["Bash(pytest *)", "Edit(f)"]}, "allow"),
+        ("cd src; make; cat ../outside", {"allow": ["Bash"]}, "allow"),
+        ("mv src old; cd src; cat ../outside", {"allow": ["Bash"]}, "ask"),
+        ("bash -c 'cd src'; cat ../outside", {"allow": ["Bash"]}, "ask"),
+        ("env cd src; cat ../outside", {"allow": ["Bash"]}, "ask"),
         ("$X", {"allow": ["Bash"]}, "ask"),
         ("make", {"mode": "plan", "allow": ["Bash"]}, "deny"),
         ("make", {"mode": "auto"}, "ask"),

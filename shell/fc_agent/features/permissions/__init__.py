@@ -51,6 +51,7 @@ async def access_of(call: ToolCall, context: PluginContext) -> Access | Failed:
 
 
 def _with_given_path(access: Access, call: ToolCall, workspace: Path) -> Access:
+    """A tool names resolved paths. Deny and ask rules also match the path as the call spelt it."""
     given = call.arguments.get("file_path") or call.arguments.get("path")
     if not isinstance(given, str):
         return access
@@ -65,6 +66,7 @@ def _with_given_path(access: Access, call: ToolCall, workspace: Path) -> Access:
 
 
 def _with_protected(access: Access, context: PluginContext) -> Access:
+    """Marks the written paths that run later, such as a git hook or a trusted script."""
     if not (written := access.writes + access.written_as):
         return access
     from fc_agent.workspace.guarded import guarded_in
@@ -88,18 +90,11 @@ def access_now(tool: Tool, call: ToolCall, state: State) -> Access:
 def _parsed(
     declared: Access, state: State, workspace: Path, home: str, env: Mapping[str, str] = os.environ, hides: bool = False
 ) -> Access:
-    """With `hides`, a sandbox keeps a search from the files that it may not open."""
+    """Adds what its command line would touch. `hides` says that a sandbox keeps withheld files from a search."""
     from fc_agent.features.permissions.commandline.parsing import inspect_command
 
-    judge = judge_in(state)
-    found = inspect_command(
-        declared.command or "",
-        workspace,
-        home,
-        None if hides else judge.withholder(),
-        declared.folder,
-        env,
-    )
+    is_withheld = None if hides else judge_in(state).withholder()
+    found = inspect_command(declared.command or "", workspace, home, is_withheld, declared.folder, env)
     paths = ("reads", "writes", "read_as", "written_as")
     both = {name: getattr(declared, name) + getattr(found, name) for name in paths}
     return evolve(found, hosts=declared.hosts, leaves_sandbox=declared.leaves_sandbox, **both)
@@ -146,6 +141,7 @@ async def approve_call(request: Approve, context: PluginContext, effect: Running
 def reason_for(
     context: PluginContext, call: ToolCall, access: Access | None, why: str, narrow: tuple[str, ...]
 ) -> Reason:
+    """What an approver is told. `narrow` are the rules that would allow just this call."""
     from fc_agent.features.permissions.widening import rules_to_offer
 
     reason = Reason(why)

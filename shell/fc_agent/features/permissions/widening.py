@@ -35,11 +35,11 @@ _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|php|bash|sh|zsh")
 _SCRIPT = re.compile(r"(?![/-])(?!.*\.\./).+\.(?:py|[cm]?[jt]s|rb|pl|php|sh)")
 _PLAIN_WORD = re.compile(r"[\w./:=@+,-]+")
 _TOGETHER = (("git add", "git commit"), ("pytest", "python -m pytest", "python3 -m pytest"))
-"""Whoever allows one would be asked about another next."""
+"""Each group is offered whole: whoever allows one of its commands would next be asked about another."""
 
 
 def rules_to_offer(judge: Judge, call: ToolCall, access: Access, narrow: tuple[str, ...]) -> tuple[str, ...]:
-    """What stays of `narrow` is what no wildcard covers, such as a secret file or one outside the workspace."""
+    """`narrow` allows just this call. Of it, only what no wider rule covers stays, such as a rule for a secret file."""
     if not narrow:
         return ()
 

@@ -1,4 +1,8 @@
-"""Walks the syntax tree of a command line. Whatever it does not know for certain becomes a doubt."""
+"""Walks the syntax tree of a command line, and hands each simple command in it to a `Survey`.
+
+Whatever it does not know for certain becomes a *doubt*, which makes the line ask. A line with a doubt is also skimmed
+as plain text, so that deny rules still see all that looks like a command.
+"""
 
 import os
 import re
@@ -90,7 +94,7 @@ class _Walker:
         self._inner_left = _MAX_INNER
 
     def _inner(self, program: str, arguments: list[Word]) -> Iterator[list[Word] | str]:
-        for inner in inner_commands(program, arguments):
+        for inner in _inner_commands(program, arguments):
             self._inner_left -= 1
             if self._inner_left < 0:
                 self._survey.doubts_program("nests too deeply")
@@ -135,6 +139,13 @@ class _Walker:
         match node.type:
             case "command":
                 return self._command(node, here, depth, trailing)
+            case "program" if depth == 0:
+                for child in children:
+                    is_sure = self._is_sure_cd(child)
+                    there = self._visit(child, survey.anywhere, depth)
+                    if is_sure:
+                        survey.anywhere = there
+                return survey.anywhere
             case "list" if len(children) == 2 and node.children[1].type == "&&":
                 return self._visit(children[1], self._visit(children[0], here, depth), depth, trailing)
             case "redirected_statement":
@@ -163,6 +174,16 @@ class _Walker:
         if node.type in _LOOPS and survey.anywhere != before:
             survey.doubts("changes directory in a loop")
         return survey.anywhere
+
+    def _is_sure_cd(self, statement: Node) -> bool:
+        """Whether it is just `cd FOLDER` and will succeed. After any other `cd`, the shell may not have moved."""
+        if statement.type != "command" or (statement.next_sibling and statement.next_sibling.type == "&"):
+            return False
+        match [word_of(each, self._home) for each in statement.children]:
+            case [Word(value="cd"), Word(value=str(folder), glob=None)]:
+                return self._survey.can_enter(folder)
+            case _:
+                return False
 
     def _command(self, node: Node, here: Folders, depth: int, trailing: Sequence[Node]) -> Folders:
         assigned = [child for child in node.named_children if child.type == "variable_assignment"]
@@ -260,7 +281,7 @@ def _ends_its_heredoc(end: Node) -> bool:
     return lines[-1] == text_of(end) and text_of(end) not in lines[1:-1]
 
 
-def inner_commands(program: str, arguments: list[Word]) -> Iterator[list[Word] | str]:
+def _inner_commands(program: str, arguments: list[Word]) -> Iterator[list[Word] | str]:
     """What it runs, as words or as a script. Where its options leave a choice, every candidate."""
     if program in _SHELLS:
         yield from _of_shell(arguments)

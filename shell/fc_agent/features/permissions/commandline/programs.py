@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class Arguments(NamedTuple):
-    """Told apart as getopt does."""
+    """Options and operands, told apart as getopt does."""
 
     options: list[tuple[str, str | None]]
     """Each as `-x` or `--name`, with its value if it has one."""
@@ -214,7 +214,7 @@ class Named(NamedTuple):
 
 _COPIERS = {"cp": "St", "mv": "St", "ln": "St", "install": "Stgmo"}
 _CHANGERS = {"rm": "", "rmdir": "", "unlink": "", "tee": "", "touch": "drt", "mkdir": "m", "truncate": "rs"}
-"""With the short options that take a value, like `_COPIERS`."""
+"""Both tables give each program's short options that take a value."""
 _OF_ATTRIBUTES = ("chmod", "chown", "chgrp")
 FILE_COMMANDS = frozenset((*_COPIERS, *_CHANGERS, *_OF_ATTRIBUTES, "sed", "sort", "dd"))
 

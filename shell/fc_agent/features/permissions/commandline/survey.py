@@ -28,21 +28,24 @@ _NOT_FILES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
 class Survey:
     def __init__(self, workspace: Path, is_withheld: Callable[[str], bool] | None, env: Mapping[str, str]) -> None:
         self.anywhere: Folders = frozenset([str(workspace)])
+        """Where the shell may be by now, whichever of the commands so far have succeeded."""
         self.parts: list[str] = []
+        """The commands that are not plainly read-only, as written. Allow rules must cover each."""
         self.forms: list[str] = []
+        """Every spelling of every command. A deny rule needs to match only one."""
         self.doubt = ""
         self._workspace, self._is_withheld, self._env = workspace, is_withheld, env
         self._programs_known = True
         self._unknown_paths: set[str] = set()
+        # These four map each path, as it was given, to where it leads.
         self._reads: dict[str, str] = {}
         self._writes: dict[str, str] = {}
-        """From each path as given to where it leads, like `_reads`."""
+        # A command such as `cp` needs approval as a command, so only rules that restrict a path see its files.
         self._named_reads: dict[str, str] = {}
         self._named_writes: dict[str, str] = {}
-        """By a command such as `cp`. It needs approval as a command, so only what restricts a path sees these."""
 
     def start_in(self, folder: str) -> None:
-        """Which counts as reading it, as `cd` does."""
+        """Starting in a folder counts as reading it, as `cd` does."""
         self.anywhere = frozenset([folder])
         self._note(self._reads, folder, ".")
 
@@ -69,7 +72,7 @@ class Survey:
         self._programs_known = False
 
     def spell(self, words: list[Word]) -> None:
-        """As written, without quotes, and without the path to the program."""
+        """Notes three forms: as written, without quotes, and without the path to the program."""
         known = [each.value or "" for each in takewhile(lambda each: each.value is not None and not each.glob, words)]
         self.forms.append(" ".join(each.raw for each in words).strip())
         if known:
@@ -77,7 +80,7 @@ class Survey:
             self.forms += [" ".join([name, *rest]) for name in (known[0], os.path.basename(known[0]))]
 
     def is_plain(self, program: str, arguments: list[Word], here: Folders) -> bool:
-        """Also notes what a listed program reads."""
+        """Whether the command is plainly read-only. Also notes what it reads."""
         if not is_listed(program):
             return False
         is_plain = all(each.value is not None for each in arguments)
@@ -130,6 +133,15 @@ class Survey:
             self._note(self._reads, folder, ".")
         self.anywhere |= there
         return frozenset(there)
+
+    def can_enter(self, target: str) -> bool:
+        """Whether `cd target` will succeed. An earlier command that does more than read could remove the folder."""
+        paths = [os.path.join(folder, target) for folder in self.anywhere]
+        return not (self.parts or self.doubt) and all(
+            # Outside the workspace, a sandbox may show other folders than we see.
+            os.path.isdir(path) and os.access(path, os.X_OK) and Path(path).resolve().is_relative_to(self._workspace)
+            for path in paths
+        )
 
     def _note(self, paths: dict[str, str], folder: str, given: str) -> str | None:
         if given in _NOT_FILES:
