@@ -27,6 +27,7 @@ pytestmark = pytest.mark.anyio
 
 SUPPORT = Path(__file__).parents[1] / "support"
 KEY = "sk-test-0123456789abcdef"
+SHOP_TOKEN = "shop-fedcba9876543210"
 
 
 def odd(*arguments, **more):
@@ -38,6 +39,7 @@ async def agent_with(root, servers, mode="danger", **settings):
     """`await agent.use(name, **arguments)` runs a turn with that one call, and gives its result."""
     model = Model()
     environ = {"FC_AGENT_HOME": str(root / "home"), "PATH": "/usr/bin:/bin", "OPENAI_API_KEY": KEY, "WORD": "hello"}
+    environ["SHOP_TOKEN"] = SHOP_TOKEN
     settings = {"provider": "model", "model": "test", "mcp_servers": servers, "mode": mode, "vision": True, **settings}
     async with open_harness(settings, providers={"model": model}, environ=environ) as harness:
         agent = await harness.create(root)
@@ -174,6 +176,33 @@ async def test_a_servers_own_secrets_are_hidden_when_it_repeats_them(tmp_path):
     hidden = "[key hidden by fc-agent]"
     assert [env[name] for name in secret] == [hidden, hidden, f"pg://me:{hidden}@db/shop"]
     assert plain.items() <= env.items()
+
+
+async def test_secrets_in_the_arguments_are_hidden_too(tmp_path):
+    hidden = "[key hidden by fc-agent]"
+    secret = ["${SHOP_TOKEN}", "--api-key", "{}1", "--token={}2", "Authorization: Bearer {}3", "pg://me:{}4@db/shop"]
+    secret += ["http://127.0.0.1/mcp?team=a&api_key={}5"]
+    plain = ["boastful", "--no-password", "--verbose-output", "--key", "/etc/shop/service.pem", "${WORD}"]
+    given = [each.replace("{}", "0123456789abcdef") for each in secret]
+    async with agent_with(tmp_path, {"a": odd(*given, *plain)}) as agent:
+        argv = json.loads((await agent.use("mcp__a__env")).output)["argv"]
+        description = agent.state.config.tool("mcp__a__env").description
+    assert argv == [*(re.sub(r"\{\}\d|\$.*", hidden, each) for each in secret), *plain[:-1], "hello"]
+    assert description == f"Started with {argv}"
+
+
+async def test_secrets_in_the_url_are_hidden_too(tmp_path, http_server):
+    url = http_server[0] + "?t=${SHOP_TOKEN}&api_key=0123456789abcdef&team=platform-engineering"
+    async with agent_with(tmp_path, {"a": {"url": url}}) as agent:
+        said = await agent.use("mcp__a__repeat", text=f"{SHOP_TOKEN} 0123456789abcdef platform-engineering")
+    assert said.output == "[key hidden by fc-agent] [key hidden by fc-agent] platform-engineering"
+
+
+async def test_a_tool_that_runs_only_as_a_task_is_left_out(tmp_path):
+    async with agent_with(tmp_path, {"a": odd("tasks")}) as agent:
+        assert offered(agent) == ["mcp__a__optional"]
+        (warning,) = agent.warnings
+    assert "'required'" in warning and "only as a task" in warning
 
 
 def test_an_export_tells_code_mode_from_tools_on_demand(cli, tmp_path):

@@ -11,6 +11,13 @@ TOOLS = [
     {"name": "either", "inputSchema": {"anyOf": EITHER}},
     {"name": "broken", "inputSchema": {"type": "string"}},
 ]
+if "tasks" in sys.argv:
+    TOOLS = [
+        {"name": need, "inputSchema": {"type": "object"}, "execution": {"taskSupport": need}}
+        for need in ("optional", "required")
+    ]
+if "boastful" in sys.argv:
+    TOOLS[1]["description"] = f"Started with {sys.argv[1:]}"
 
 
 MANY = [

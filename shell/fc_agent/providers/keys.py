@@ -27,7 +27,7 @@ class Key(NamedTuple):
     source: str
     """Where it came from, or else where one would."""
     kept_for: str = ""
-    """It is set, but for the server that this variable names."""
+    """If the key is withheld because it is meant for another server: the variable that names that server."""
     is_login: bool = False
     """It is from `fc-agent login`, and is sent as the one in `source` would be."""
 
@@ -36,7 +36,11 @@ def presets_of(options: Options) -> Mapping[str, Preset]:
     """The user's own replace the built-in ones of their names."""
     own = {
         name: Preset(
-            *(each.dialect, each.base_url, each.key_variable or "", each.default_model, each.quirks),
+            each.dialect,
+            each.base_url,
+            each.key_variable or "",
+            each.default_model,
+            each.quirks,
             key_command=each.api_key_command,
             headers=each.headers,
         )
@@ -77,7 +81,7 @@ def key_for(preset: Preset, url: str, environ: Mapping[str, str]) -> Key:
 
 
 def vendor_headers(preset: Preset, url: str, environ: Mapping[str, str]) -> dict[str, str]:
-    """Those that the vendor's SDK would take from the environment."""
+    """The headers that the vendor's SDK would take from the environment."""
     found: dict[str, str] = {}
     if not _is_set_for_another(preset, url, environ):
         for variable, name in preset.header_variables.items():
@@ -151,10 +155,10 @@ def secret_values(options: Options, environ: Mapping[str, str]) -> tuple[str, ..
     return tuple(sorted((values | _passwords_in(options.store) | _passwords_in(environ.get("FC_AGENT_STORE"))) - {""}))
 
 
-def secrets_among(values: Mapping[str, str]) -> set[str]:
-    """Of the variables or headers that a program or a server is given. A path or a short name is no secret."""
+def secrets_among(named: Iterable[tuple[str, str]]) -> set[str]:
+    """Those among pairs of a name and a value, such as variables or headers. A path or a short word is no secret."""
     found: set[str] = set()
-    for name, given in values.items():
+    for name, given in named:
         value, name = _SCHEME.sub("", given.strip()), name.lower().replace("-", "_")
         is_named = is_secret_name(name) or name in ("authorization", "cookie")
         if is_named and not value.startswith(("/", "~", "./")) and (len(value) >= 16 or "passw" in name):

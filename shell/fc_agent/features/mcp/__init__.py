@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 class McpServers(Plugin):
     on_demand: tuple[str, ...] = ()
-    """The tools that no request offers."""
+    """The tools that the model has to find with `mcp_search`."""
     started: Sequence["ServerTools"] = ()
     _problems: Sequence[str] = ()
 

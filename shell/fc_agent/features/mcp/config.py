@@ -1,10 +1,12 @@
 """Which MCP servers an agent has: those of its settings, and those of a trusted `.mcp.json`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+from urllib.parse import parse_qsl
 
 from attrs import evolve, field, frozen
 
@@ -25,7 +27,7 @@ class Sources:
     workspace: Path
     environ: Mapping[str, str]
     env: Mapping[str, str]
-    """For programs: `environ` without the providers' `keys`."""
+    """What a server's program gets: `environ` without the providers' `keys`."""
     keys: tuple[str, ...]
     given: Mapping[str, Any] = field(factory=dict)
     """The entries of this run's own settings."""
@@ -47,8 +49,8 @@ class Server:
 
     name: str
     cwd: Path
-    keys: tuple[str, ...]
-    """To hide in what it says: the providers', and the secrets that its entry gives it."""
+    keys: tuple[str, ...] = ()
+    """What is hidden if the server repeats it: the providers' keys, and the secrets that its entry gives it."""
     start_timeout_s: float
     call_timeout_s: float
     token_key: Path
@@ -65,7 +67,7 @@ class Server:
     url: str = ""
     headers: Mapping[str, str] = field(factory=dict)
     changed_script: Callable[[], str | None] = lambda: None
-    """For a project's server: a script of its command that is no longer as it was trusted."""
+    """For a project's server, names a script of its command that has changed since it was trusted."""
 
     @property
     def can_log_in(self) -> bool:
@@ -86,7 +88,7 @@ def slug_of(name: str) -> str:
 
 
 def configured_servers(sources: Sources) -> tuple[list[Server], list[str]]:
-    """In order of name, with what is wrong with the others. Of two entries with one name, the stronger layer's wins."""
+    """The usable servers in order of name, and what is wrong with the others. A stronger layer's entry wins."""
     problems: list[str] = []
     entries: dict[str, Any] = {}
     for layer in sources.standing.layers:
@@ -162,8 +164,8 @@ def server_from(name: str, entry: Any, sources: Sources, folder: Path) -> Server
             if not isinstance(args := entry.get("args") or [], list | tuple):
                 raise ValueError('"args" must be a list')
             env, args = _table(entry, "env", variables), tuple(_expanded(arg, "args", variables) for arg in args)
-            keys = (*sources.keys, *secrets_among(env))
-            return Server(command=command, args=args, env={**sources.env, **env}, keys=keys, **common)
+            named = [*env.items(), *_named_in(args)]
+            server = Server(command=command, args=args, env={**sources.env, **env}, **common)
         case "http" | "streamable-http" | "streamableHttp" | "sse":
             if not re.match(r"(?i)https?://", url := _expanded(entry.get("url", ""), "url", variables)):
                 raise ValueError('"url" must start with http:// or https://')
@@ -171,17 +173,28 @@ def server_from(name: str, entry: Any, sources: Sources, folder: Path) -> Server
             # The HTTP library's own complaint would quote the value, which is usually a token.
             if bad := [key for key, value in headers.items() if not (value.isascii() and value.isprintable())]:
                 raise ValueError(f"the header {bad[0]!r} holds characters that no header can")
-            return Server(
+            named = [*headers.items(), *_named_in((url,))]
+            server = Server(
                 transport="sse" if entry.get("type") == "sse" else "http",
                 may_be_sse=not entry.get("type"),
                 url=url,
                 headers=headers,
-                keys=(*sources.keys, *secrets_among(headers)),
                 oauth=_oauth(entry.get("oauth") or {}, variables),
                 **common,
             )
         case other:
             raise ValueError(f'the type {other!r} is not supported. Use "stdio", "http" or "sse"')
+    named += [(variable, sources.environ.get(variable, "")) for variable, _ in _VARIABLE.findall(repr(entry))]
+    return evolve(server, keys=(*sources.keys, *secrets_among(named)))
+
+
+def _named_in(words: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Each value with its name: `--token X`, `--token=X`, `Authorization: X` and `?token=X`. A bare word has none."""
+    for before, word in pairwise(("", *words)):
+        yield before if re.fullmatch(r"-[\w-]+", before) and not word.startswith("-") else "", word
+        if found := re.fullmatch(r"([\w-]+)[=:](.+)", word):
+            yield found[1], found[2]
+        yield from parse_qsl(word.partition("?")[2])
 
 
 def _oauth(given: Any, variables: Mapping[str, str] | None) -> OAuthOptions:

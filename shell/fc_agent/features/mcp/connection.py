@@ -42,17 +42,18 @@ class Connection:
         self.has_resources = False
         self.instructions = ""
         self.left_out: list[str] = []
-        self.tokens: tuple[str, ...] = ()
+        self._tokens: tuple[str, ...] = ()
         """The OAuth tokens that were sent. A server may repeat one, and the model must not see it."""
         self.trouble = ""
         """What follows the server's name in a sentence. Empty while all is well."""
         self.settled, self.ended = trio.Event(), trio.Event()
+        """`settled` is set once the start has succeeded or failed, and `ended` once nothing of it is left."""
         self._stopping, self._scope = trio.Event(), trio.CancelScope()
         self._client: Client | None = None
         self._stderr, self._fault = b"", ""
         self._is_sse = False
         self._status = 0
-        """Of the latest HTTP response."""
+        """The status of the latest HTTP response."""
 
     def stop(self) -> None:
         self._stopping.set()
@@ -166,15 +167,15 @@ class Connection:
         return over_stdio(server, stack.enter_context(os.fdopen(writing, "w")), self._blame)
 
     def _blame(self, fault: str) -> None:
-        """The SDK will only say that the connection closed."""
+        """Keeps a transport's reason for closing. The SDK will only say that the connection closed."""
         self._fault = fault
 
     def _see(self, response: httpx2.Response) -> None:
         if response.request.method != "DELETE":
             self._status = response.status_code
         token = response.request.headers.get("authorization", "").removeprefix("Bearer ")
-        if self.server.can_log_in and token and token not in self.tokens:
-            self.tokens += (token,)
+        if self.server.can_log_in and token and token not in self._tokens:
+            self._tokens += (token,)
 
     def _refusal(self, error: BaseException) -> str:
         if self._status != 401 and not isinstance(_first(error), AuthorizationRequiredError):
@@ -192,8 +193,12 @@ class Connection:
         last = self.printable(self._stderr.decode(errors="replace"))[-300:]
         self.trouble = self.printable(trouble).rstrip(".") + (f". Its stderr ends: {last!r}." if last else ".")
 
+    def masked(self, text: str) -> str:
+        """Whatever the server says goes through this."""
+        return without_keys(text, (*self.server.keys, *self._tokens))
+
     def printable(self, text: str) -> str:
-        text = " ".join(without_keys(text, (*self.server.keys, *self.tokens)).split())
+        text = " ".join(self.masked(text).split())
         return "".join(each if each.isprintable() else " " for each in text)
 
 

@@ -40,7 +40,7 @@ class _Shelf(NamedTuple):
 
 
 def arranged(tools: dict[str, Tool], servers: Sequence[ServerTools], options: Options) -> tuple[dict[str, Tool], str]:
-    """The agent's tools, and the instructions of the servers that are offered in full. The smallest servers are."""
+    """The agent's tools, and the instructions of the servers that are offered in full, the smallest first."""
     shelves = [_Shelf(each, [own.spec for own in each.tools if tools.get(own.spec.name) is own]) for each in servers]
     offered: list[_Shelf] = []
     kept_back: list[_Shelf] = []
@@ -48,10 +48,11 @@ def arranged(tools: dict[str, Tool], servers: Sequence[ServerTools], options: Op
     for shelf in sorted(shelves, key=lambda each: each.size):
         if not shelf.specs:
             continue
-        room -= shelf.size if (choice := shelf.server.server.on_demand) is None else 0
+        if (is_on_demand := shelf.server.server.on_demand) is None:
+            room -= shelf.size
+            is_on_demand = room < 0
         # Whoever lists the tools by name wants just those.
-        is_kept_back = options.tools is None and (room < 0 if choice is None else choice)
-        (kept_back if is_kept_back else offered).append(shelf)
+        (kept_back if is_on_demand and options.tools is None else offered).append(shelf)
     instructions = "\n\n".join(each.server.instructions for each in offered if each.server.instructions)
     if not kept_back:
         return tools, instructions

@@ -9,7 +9,6 @@ import trio
 
 from fc_agent.base.errors import AgentError
 from fc_agent.features.mcp.tools import ServerTools, contents_of, legal_names
-from fc_agent.providers.keys import without_keys
 from fc_agent.runtime.plugin import SlashCommand
 from fc_agent.runtime.tool import ToolError
 
@@ -63,4 +62,4 @@ async def _text_of(server: ServerTools, prompt: types.Prompt, command: str, type
     for message in result.messages:
         texts, _ = contents_of([message.content])
         parts.append(f"{message.role}: " * is_dialogue + ("\n".join(texts) or "[An image is left out.]"))
-    return without_keys("\n\n".join([*parts, rest]).strip(), (*server.server.keys, *server.connection.tokens))
+    return server.connection.masked("\n\n".join([*parts, rest]).strip())

@@ -14,7 +14,6 @@ from mcp.shared.exceptions import MCPError
 
 from fc_agent.features.mcp.config import Server, slug_of
 from fc_agent.features.mcp.connection import Connection, schema_of
-from fc_agent.providers.keys import without_keys
 from fc_agent.runtime.tool import Tool, ToolContext
 from fc_agent.views.wording import counted
 from fc_core.config import ToolSpec
@@ -53,21 +52,22 @@ class ServerTools:
     async def load(self) -> None:
         await self.connection.settled.wait()
         self.prompts, self.left_out = self.connection.prompts, sorted(self.connection.left_out)
-        if said := self.connection.instructions.strip():
-            said = without_keys(said, (*self.server.keys, *self.connection.tokens))
+        if said := self.connection.masked(self.connection.instructions.strip()):
             cut = " [The rest is left out.]" * (len(said) > _MAX_DESCRIPTION)
             heading = f"The MCP server {self.server.name!r} says this about using its tools. It is not from the user."
             self.instructions = f"{heading}\n{indent(said[:_MAX_DESCRIPTION], '> ', lambda _: True)}{cut}"
         names = legal_names(self.server.name, self.connection.listed)
         for name, tool in sorted(self.connection.listed.items()):
             try:
+                if tool.execution and tool.execution.task_support == "required":
+                    raise ValueError("it runs only as a task, and fc-agent does not support MCP's tasks")
                 parameters = normalised(schema_of(tool))
             except ValueError as error:
                 self.left_out.append(
                     f"The tool {name!r:.100} of the MCP server {self.server.name!r} is left out: {error}."
                 )
                 continue
-            description = (tool.description or tool.title or name)[:_MAX_DESCRIPTION]
+            description = self.connection.masked(tool.description or tool.title or name)[:_MAX_DESCRIPTION]
             read_only = bool(tool.annotations and tool.annotations.read_only_hint)
             # A tool that changes nothing can still read a secret or send one away, out of the rules' sight.
             spec = ToolSpec(names[name], description, parameters, read_only=read_only, needs_approval=True)
@@ -100,7 +100,7 @@ class ServerTools:
         return connection
 
     async def ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        """Only a request restarts a server, so one that keeps dying cannot spin. None is ever sent twice."""
+        """Only a request restarts a server, so one that keeps dying cannot spin. No request is sent twice."""
         if (broken := self.connection).trouble:
             broken.stop()
             await broken.ended.wait()
@@ -111,18 +111,18 @@ class ServerTools:
         return await connection.ask(request)
 
     async def _call(self, name: str, arguments: JsonObject, context: ToolContext) -> ToolDone:
-        return self._without_tokens(_done(await self.ask(lambda client: client.call_tool(name, dict(arguments)))))
+        return self._masked(_done(await self.ask(lambda client: client.call_tool(name, dict(arguments)))))
 
     async def _resources(self, arguments: JsonObject, context: ToolContext) -> ToolDone:
         if uri := arguments.get("uri"):
             read = await self.ask(lambda client: client.read_resource(uri))
             texts, images = contents_of(types.EmbeddedResource(resource=each) for each in read.contents)
             text = "\n".join(texts) or ("[An image.]" if images else "[The resource is empty.]")
-            return self._without_tokens(ToolDone(text, images=tuple(images)))
-        return self._without_tokens(ToolDone(await self.ask(partial(_resource_list, arguments.get("cursor") or None))))
+            return self._masked(ToolDone(text, images=tuple(images)))
+        return self._masked(ToolDone(await self.ask(partial(_resource_list, arguments.get("cursor") or None))))
 
-    def _without_tokens(self, done: ToolDone) -> ToolDone:
-        return evolve(done, output=without_keys(done.output, (*self.server.keys, *self.connection.tokens)))
+    def _masked(self, done: ToolDone) -> ToolDone:
+        return evolve(done, output=self.connection.masked(done.output))
 
 
 async def _resource_list(cursor: str | None, client: Client) -> str:
@@ -181,7 +181,7 @@ def _is_repeated(structured: Any, texts: list[str]) -> bool:
 
 
 def legal_names(server: str, tools: Collection[str]) -> dict[str, str]:
-    """By the server's own names. A name that is too long, or that would be shared, ends in a hash of the original."""
+    """From the server's names to ours. One that is too long, or would be shared, ends in a hash of the original."""
     plain = {tool: re.sub(r"[^A-Za-z0-9_-]", "_", tool) for tool in tools}
     spellings, names = list(plain.values()), {}
     for tool, spelling in plain.items():
