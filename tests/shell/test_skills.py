@@ -8,6 +8,7 @@ from fc_agent.features.commands import Command, load_commands
 from fc_agent.features.skills import Skills
 from fc_core.messages import ToolCall
 from support.embedding import Model, agent_for, slash_commands
+from support.tool_context import tool_context
 
 pytestmark = pytest.mark.anyio
 
@@ -122,7 +123,7 @@ def test_commands_load_from_the_project_and_home(tmp_path):
     commands, warnings = load_commands(tmp_path / "project", Homes(tmp_path, tmp_path, tmp_path), tmp_path / "user")
     described = {name: each.description for name, each in commands.items()}
     assert described == {"fix": "Fix: a bug", "git:sync": "Sync it", "mine": "Mine"}
-    assert commands["fix"].expand("it") == "Fix it"
+    assert commands["fix"].template == "Fix $ARGUMENTS"
     assert [each.split("/")[-1].split()[0] for each in warnings] == ["empty.md", "out.md"]
 
 
@@ -135,8 +136,8 @@ def test_commands_load_from_the_project_and_home(tmp_path):
         ("Fix $1", "12 with care", "Fix 12\n\nwith care"),
     ],
 )
-def test_arguments_stay_text_and_none_is_lost(template, arguments, expected):
-    assert Command("", template).expand(arguments) == expected
+async def test_arguments_stay_text_and_none_is_lost(tmp_path, template, arguments, expected):
+    assert await Command("", template).prompt(tool_context(tmp_path).session, arguments) == expected
 
 
 @pytest.mark.parametrize(("answer", "told"), [("blue", "The user answered: blue"), (None, "The user gave no answer")])

@@ -28,6 +28,7 @@ class Family:
     needs_responses: bool = False
     """OpenAI's Chat endpoint refuses it tools while it reasons."""
     deep_output_cap: int | None = None
+    """The default output cap at the efforts `xhigh` and `max`."""
 
 
 def _quirky(family: Family, **quirks: Any) -> Family:
@@ -39,7 +40,7 @@ def _taking(efforts: str, family: Family) -> Family:
 
 
 UNKNOWN = Family()
-"""It is taken to see, because recovery removes an image that is refused, but nothing would bring back one withheld."""
+"""An unknown model is sent images. Recovery removes one that is refused, but nothing brings back one withheld."""
 LOCAL = _quirky(UNKNOWN, alternate_roles=True)
 """Whatever a local server has loaded."""
 

@@ -41,17 +41,18 @@ class KeyCommands:
 
 
 class Credentials:
-    """One agent's. The settings `api_key_command` and `headers` stay with the first server that they were sent to."""
+    """One agent's secrets. The settings `api_key_command` and `headers` go only to the server they were set for."""
 
     def __init__(self, commands: KeyCommands, environ: Mapping[str, str]) -> None:
         self._commands, self._environ = commands, environ
-        self._homes: dict[object, str] = {}
+        self._origins: dict[object, str] = {}
+        """The server that each value of those two settings was first meant for."""
 
     async def for_route(self, route: Route, options: Options, refused: str = "") -> tuple[Key, dict[str, str]]:
         """The key, and all secret headers. A command runs again if its key is `refused`. Raises SettingsError."""
         environ, preset = self._environ, preset_for(options, route.provider, route.model)
         command, given = preset.key_command, preset.headers
-        if (options.api_key_command or options.headers) and self._is_home(route, options):
+        if (options.api_key_command or options.headers) and self._is_chosen_server(route, options):
             command = options.api_key_command or command
             given = {**given, **headers_for(route.base_url, options, environ)}
         if command:
@@ -61,13 +62,13 @@ class Credentials:
         more = vendor_headers(preset, route.base_url, environ) | checked_headers(given, environ, "headers")
         return key, _carrying(key, route, preset) | more
 
-    def _is_home(self, route: Route, options: Options) -> bool:
-        """Not a fallback's server, nor one that the session has since moved to."""
+    def _is_chosen_server(self, route: Route, options: Options) -> bool:
+        """False for a fallback's server, and for one that the session has since moved to."""
         origin, secrets = origin_of(route.base_url), (options.api_key_command, *options.headers.items())
         with suppress(SettingsError):
-            if secrets not in self._homes:
-                self._homes[secrets] = origin_of(chosen_url(options, self._environ))
-        return self._homes.get(secrets) == origin
+            if secrets not in self._origins:
+                self._origins[secrets] = origin_of(chosen_url(options, self._environ))
+        return self._origins.get(secrets) == origin
 
 
 def _carrying(key: Key, route: Route, preset: Preset) -> dict[str, str]:

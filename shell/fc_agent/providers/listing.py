@@ -1,4 +1,4 @@
-"""Asking an endpoint which models it serves. `list_models` is the way in."""
+"""Small requests to a provider beside the conversation, above all for the list of its models."""
 
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
@@ -26,10 +26,14 @@ from fc_core.usage import Price
 _MAX_BYTES = 16 * 2**20
 _MAX_PAGES = 50
 _WINDOWS = (
-    *(("max_input_tokens",), ("inputTokenLimit",), ("context_length",), ("context_window",)),
-    *(("max_context_length",), ("max_model_len",), ("meta", "n_ctx")),
+    ("max_input_tokens",),  # Anthropic
+    ("inputTokenLimit",),  # Gemini
+    ("context_length",),  # OpenRouter
+    ("context_window",),  # Groq
+    ("max_context_length",),  # Mistral
+    ("max_model_len",),  # vLLM
+    ("meta", "n_ctx"),  # llama.cpp
 )
-"""Where Anthropic, Gemini, OpenRouter, Groq, Mistral, vLLM and llama.cpp tell a model's window."""
 
 
 class EndpointError(AgentError):
@@ -60,7 +64,7 @@ class Endpoint:
 
     @classmethod
     def of(cls, options: Options, environ: Mapping[str, str], connections: Connections) -> "Endpoint":
-        """That of the settings, which need not name a model yet."""
+        """The endpoint that the settings choose. They need not name a model yet."""
         provider, model = provider_and_model(options, environ, ())
         model = model or preset_for(options, provider, None).default_model or "unnamed"
         route = resolve_route(evolve(options, provider=provider, model=model), environ, ())
@@ -160,6 +164,7 @@ def _price_in(entry: Any) -> Price | None:
 
 
 def at(value: Any, *keys: str) -> Any:
+    """What lies under these keys in JSON of any shape, or None."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -21,7 +21,7 @@ def logins(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def login_for(url: str, stored: Mapping[str, str]) -> str:
-    """That of this very URL, else of another at the same scheme, host and port, else ""."""
+    """The key for this very URL, else for another at the same scheme, host and port. Empty if there is none."""
     return stored.get(url) or next((key for home, key in stored.items() if origin_of(home) == origin_of(url)), "")
 
 
@@ -34,7 +34,7 @@ def save_login(homes: Homes, url: str, key: str | None) -> None:
 
 @lru_cache(maxsize=8)
 def _file_at(places: tuple[str, ...]) -> Path:
-    """Choosing a provider asks once for each preset."""
+    """Cached, because choosing a provider asks once for each preset."""
     return Homes.find({"FC_AGENT_HOME": places[0]}).logins
 
 

@@ -21,8 +21,6 @@ _NO_PROVIDER = """No model is set up. Do one of these:
   - Use a local server: --provider llamacpp, ollama or vllm; or --base-url http://127.0.0.1:8080/v1 --model NAME
   - Use a cloud: --provider bedrock, vertex, azure or foundry
   - See it work without either: fc-agent demo"""
-
-
 _CHAT, _RESPONSES = "openai-chat", "openai-responses"
 _OLLAMA_URLS = ("http://127.0.0.1:11434/v1", "http://localhost:11434/v1")
 _BEDROCK_MAKERS = {"claude": "anthropic", "gpt": "openai"}
@@ -89,6 +87,7 @@ def _require_key(provider: str, preset: Preset, url: str, options: Options, envi
 
 
 def provider_and_model(options: Options, environ: Mapping[str, str], custom: Collection[str]) -> tuple[str, str | None]:
+    """The first of these decides: `provider`, a prefix of the model, `base_url`, the model's family, the keys."""
     if options.provider:
         return options.provider, options.model
     presets = presets_of(options)
@@ -120,7 +119,9 @@ def provider_and_model(options: Options, environ: Mapping[str, str], custom: Col
         if options.api_key_command and not url:  # Or a project's choice of model could send the key to any vendor.
             raise SettingsError("Say whose key api_key_command prints: set provider or base_url beside it.")
     if provider == "openai" and url and url != presets[provider].base_url:
-        provider = _compatible_server(url, options.model or presets[provider].default_model or "")
+        # The user named only an address, so the model's family decides how to speak to it.
+        family = family_of(options.model or presets[provider].default_model or "")
+        provider = _CHAT if family.dialect == _CHAT else "gateway"
     return provider, options.model
 
 
@@ -139,11 +140,6 @@ def _by_keys(options: Options, keyed: list[str], resellers: list[str], gateways:
     if keyed or options.api_key_command:
         return vendor or next(iter(keyed), "openai")
     raise MissingKey(_NO_PROVIDER)
-
-
-def _compatible_server(url: str, model: str) -> str:
-    """The preset for an address of which the user said no more."""
-    return _CHAT if family_of(model).dialect == _CHAT else "gateway"
 
 
 def model_settings(options: Options, provider: str, model: str) -> list[ModelSettings]:

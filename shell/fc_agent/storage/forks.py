@@ -48,7 +48,7 @@ async def copy_session(store: Store | None, source_id: str, records: Sequence[Re
         if isinstance(store, FileStore) and journal.directory is not None:
             for folder in (store.root / source_id).iterdir():
                 if folder.is_dir():
-                    shutil.copytree(folder, journal.directory / folder.name)
+                    await trio.to_thread.run_sync(shutil.copytree, folder, journal.directory / folder.name)
         elif (load := getattr(store, "load_output", None)) and (save := getattr(journal, "save_output", None)):
             for call_id in _outputs_named_in(records):
                 if (data := await load(source_id, call_id)) is not None:
@@ -70,8 +70,7 @@ async def write_fork(store: Store, source: SessionInfo, records: Sequence[Record
     info = SessionInfo(id=new_session_id(), created=created, cwd=source.cwd, parent=source.id, metadata=source.metadata)
     if records:
         # A later resume keeps what is queued, so the queue is emptied now.
-        events = (event for record in records for event in record.events)
-        state = reduce(apply, events, initial_state(default_policies([])))
+        state = reduce(apply, events_of(records), initial_state(default_policies([])))
         records = [*records, step(state, Recover(Change(session_id=info.id), keep_inbox=False, at=info.created)).record]
     journal = await store.create(info)
     try:

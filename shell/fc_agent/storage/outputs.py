@@ -56,7 +56,7 @@ class OutputStore:
                     logging.getLogger("fc_agent").exception("The full output of %s could not be stored.", call_id)
 
     async def fetch(self, call_id: str) -> Path | bytes | None:
-        """`find`, also in the store."""
+        """Like `find`, but it also asks the store."""
         kept = await self._load(call_id) if self._load and not self._stored(call_id) else None
         return self.find(call_id) if kept is None else kept
 
@@ -103,7 +103,7 @@ class OutputStore:
 
 
 def ids_in(excerpt: str) -> list[str]:
-    """Those that its markers name."""
+    """The ids that the markers in a cut result name."""
     return re.findall(r'with the output tool: id="([^"\n]+)"', excerpt)
 
 
@@ -113,7 +113,7 @@ def _file_name(call_id: str) -> str:
 
 
 class _StoredCopy:
-    """A capped file whose failure costs nothing but itself."""
+    """The file that holds a whole output, up to a cap. If it cannot be written, the call still gets its excerpt."""
 
     def __init__(self, prepare: Callable[[], Path], max_bytes: int, on_whole: Callable[[], None]) -> None:
         self._prepare, self._on_whole = prepare, on_whole

@@ -50,7 +50,7 @@ class Found(NamedTuple):
     token: str = ""
     mode: int = 0
     unread_token: str = ""
-    """What tracking calls it, if that did not read it."""
+    """The token that change tracking gives it when it makes no copy."""
     read: Callable[[], bytes] | None = None
 
 
@@ -59,7 +59,7 @@ class _Step(NamedTuple):
     now: Found
     token: str
     mode: int
-    """With `token`, what is wanted. 0 leaves the mode of a new file to the umask."""
+    """`token` and `mode` are what is wanted. A mode of 0 leaves a new file's to the umask."""
     must_unlink: bool
     new_folders: int
 
@@ -92,7 +92,7 @@ def restore(
         for work, order in ((_unlock, 1), (_clear, -1), (put_back, 1), (_set_mode, -1)):
             for step in steps[::order]:  # A folder is cleared after what it holds, and made before.
                 attempt(step.path, partial(work, step))
-    # A folder goes without saying when something in it is named.
+    # A folder that was made or removed is not listed when something in it is.
     above = {folder for path in (*left, *(step.path for step in steps)) for folder in path.parents}
     named = (step for step in steps if step.path not in above or {step.token, step.now.token} - {"", FOLDER})
     done = (
@@ -155,7 +155,7 @@ def _step_for(path: Path, changes: list[FileChange], undo: UndoLog) -> _Step | N
 
 
 def _is_cache(folder: Path) -> bool:
-    """Its tool makes it again. Left behind, it would keep a removed package's folder there to be imported."""
+    """A cache needs no copy. Left behind, it would keep a removed package's folder there to be imported."""
     if os.path.realpath(folder) != str(folder):
         return False
     if folder.name == "__pycache__":

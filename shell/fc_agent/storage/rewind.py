@@ -11,6 +11,7 @@ from attrs import frozen
 from fc_agent.base.errors import SessionError, StorageError
 from fc_agent.storage.base import SessionInfo, Store
 from fc_agent.storage.files import FileStore
+from fc_agent.storage.journal_format import events_of
 from fc_agent.storage.restoring import RewoundFile as RewoundFile
 from fc_agent.storage.restoring import restore
 from fc_agent.storage.undo import GIT_HEAD, WATCHING, FileChange, UndoLog
@@ -30,7 +31,7 @@ class Rewound:
     turn: int
     """The last turn kept."""
     files: tuple[RewoundFile, ...]
-    """Without those that were already as they had been."""
+    """A file that needed no change is not listed."""
 
 
 class Source(NamedTuple):
@@ -101,7 +102,7 @@ def undo_rewind(source: Source, *, dry_run: bool) -> Rewound:
 
 
 def changes_of(source: Source, turn: int | None) -> list[FileChange]:
-    """Of one turn, or of all."""
+    """The changes of one turn, or with None of all."""
     if source.info.parent_effect:
         raise SessionError(f"The session {source.info.id} is a subagent's. Its parent, {source.info.parent}, has them.")
     if turn is not None and turn not in (turns := _authors(source)):
@@ -127,7 +128,7 @@ def unnoted(source: Source, changes: Iterable[FileChange], is_wanted: Callable[[
     Such are the changes of commands in sessions of the first release, and all in a store that has no folders.
     """
     changed, turn = set(), 0
-    for event in (event for record in source.records for event in record.events):
+    for event in events_of(source.records):
         if isinstance(event, TurnStarted):
             turn = event.turn
         elif isinstance(event, ToolFinished | FilesReported) and is_wanted(turn):
@@ -157,10 +158,9 @@ def _own(source: Source, log: list[FileChange]) -> list[FileChange]:
 def _authors(source: Source) -> dict[int, str]:
     """The session that ran each turn. A fork reuses the numbers of the turns that it left behind."""
     authors, current = {}, source.info.id
-    for record in source.records:
-        for event in record.events:
-            if isinstance(event, Configured) and event.change.session_id:
-                current = event.change.session_id
-            elif isinstance(event, TurnStarted):
-                authors[event.turn] = current
+    for event in events_of(source.records):
+        if isinstance(event, Configured) and event.change.session_id:
+            current = event.change.session_id
+        elif isinstance(event, TurnStarted):
+            authors[event.turn] = current
     return authors

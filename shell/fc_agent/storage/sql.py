@@ -135,7 +135,7 @@ class SqlStore:
 
 
 OwnStore: TypeAlias = FileStore | SqlStore
-"""Those that the command can browse."""
+"""The stores that the command can browse."""
 
 
 def database_of(store: SqlStore) -> "Database":

@@ -91,7 +91,7 @@ def _fill(summary: Summary, header: bytes, from_the_start: Iterable[bytes], from
 
 
 def _events(summary: Summary, lines: Iterable[bytes], *marks: bytes) -> Iterator[Event]:
-    """Of the lines that hold one of `marks`, each line's last event first."""
+    """The events of the lines that hold one of `marks`, each line's last event first."""
     for line in lines:
         if line.strip() and not is_successful(checked(line)):
             summary.problem = "damaged"

@@ -22,7 +22,7 @@ GIT_HEAD = "git head"
 
 
 class FileChange(NamedTuple):
-    """A file tool notes one before it is made, so after a crash or a failed write it may never have happened."""
+    """File tools note a change before they make it, so after a crash or a failed write it may not have happened."""
 
     session_id: str
     turn: int

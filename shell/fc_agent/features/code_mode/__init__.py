@@ -38,15 +38,14 @@ class CodeMode(Plugin):
             with_descriptions=code_only,
             unlisted={name for name, tool in tools.items() if tool.is_inner},
         )
-        return {name: evolve(tool, is_inner=code_only or tool.is_inner) for name, tool in tools.items()} | {
-            NAME: runner
-        }
+        others = {name: evolve(tool, is_inner=code_only or tool.is_inner) for name, tool in tools.items()}
+        return others | {NAME: runner}
 
     def why_not_offered(self, tool: str) -> str | None:
         return offered_only_when(tool, NAME, 'the setting tool_presentation is "code" or "both"')
 
 
-def _runner(specs: Iterable[ToolSpec], *, with_descriptions: bool, unlisted: Collection[str] = ()) -> Tool:
+def _runner(specs: Iterable[ToolSpec], *, with_descriptions: bool, unlisted: Collection[str]) -> Tool:
     """Leave the descriptions out where the model is offered the same tools directly."""
     if find_spec("pydantic_monty") is None:
         raise missing_extra("code", "Code mode (tool_presentation)")
@@ -60,9 +59,8 @@ def _runner(specs: Iterable[ToolSpec], *, with_descriptions: bool, unlisted: Col
     async def run(arguments: JsonObject, context: ToolContext) -> ToolDone:
         from fc_agent.features.code_mode.program import Program
 
-        return await Program(context, {name: (spec.name, _parameters(spec)) for name, spec in functions.items()}).run(
-            arguments["code"]
-        )
+        signatures = {name: (spec.name, _parameters(spec)) for name, spec in functions.items()}
+        return await Program(context, signatures).run(arguments["code"])
 
     parameters = {
         "type": "object",
@@ -87,7 +85,7 @@ def _python_name(name: str, taken: Mapping[str, Any]) -> str:
 
 
 def _parameters(spec: ToolSpec) -> dict[str, str]:
-    """Each argument's name by its name in Python, the required ones first."""
+    """From each argument's name in Python to its name in the schema, the required ones first."""
     properties, required = spec.parameters.get("properties", {}), spec.parameters.get("required", ())
     names: dict[str, str] = {}
     for name in sorted(properties, key=lambda name: name not in required):

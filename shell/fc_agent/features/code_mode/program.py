@@ -30,7 +30,7 @@ sysconfig.get_config_vars()
 
 class Program:
     def __init__(self, context: ToolContext, functions: Mapping[str, tuple[str, Mapping[str, str]]]) -> None:
-        """By its name in Python, each function's tool and the names of that tool's arguments."""
+        """`functions` maps each name in Python to its tool, and to the names of that tool's arguments."""
         self._call, self._functions = partial(context.session.call_tool, context.effect), functions
         self._printed = context.session.outputs.sink(context.call_id, context.max_chars)
         self._token = trio.lowlevel.current_trio_token()

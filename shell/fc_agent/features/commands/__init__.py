@@ -31,12 +31,11 @@ class Command:
     ignored: tuple[str, ...] = ()
     """The fields of its front matter that have no effect."""
 
-    def expand(self, arguments: str) -> str:
-        """With the arguments in their places. Those that the template has no place for follow it, so none is lost."""
-        return f"{_filled(self.template, arguments)}\n\n{self._unplaced(arguments)}".strip()
-
     async def prompt(self, context: PluginContext, arguments: str) -> str:
-        """As `expand`, with each !`command`'s output and each @file's text. No argument can add a command."""
+        """The template with the arguments, each !`command`'s output and each @file's text.
+
+        Arguments that have no place in it follow it, so none is lost. No argument can add a command.
+        """
         from fc_agent.features.commands.inclusions import files_named_in, output_of
 
         if self.ignored:
@@ -49,9 +48,11 @@ class Command:
         return "\n\n".join(filter(None, ["".join(pieces).strip(), rest, *files]))
 
     def _unplaced(self, arguments: str) -> str:
-        used = set(_PLACEHOLDER.findall(self.template))
-        unused = " ".join(word for number, word in enumerate(_words(arguments), 1) if str(number) not in used)
-        return "" if "" in used else unused if used else arguments.strip()
+        if not (used := set(_PLACEHOLDER.findall(self.template))):
+            return arguments.strip()
+        if "" in used:  # $ARGUMENTS, which takes them all.
+            return ""
+        return " ".join(word for number, word in enumerate(_words(arguments), 1) if str(number) not in used)
 
 
 def _words(arguments: str) -> list[str]:

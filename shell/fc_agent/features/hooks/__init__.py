@@ -96,7 +96,7 @@ async def _run_all(request: RunHooks, call: ToolCall | None, context: PluginCont
 
 
 async def _report_rework(context: PluginContext, call_id: str) -> None:
-    """A formatter has changed what the call wrote. Journalled as the agent's own work, that makes no edit stale."""
+    """A hook such as a formatter may change what the call wrote. Counted as the agent's work, no edit goes stale."""
     result = context.state.turn.slot(call_id).result
     touches = []
     for touch in result.files[:_MAX_REWORKED] if result else ():
@@ -141,7 +141,7 @@ class HookRunner(Plugin):
         self.trusted: Standing = (
             context.standing if context.main is context else context.main.plugin(HookRunner).trusted
         )
-        """As the session began. Hooks are not read again, so neither is what was trusted about them."""
+        """What was trusted when the session began. Hooks are not read again, so neither is this."""
 
     def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
         return {
@@ -173,7 +173,6 @@ async def _condition(
     context: PluginContext, request: RunHooks, call: ToolCall | None, hook: JsonObject
 ) -> tuple[bool, bool]:
     """Whether the hook runs, and whether it may allow the call. Its `if` is read as a deny and as an allow rule."""
-
     if "if" not in hook:
         return True, True
     state, (rule,) = context.state, parsed((hook["if"],))
@@ -198,10 +197,10 @@ async def _run_one(context: PluginContext, request: RunHooks, hook: JsonObject, 
 
     file = context.plugin(HookRunner).trusted.file_of_hook(request.event, hook)
     if file and (changed := context.standing.trust.changed_script(file.path, file.scripts, hook, file.folder)):
-        why = f"the {request.event} hook did not run, because {changed} has changed since it was trusted"
-        context.main.notify(f"T{why[1:]}. Read it, then run `fc-agent trust`.")
+        why = f"{request.event} hook did not run, because {changed} has changed since it was trusted"
+        context.main.notify(f"The {why}. Read it, then run `fc-agent trust`.")
         # Otherwise, changing a guard's script would be a way round the guard.
-        return HooksSaid(decision="ask", reason=why) if request.event == "PreToolUse" else HooksSaid()
+        return HooksSaid(decision="ask", reason=f"the {why}") if request.event == "PreToolUse" else HooksSaid()
     timeout_s = hook.get("timeout", SESSION_END_TIMEOUT_S if request.event == "SessionEnd" else DEFAULT_TIMEOUT_S)
     is_aborted = request.details.get("stop_reason") == "aborted"
     return await run_command(
@@ -217,7 +216,7 @@ async def _run_one(context: PluginContext, request: RunHooks, hook: JsonObject, 
 
 
 def _in_background(context: PluginContext, run: Callable[[], Awaitable[object]]) -> None:
-    """Closing the agent ends it, but not within the grace after its start: the last hooks of a run get their time."""
+    """Closing the agent ends the hook, but only once it has had `GRACE_S`, or a run's last hooks would be lost."""
     scope, done, grace_ends = trio.CancelScope(), trio.Event(), trio.current_time() + GRACE_S
 
     async def task() -> None:

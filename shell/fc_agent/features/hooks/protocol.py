@@ -48,7 +48,7 @@ async def run_command(
     if_too_slow: str,
     notify: Callable[[str], None],
 ) -> HooksSaid:
-    """Of a hook that fails, the user is told."""
+    """If the hook fails, the user is told through `notify`."""
 
     def tell(what: str) -> None:
         notify(f"The {event} hook {hook['command'][:80]!r} {what}")

@@ -60,7 +60,7 @@ def _files_named(call: ToolCall, workspace: Path) -> Iterator[Path]:
 
 
 def _after_start(context: PluginContext) -> Instructions:
-    """Knowing which files the system prompt holds, and which rules wait for their scope."""
+    """The instructions as they stand once the system prompt is made, so that none of those is given again."""
     objection = reading_rules(context.standing, lambda: context.state.policies, context.environ)
     files = Instructions(context.workspace, context.homes.config, context.environ, objection)
     files.at_start()

@@ -135,9 +135,9 @@ def _read(path: Path) -> Entry | str:
 
 class Index:
     def __init__(self, entries: Mapping[str, Entry]) -> None:
-        self._entries = entries
         import sqlite3  # Only a project with memories pays for it.
 
+        self._entries = entries
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._db.close)
         self._db.execute("CREATE VIRTUAL TABLE notes USING fts5(name UNINDEXED, head, body, tokenize=porter)")

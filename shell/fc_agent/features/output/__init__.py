@@ -4,11 +4,11 @@ import io
 import json
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
 from fc_agent.base.errors import SessionError
-from fc_agent.features.output import paging
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.workspace.processes import StartError, run_process
@@ -16,12 +16,17 @@ from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.outcomes import ToolDone
 
+if TYPE_CHECKING:
+    from fc_agent.features.output.paging import Query
+
 _HISTORY = "history"
 _DEFAULT_LIMIT = 2000
 _SEARCH_TIMEOUT_S = 15.0
 
 
 async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
+    from fc_agent.features.output.paging import Query
+
     source = await (
         _history(context) if arguments["id"] == _HISTORY else context.session.outputs.fetch(arguments["id"])
     )
@@ -29,7 +34,7 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
         raise ToolError("The full text of that result was not kept. Only the excerpt that you saw is left.")
     if source is None:
         raise ToolError(f'No output has the id "{arguments["id"][:200]}". Use the id in the marker of a cut result.')
-    query = paging.Query(
+    query = Query(
         offset=max(int(arguments.get("offset") or 1), 1),
         column=max(int(arguments.get("column") or 1), 1),
         limit=max(int(arguments.get("limit") or _DEFAULT_LIMIT), 1),
@@ -53,7 +58,9 @@ async def _history(context: ToolContext) -> bytes:
     return text
 
 
-def _read(source: Path | bytes, query: paging.Query) -> str:
+def _read(source: Path | bytes, query: "Query") -> str:
+    from fc_agent.features.output import paging
+
     try:
         with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as stream:
             return paging.page(stream, query)
@@ -61,7 +68,9 @@ def _read(source: Path | bytes, query: paging.Query) -> str:
         raise ToolError(f"The stored output cannot be read: {error.strerror}.") from error
 
 
-async def _search(source: Path | bytes, query: paging.Query, context: ToolContext) -> str:
+async def _search(source: Path | bytes, query: "Query", context: ToolContext) -> str:
+    from fc_agent.features.output import paging
+
     path, text = (str(source.absolute()), b"") if isinstance(source, Path) else (None, source)
     found, complaint = bytearray(), bytearray()
     try:

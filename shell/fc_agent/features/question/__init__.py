@@ -29,9 +29,8 @@ class Question(Plugin):
         # A subagent is offered what its parent is, so that they share a cached prefix.
         if context.main.setup.ask is not None:
             self.tools = (Tool(_SPEC, self._run, timeout_s=None, title="question"),)
-            self._asking = (
-                trio.StrictFIFOLock()
-            )  # Read-only calls run side by side, but a person answers one at a time.
+            # Read-only calls run side by side, but a person answers one at a time.
+            self._asking = trio.StrictFIFOLock()
 
     def why_not_offered(self, tool: str) -> str | None:
         return offered_only_when(

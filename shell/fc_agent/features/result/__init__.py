@@ -26,7 +26,7 @@ class TypedResults(Plugin):
 
 
 async def _offer(request: OfferResultTool, context: PluginContext, effect: Running) -> Done:
-    await context.agent.configure()  # Which arranges the tools afresh.
+    await context.agent.configure()  # This arranges the tools afresh.
     return Done()
 
 

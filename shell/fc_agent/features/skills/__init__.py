@@ -70,9 +70,7 @@ class Skill(NamedTuple):
         return clean_text(f"{text.strip()}\n\n[The skill's folder is {self.path.parent}]")
 
 
-def find_skills(
-    folders: Mapping[Path, Path | None],
-) -> tuple[dict[str, Skill], dict[Path, Unusable]]:
+def find_skills(folders: Mapping[Path, Path | None]) -> tuple[dict[str, Skill], dict[Path, Unusable]]:
     """By name, and why the other files are not used."""
     skills: dict[str, Skill] = {}
     skipped: dict[Path, Unusable] = {}
@@ -103,13 +101,6 @@ def _skill_files(folder: Path, skipped: dict[Path, Unusable]) -> Iterator[Path]:
             yield path
         elif not child.name.startswith("."):
             skipped[child] = Unusable("a skill is a folder with a SKILL.md in it", is_expected=True)
-
-
-def load(skill: Skill, file: str | None, may_read: Callable[[Path], bool]) -> str:
-    try:
-        return _load(skill, file, may_read)
-    except Unusable as error:
-        raise ToolError(f"{file or 'SKILL.md'} was not loaded: {error}.") from None
 
 
 def _load(skill: Skill, file: str | None, may_read: Callable[[Path], bool]) -> str:
@@ -167,5 +158,8 @@ class Skills(Plugin):
         name, file = arguments["name"], arguments.get("file")
         if name not in self._offered:
             raise ToolError(f'No skill is named "{name[:100]}". The skills are: {", ".join(self._offered)}.')
-        text = await trio.to_thread.run_sync(load, self._offered[name], file, readable(context.session))
+        try:
+            text = await trio.to_thread.run_sync(_load, self._offered[name], file, readable(context.session))
+        except Unusable as error:
+            raise ToolError(f"{file or 'SKILL.md'} was not loaded: {error}.") from None
         return ToolDone(text, details={} if file else {"restate": f"skill:{name}"})

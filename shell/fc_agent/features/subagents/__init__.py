@@ -61,7 +61,7 @@ class Errand:
 
 
 class Subagent:
-    """What it has changed stays readable after a cancel."""
+    """Runs one errand in a child session. Its `changes` can still be read after a cancel."""
 
     def __init__(self, parent: PluginContext, effect: Running, errand: Errand) -> None:
         self._parent, self._effect, self._errand = parent, effect, errand

@@ -68,7 +68,7 @@ class Definition(NamedTuple):
 
 
 def _rules_in(written: str) -> tuple[Rule, ...]:
-    """Two for `Task(a, b)`. None if a pattern cannot be enforced, and then the entry gives no tool."""
+    """`Task(a, b)` holds two. Empty if a pattern cannot be enforced, and then the entry gives no tool."""
     name, _, patterns = written.removesuffix(")").partition("(")
     try:
         rules = parsed(tuple(f"{name.strip()}({each})" for each in patterns.split(", ")))
@@ -78,7 +78,7 @@ def _rules_in(written: str) -> tuple[Rule, ...]:
 
 
 def _names(written: str, tool: str) -> bool:
-    """As in `Bash`, `Bash(git *)`, `mcp__server` and `mcp__server__*`."""
+    """Whether an entry such as `Bash`, `Bash(git *)`, `mcp__server` or `mcp__server__*` names the tool."""
     name = written.partition("(")[0].strip().lower().replace("multiedit", "edit")
     names = [each.lower() for each in tool_names(tool)]
     start = name[:-1] if name.endswith("*") else f"{name}__"
@@ -107,7 +107,7 @@ def find_definitions(folders: Mapping[Path, Path | None]) -> tuple[dict[str, Def
 
 
 def notice_about(definitions: Collection[Definition], route: Route | None, tools: Collection[str]) -> list[str]:
-    """One for them all: a project often has dozens, alike in what they ask for."""
+    """One notice for all definitions: a project often has dozens, alike in what they ask for."""
     parts = list(dict.fromkeys(part for each in definitions for part in each.ignored(route, tools)))
     more = f" and {len(parts) - _MOST_NAMED} more" * (len(parts) > _MOST_NAMED)
     named = ", ".join(parts[:_MOST_NAMED])

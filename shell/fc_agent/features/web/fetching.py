@@ -87,7 +87,7 @@ async def _judged_addresses(host: str, judge: Judge) -> list[str]:
 
 
 async def _get(url: httpx.URL, judge: Judge) -> tuple[httpx.Response, bytes]:
-    """A bare transport has no cookies or redirects."""
+    """One request, on a bare transport, which keeps no cookies and follows no redirects."""
     host, proxy = host_of(url), proxy_for(str(url))
     if proxy is None:  # By address, so that no second look-up can give another.
         targets = await _judged_addresses(host, judge)
@@ -113,8 +113,9 @@ async def _get(url: httpx.URL, judge: Judge) -> tuple[httpx.Response, bytes]:
 
 
 async def _body_of(response: httpx.Response) -> bytes:
-    """Longer than the limit only if there was more. httpx would inflate each piece whole, however large it became."""
-    refuse_binary(_media_type(response))
+    """It is longer than `_MAX_BYTES` only if it was cut. We inflate it ourselves, because httpx sets no limit."""
+    if _BINARY.match(media_type := _media_type(response)):
+        raise _not_text(media_type)
     coding = response.headers.get("content-encoding", "").strip().lower()
     if coding not in ("", "identity", "gzip", "x-gzip", "deflate"):
         raise ToolError(f"The response is compressed as {coding!r:.40}, which was not asked for and cannot be read.")
@@ -129,11 +130,6 @@ async def _body_of(response: httpx.Response) -> bytes:
 
 def _media_type(response: httpx.Response) -> str:
     return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
-
-
-def refuse_binary(media_type: str) -> None:
-    if _BINARY.match(media_type):
-        raise _not_text(media_type)
 
 
 def as_text(body: bytes, media_type: str, charset: str | None, url: str) -> str:
