@@ -1,6 +1,7 @@
 """Runs many schedules: python tests/simulation/long_run.py --seeds 100000 --processes 4"""
 
 import argparse
+import gc
 import sys
 import time
 from multiprocessing import Pool
@@ -31,7 +32,7 @@ def with_policies(*policies, **how):
 
 
 # Many policies are silent with their default settings, or in so short a session. The seeds take turns with these.
-# Their number has no factor in common with that of the simulator's own rotation, which is 7.
+# Their number has no factor in common with those of the simulator's own rotations, which are 3 and 7.
 SETUPS = (
     {},
     with_policies(Syntax(suffixes=(".py",)), JobGate(headless=True), Verify(command="make", always=True), moves=48),
@@ -74,12 +75,13 @@ def main():
     seeds = range(options.first, options.first + options.seeds)
     chunks = [seeds[start : start + CHUNK] for start in range(0, len(seeds), CHUNK)]
     total, failed, began = Report(), 0, time.monotonic()
-    with Pool(options.processes) as pool:
+    with Pool(options.processes, gc.set_threshold, (100_000,)) as pool:
         for report, failures in pool.imap(run, chunks):
             total, failed = total + report, failed + len(failures)
             progress = f"{total.schedules:,} passed, {failed:,} failed, {time.monotonic() - began:.0f} s"
             print(*failures, progress, sep="\n", flush=True)
     print(total)
+    print("Never acted:", ", ".join(name for name, verdicts in total.acted.items() if not verdicts) or "none")
     print("Never ran:", ", ".join(total.missed) or "none")
     return 1 if failed else 0
 

@@ -48,6 +48,15 @@ def test_the_built_in_policies_hold_every_invariant_and_every_rare_branch_runs()
     assert report.missed == []
 
 
+def test_the_calendar_acts_and_a_partner_of_compaction_is_seen_to():
+    def load_a_skill(call, dice):
+        return ToolDone("a line\n" * 600, details={"restate": "skill a"})
+
+    cramped = Change(route=Route("simulated", "anthropic", "model", window=6_000), mode="danger")
+    report = simulate(seeds=range(1, 30, 3), moves=60, chaos=False, run_tool=load_a_skill, config=cramped)
+    assert report.acted["calendar"]["Remind"] and report.acted["restating"]["restated"]
+
+
 def test_a_seed_always_gives_the_same_schedule():
     assert simulate(seeds=[3]) + simulate(seeds=[4]) == simulate(seeds=[3, 4]) != simulate(seeds=[5, 6])
 

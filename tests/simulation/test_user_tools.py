@@ -64,6 +64,19 @@ def test_a_policy_that_differs_only_in_wording_is_impure_and_is_named(run):
         run([policy(turn_start=lambda self, own, at: Remind(f"It is {next(clock)}."))])
 
 
+def test_a_policy_that_passes_only_the_second_time_is_named_and_not_the_one_after_it():
+    class Steady(Policy):
+        name = "steady"
+
+        def turn_start(self, own, at):
+            return Remind("Always.")
+
+    clock = count()
+    once = policy(turn_start=lambda self, own, at: Pass() if next(clock) else Remind("Once."))
+    with pytest.raises(Violation, match=r"'mine' said Remind.*again, Pass"):
+        simulate([once, Steady()], chaos=False)
+
+
 @pytest.mark.parametrize("run", [simulate, in_stories])
 @pytest.mark.parametrize(
     ("replies", "advice"),

@@ -55,7 +55,8 @@ class Checker:
             must_last |= self._must_last(event)
         self._end(record)
         queued = [item.id for item in self.state.inbox]
-        require(queued == list(self._queue.waiting), "inbox", f"{queued} are queued, not {list(self._queue.waiting)}")
+        if queued != list(self._queue.waiting):
+            raise Violation("inbox", f"{queued} are queued, not {list(self._queue.waiting)}")
         if record.events:
             self._entries.append(_Entry(record, before, invalidations, must_last))
 
@@ -84,8 +85,10 @@ class Checker:
         self._turns, self._effects, self._calls, self._queue = Turns(), Effects(), Calls(), Queue()
 
     def _model(self, event: e.Event, record: Record) -> None:
-        for model in (self._turns, self._calls, self._effects, self._queue):
-            model.see(event, record.input)
+        self._turns.see(event, record.input)
+        self._calls.see(event, record.input)
+        self._effects.see(event, record.input)
+        self._queue.see(event, record.input)
 
     def _end(self, record: Record) -> None:
         self._effects.end(record)
@@ -143,7 +146,7 @@ class Checker:
             case e.Asked():
                 return not event.request.read_only
             case _:
-                return isinstance(event, e.RequestSent | e.Inserted | e.TurnEnded) or self._effects.is_waiting
+                return isinstance(event, (e.RequestSent, e.Inserted, e.TurnEnded)) or self._effects.is_waiting
 
 
 def _stored(record: Record) -> Record:

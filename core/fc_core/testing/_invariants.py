@@ -5,6 +5,8 @@ some of what the machine knows: a rule that both took from one place could be wr
 """
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
 from typing import Literal, TypeAlias
 
 from attrs import define, evolve, field
@@ -114,6 +116,7 @@ _LABELS: dict[type, str] = {
     e.WakeScheduled: "sleep",
 }
 _Start: TypeAlias = e.RequestSent | e.ToolStarted | e.Asked | e.RetryScheduled | e.WakeScheduled
+_BILLED = (e.Answered, e.AttemptFailed, e.UsageReported)
 _NOTHING: tuple[int, ...] = (0, 0, 0, 0, 0)
 
 
@@ -143,9 +146,11 @@ class Effects:
                 before = self.told.get(given.id, _NOTHING)
                 self.told[given.id] = total = tuple(map(max, before, _tokens(given.usage)))
                 gained = tuple(new - old for new, old in zip(total, before, strict=True))
-        billed = [each for each in record.events if isinstance(each, e.Answered | e.AttemptFailed | e.UsageReported)]
-        journalled = _sum(*(_tokens(each.usage) for each in billed))
-        require(journalled == gained, "usage", f"{gained} tokens were spent and {journalled} journalled")
+        journalled = reduce(
+            _sum, [_tokens(each.usage) for each in record.events if isinstance(each, _BILLED)], _NOTHING
+        )
+        if journalled != gained:
+            raise Violation("usage", f"{gained} tokens were spent and {journalled} journalled")
         self.turn_usage = _sum(self.turn_usage, gained)
 
     def see(self, event: e.Event, given: i.Input) -> None:
@@ -212,8 +217,8 @@ def _tokens(usage: Usage) -> tuple[int, ...]:
     return usage.input, usage.output, usage.cache_read, usage.cache_write, usage.reasoning
 
 
-def _sum(*usages: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(sum, zip(_NOTHING, *usages, strict=True)))
+def _sum(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(add, first, second))
 
 
 @define
@@ -404,7 +409,8 @@ def check_pairing(messages: Sequence[Message]) -> None:
     due: list[str] = []
     for index, message in enumerate(messages):
         answers = [message.call_id] if isinstance(message, ToolResult) else []
-        require(answers == due[:1], "pairing", f"message {index} answers {answers} where {due[:1]} is due")
+        if answers != due[:1]:
+            raise Violation("pairing", f"message {index} answers {answers} where {due[:1]} is due")
         if isinstance(message, AssistantMessage):
             require(message.text.strip() or message.calls, "pairing", f"message {index} is empty")
             due = [call.id for call in message.calls]
@@ -420,6 +426,8 @@ class Prefix:
         self._codecs = {dialect: Codec() for dialect in DIALECTS}
         self._blocks: dict[str, list[bytes]] = {dialect: [] for dialect in DIALECTS}
         self._header: Header | None = None
+        self._spoken: dict[str, Header] = {}
+        """The header as it would be in each dialect."""
 
     def see(self, request: ModelRequest, invalidations: Sequence[tuple[str, bool]]) -> None:
         """`invalidations` holds each cause named since the last request, and whether it edited the history."""
@@ -428,8 +436,10 @@ class Prefix:
             changed = edited or _part(header, cause) != _part(last, cause)
             require(changed, "prefix", f"an invalidation for {cause} changed nothing")
         require(invalidations or header.route.key == last.route.key, "prefix", "the route changed unannounced")
+        if header is not self._header:
+            self._spoken = {each: evolve(header, route=evolve(header.route, dialect=each)) for each in DIALECTS}
         for dialect, codec in self._codecs.items():
-            spoken = evolve(request, header=evolve(header, route=evolve(header.route, dialect=dialect)))
+            spoken = ModelRequest(self._spoken[dialect], request.messages, request.cache_key)
             old, new = self._blocks[dialect], blocks(dialect, codec.encode(spoken).body)
             # Where roles must alternate, text joins the end of an unanswered message. A cache keeps all before it.
             grown = new[len(old) - 1] if old and len(new) >= len(old) else None
@@ -437,7 +447,7 @@ class Prefix:
                 old = [*old[:-1], grown]
             if not invalidations and new[: len(old)] != old:
                 index = next(index for index, block in enumerate(old) if new[index : index + 1] != [block])
-                require(False, "prefix", f"in {dialect}, block {index} changed unannounced from {old[index]!r:.200}")
+                raise Violation("prefix", f"in {dialect}, block {index} changed unannounced from {old[index]!r:.200}")
             self._blocks[dialect] = new
         self._header = header
 

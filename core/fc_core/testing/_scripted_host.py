@@ -65,7 +65,7 @@ class ScriptedHost:
         self.configure(**{"route": _ROUTE, "tools": _TOOLS, "session_id": "scripted", **config})
 
     def feed(self, given: Input) -> Transition:
-        transition = step(self.state, evolve(given, at=self.now))
+        transition = self._step(evolve(given, at=self.now))
         self.state = transition.state
         self.records += [transition.record] if transition.events else []
         self.events += transition.events
@@ -180,6 +180,9 @@ class ScriptedHost:
     def result(self) -> TurnEnded:
         """Of the last turn that ended."""
         return self.seen(TurnEnded)[-1]
+
+    def _step(self, given: Input) -> Transition:
+        return step(self.state, given)
 
     def _settings_with(self, changes: Mapping[str, JsonObject | None]) -> dict[str, JsonObject]:
         """A `Change` lists every policy that decides, with all of its settings."""

@@ -15,7 +15,7 @@ from fc_core import inputs as i
 from fc_core.config import MODES, Change, ModelRequest, ToolSpec
 from fc_core.effects import CallProvider, Dispatch, Perform, Sleep
 from fc_core.machine import Transition, step
-from fc_core.messages import Text, ToolCall
+from fc_core.messages import Text, ToolCall, UserMessage
 from fc_core.outcomes import Aborted, Deferred, Done, Failed, FileTouch
 from fc_core.payloads import Reply, Request
 from fc_core.policies import Approve, default_policies
@@ -45,7 +45,10 @@ class Report:
     branches: Mapping[str, int] = dict.fromkeys(_branches.NAMES, 0)
     """How often each rare branch ran."""
     acted: Mapping[str, Counter[str]] = field(factory=dict)
-    """For each policy, how often it gave each verdict, by class name. `Pass` and an idle `Rewrite` do not count."""
+    """For each policy, how often it gave each verdict, by class name. `Pass` and an idle `Rewrite` do not count.
+
+    A partner of compaction also gets a `restated` each time that its text is carried over.
+    """
 
     @property
     def missed(self) -> list[str]:
@@ -129,6 +132,11 @@ class Setup:
     endings: Collection[str]
     may_raise: Collection[str]
 
+    @property
+    def is_users(self) -> bool:
+        """Their own tools and checks expect no typed result and no snapshot, so they meet none."""
+        return self.config.tools is not None or self.check is not None
+
 
 class Schedule(WatchedHost):
     """A scripted host whose script is rolled, and whose every transition is checked."""
@@ -153,6 +161,8 @@ class Schedule(WatchedHost):
             **given_in(setup.config),
         )
         super().__init__(setup.policies, self._first_config, setup.may_raise)
+        if seed % _SNAPSHOT_EVERY == 1 and not setup.is_users:
+            self.feed(i.Configure(Change(), history=(UserMessage("The project holds a.py.", source="snapshot"),)))
         self._synced = len(self.records)  # Creating a session is a transaction.
 
     def run(self) -> None:
@@ -292,8 +302,7 @@ class Schedule(WatchedHost):
     def move_send(self) -> None:
         dice, message = self._dice, _world.message(self._dice)
         steer, inject = i.Send(message, "next_step"), i.Send(message, "next_step", wake=False)
-        is_users = self._setup.config.tools is not None or self._setup.check is not None
-        if self._seed % _TYPED_EVERY == _TYPED_EVERY - 1 and not is_users and dice.chance(0.7):
+        if self._seed % _TYPED_EVERY == _TYPED_EVERY - 1 and not self._setup.is_users and dice.chance(0.7):
             message = evolve(message, output_schema=dice.pick(_SCHEMAS))
         self._submit(dice.pick((i.Send(message), i.Send(message), steer, inject)))
 
@@ -362,7 +371,9 @@ def _result_tools(request: ModelRequest) -> list[ToolSpec]:
 
 
 _TYPED_EVERY = 7
-"""Of so many seeds, one has prompts that want a typed result. A user's own tools and checks never meet these."""
+"""Of so many seeds, one has prompts that want a typed result."""
+_SNAPSHOT_EVERY = 3
+"""Of so many seeds, one begins with a project snapshot, as a real session does."""
 _SCHEMAS: Sequence[dict[str, Any]] = (
     {"type": "integer"},
     {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]},
