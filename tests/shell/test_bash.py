@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from fc_agent.features.bash import BASH
+from fc_agent.features.bash.frames import LastFrames
 from fc_agent.runtime.tool import ToolError
 from fc_agent.storage.outputs import OutputStore
 from fc_agent.workspace.processes import Exit, StartError, command_environment, run_process
@@ -184,6 +185,25 @@ async def test_a_timeout_that_can_only_be_seconds_is_taken_so(bash):
 async def test_a_progress_bar_leaves_its_last_frame(bash):
     done = await bash(r"for n in $(seq 600); do printf '\r\033[32m%s/600\033[0m' $n; done; printf '\na\r\nb'")
     assert done.output == "600/600 [the last of 600 frames]\na\r\nb\n[Exit code 0]"
+
+
+async def test_a_display_of_several_lines_leaves_the_last_frame_of_each(bash):
+    done = await bash(r"echo start; for n in $(seq 300); do printf 'a %s\nb %s\n\033[2A' $n $n; done; printf '\n\nend'")
+    last = "a 300 [the last of 299 frames]\nb 300 [the last of 299 frames]"
+    assert done.output == f"start\na 1\nb 1\n{last}\nend\n[Exit code 0]"
+
+
+@pytest.mark.parametrize("size", [1, 7, 10_000])
+def test_a_display_is_let_go_when_plain_lines_follow_however_the_output_is_split(size):
+    log = "".join(f"line {n}\n" for n in range(60))
+    text = "".join(f"\x1b[2A\x1b[2K\rlayer {n}\x1b[2B" for n in range(9)) + "\n" + log
+    frames = LastFrames(holds_displays=True)
+    passed = "".join(frames.passed(text[at : at + size]) for at in range(0, len(text), size))
+    assert (passed, frames.rest()) == (f"layer 8 [the last of 9 frames]\n\n{log}", "")
+
+
+def test_a_jobs_lines_are_never_held_back():
+    assert LastFrames(holds_displays=False).passed("\x1b[1Aready\n").endswith("ready\n")
 
 
 def test_a_placeholder_key_takes_no_other_variable_with_it():

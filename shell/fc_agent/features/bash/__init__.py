@@ -35,7 +35,7 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     if arguments.get("run_in_background"):
 
         async def body(job: Job) -> ToolDone:
-            return await _execute(argv, stdin, timeout_ms, leaves, context, job.write)
+            return await _execute(argv, stdin, timeout_ms, leaves, context, job.write, LastFrames(holds_displays=False))
 
         jobs = context.session.plugin(Jobs)
         return jobs.start("bash", arguments["command"], noting_changes(context.session, body), context)
@@ -44,8 +44,9 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     def write(text: str) -> None:
         context.show(sink.write(text.encode()))
 
+    frames = LastFrames(holds_displays=True)
     try:
-        ending = await _execute(argv, stdin, timeout_ms or _DEFAULT_TIMEOUT_MS, leaves, context, write)
+        ending = await _execute(argv, stdin, timeout_ms or _DEFAULT_TIMEOUT_MS, leaves, context, write, frames)
     except BaseException:
         sink.finish()
         raise
@@ -59,9 +60,10 @@ async def _execute(
     leaves: bool,
     context: ToolContext,
     write: Callable[[str], None],
+    frames: LastFrames,
 ) -> ToolDone:
-    """The output goes to `write`. The result only says how the command ended."""
-    has_output, frames = False, LastFrames()
+    """The output goes through `frames` to `write`. The result only says how the command ended."""
+    has_output = False
 
     def take(text: str) -> None:
         nonlocal has_output
