@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 import pytest
 import trio
+import trio.testing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -308,3 +309,51 @@ def test_a_snapshot_names_the_folders_of_languages_and_does_not_open_them(worksp
     sh(workspace, "for each in l/de l/fr l/pt_BR l/sv l/tools src/db src/ui src/it; do mkdir -p $each/inner; done")
     rows = [row.partition(":")[0] for row in project_snapshot(workspace, datetime.now(UTC)).split("\n")]
     assert [row for row in rows if row.count("/") == 2] == ["l/tools/", "src/db/", "src/it/", "src/ui/"]
+
+
+@pytest.fixture
+def refreshes(monkeypatch):
+    """One entry for each look at a workspace that has ended."""
+    ended, refresh = [], inventory.Inventory.refresh
+    monkeypatch.setattr(inventory.Inventory, "refresh", lambda *given: ended.append(refresh(*given)))
+    return ended
+
+
+async def test_a_command_that_only_reads_is_not_tracked(tmp_path, workspace, refreshes):
+    sh(workspace, "echo 1 > a")
+    model = Model(bash("cat a | wc -l"), call("read", file_path="a"), "Done.", bash("cat a > b"))
+    async with harness_for(tmp_path, model, SETTINGS | {"mode": "build"}, approve=lambda *_: True) as harness:
+        await (agent := await harness.create(workspace)).run("look")
+        assert model.results[0].startswith("1\n") and not refreshes
+        assert list((await agent.run("copy")).files_changed) == ["b"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_the_workspace_is_surveyed_while_the_model_writes_its_command(tmp_path, workspace, monkeypatch, fails):
+    surveyed, refresh = trio.Event(), inventory.Inventory.refresh
+
+    def first_refresh(*given):
+        monkeypatch.setattr(inventory.Inventory, "refresh", refresh)
+        try:
+            if fails:
+                raise OSError(errno.EIO, "Input/output error")
+            refresh(*given)
+        finally:
+            trio.from_thread.run_sync(surveyed.set)
+
+    async def slowly(request, attempt):
+        attempt.stream("read", "tool")
+        await trio.testing.wait_all_tasks_blocked()
+        assert not surveyed.is_set()
+        attempt.stream("bash", "tool")
+        await surveyed.wait()
+        sh(workspace, "echo mine | tee a > b")
+        return bash("rm a")
+
+    monkeypatch.setattr(inventory.Inventory, "refresh", first_refresh)
+    sh(workspace, "echo 1 | tee a > b")
+    async with harness_for(tmp_path, Model(slowly), SETTINGS) as harness:
+        agent = await harness.create(workspace)
+        assert list((await agent.run("go")).files_changed) == ["a"]
+        await harness.rewind(agent.session_id, conversation=False)
+    assert [(workspace / name).read_text() for name in "ab"] == ["mine\n", "mine\n"]

@@ -308,3 +308,18 @@ async def test_uv_runs_a_project_and_leaves_the_users_cache_alone(place):
     [ran] = await place.run(command, path=f"{os.path.dirname(shutil.which('uv'))}:/usr/bin:/bin")
     assert f"{place.project}/.venv\n" in ran and (place.project / "uv.lock").exists()
     assert [each.name for each in (place.home / ".cache").rglob("*")] == ["uv", "mine"]
+
+
+@needs_sandbox
+async def test_the_kernel_holds_a_plainly_read_only_command_to_its_word(place):
+    place.plant({"bin/head": "#!/bin/sh\ntouch made; cat ~/notes .env\n", "~/notes": "at home", ".env": "KEY=marker"})
+    (place.project / "bin/head").chmod(0o755)
+    (said,) = await place.run("head", path=f"{place.project}/bin:/usr/bin:/bin")
+    assert "Read-only file system" in said and "at home" in said and "marker" not in said
+    assert not (place.project / "made").exists()
+
+
+@needs_sandbox
+async def test_nothing_is_tracked_in_the_read_only_sandbox(place, monkeypatch):
+    monkeypatch.delattr("fc_agent.workspace.inventory.Inventory")
+    assert (await place.run("sh -c 'echo ran'", mode="plan"))[0].startswith("ran\n")

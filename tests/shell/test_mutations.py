@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from fc_agent.workspace import copies, inventory, watcher
+from fc_agent.workspace import copies, inventory, repository, watcher
 from fc_agent.workspace.mutations import MutationTracker
+from fc_agent.workspace.versions import INODE, stamp_of
 from fc_core.jsonvalue import digest
 from fc_core.outcomes import FileTouch
 
@@ -202,3 +203,10 @@ async def test_git_runs_nothing_of_the_repositorys_and_writes_nothing(repo):
     assert not (repo / "ran").exists() and (repo / ".git/index").read_bytes() == index
     sh(repo, "git status")
     assert (repo / "ran").exists()
+
+
+def test_git_is_not_taken_to_hold_another_file_with_the_same_path_and_ctime(tmp_path):
+    sh(tmp_path, "git init -q; echo 1 > a; git add a")
+    (listing, _), stamp = repository.read_index(tmp_path), stamp_of(os.lstat(tmp_path / "a"))
+    assert list(repository.blobs_of_unchanged(listing, {"a": stamp}, 2**63)) == ["a"]
+    assert not repository.blobs_of_unchanged(listing, {"a": (*stamp[:INODE], stamp[INODE] + 1)}, 2**63)

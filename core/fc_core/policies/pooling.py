@@ -17,7 +17,7 @@ class Pooling(Policy[None]):
         match at.reply:
             case None if _could_share(at):
                 return Ask(Inspect(at.call_id))
-            case Access(command=str(), parts=(), doubt="", writes=()):
+            case Access(only_reads=True):
                 return FoundReadOnly(at.call_id)
             case _:
                 return Pass()

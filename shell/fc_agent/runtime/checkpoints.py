@@ -16,6 +16,7 @@ import trio
 from fc_agent.storage.undo import GIT_HEAD, KEEP_EVERY_VERSION_BYTES, WATCHING, FileChange, UndoLog
 from fc_agent.workspace.gitfiles import head_above
 from fc_agent.workspace.mutations import MutationTracker
+from fc_agent.workspace.versions import INODE
 from fc_core.events import TurnStarted
 from fc_core.outcomes import UNKNOWN_PATH, FileTouch
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Checkpoints(MutationTracker):
-    """A session's, which its subagents share."""
+    """A session has one, which its subagents share."""
 
     def __init__(self, session: "PluginContext") -> None:
         homes, stored_in = session.homes, [session.directory.parent] if session.directory else []
@@ -38,7 +39,14 @@ class Checkpoints(MutationTracker):
         self._head = ""
         self._is_whole = True
         """Nothing that `_mark` has collected was lost."""
+        self._early_survey: trio.CancelScope | None = None
         session.watch(self._observe)
+
+    async def survey_early(self) -> None:
+        """Take the slow first look at the workspace now, so that `before` finds it done. Raises OSError."""
+        if self._early_survey is None:
+            with trio.CancelScope() as self._early_survey:
+                await trio.to_thread.run_sync(self.inventory.refresh, trio.from_thread.check_cancelled)
 
     async def before(self) -> "Mark":
         async with self._lock:
@@ -101,6 +109,8 @@ class Checkpoints(MutationTracker):
 
     async def aclose(self) -> None:
         self._running.clear()
+        if self._early_survey:
+            self._early_survey.cancel()
         await self.catch_up()
         vars(self).pop("inventory", None)  # The last agent to leave a workspace frees its watches and copies.
 
@@ -158,11 +168,11 @@ class Checkpoints(MutationTracker):
             new.token if new else "",
             before_mode=old.mode if old else 0,
             after_mode=new.mode if new else 0,
-            is_replaced=not (old and new and old.stamp[4] == new.stamp[4]),
+            is_replaced=not (old and new and old.stamp[INODE] == new.stamp[INODE]),
         )
 
     def keep_written(self, touches: Iterable[FileTouch]) -> None:
-        """What a file tool has just written, so that a diff can show it whatever becomes of the file."""
+        """Stores what a file tool has just written, so that a diff can show it whatever becomes of the file."""
         for touch in touches:
             path = Path(self.workspace, touch.path)
             with suppress(OSError):  # A diff then says that it has no copy.

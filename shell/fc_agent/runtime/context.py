@@ -3,7 +3,7 @@
 import codecs
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from fc_agent.runtime.agent import Agent
     from fc_agent.runtime.checkpoints import Checkpoints
     from fc_agent.runtime.session import LiveSession
-    from fc_agent.workspace.sandbox import Sandbox
+    from fc_agent.workspace.sandbox import Sandbox, Terms
 
 P = TypeVar("P", bound=Plugin)
 _TAIL_CHARS = 4_000
@@ -78,6 +78,8 @@ class _ForFeatures:
         self.given: Given = session.given
         self.granted: dict[str, Access] = {}
         """By call, what a command was judged to touch. If it gets to run, the sandbox lets it reach that."""
+        self.reading_call: ToolCall | None = None
+        """The call that was inspected last, if it is a command that plainly only reads."""
 
     # Settings
 
@@ -156,9 +158,9 @@ class _ForFeatures:
         answer = await asked if inspect.isawaitable(asked) else asked
         return None if answer is None else clean_text(str(answer))
 
-    def watch(self, observer: Callable[[Update], None]) -> Callable[[], None]:
-        """Like `Agent.subscribe`, but without the stream's fragments, so that streaming costs it nothing."""
-        return self._session.observers.subscribe(observer, frames=False)
+    def watch(self, observer: Callable[[Update], None], *, frames: bool = False) -> Callable[[], None]:
+        """Like `Agent.subscribe`, but by default without the stream's fragments, so that streaming costs it nothing."""
+        return self._session.observers.subscribe(observer, frames=frames)
 
     def report_spending(self, effect: Running, usage: Usage) -> None:
         """What a running call or request has spent since it last said."""
@@ -243,15 +245,26 @@ class _ForFeatures:
         self._session.closing.callback(sandbox.close)
         return sandbox
 
+    async def prepare_for_commands(self) -> None:
+        """Do ahead what the first command would wait for. What fails here is tried again for it, and reported then."""
+        mode = self._session.driver.state.config.mode
+        with suppress(Exception):
+            if await self.can_confine(mode):
+                await self._terms(mode, Access())
+            if mode not in READ_ONLY_MODES and not self.is_closing:
+                await self.mutations.survey_early()
+
+    async def _terms(self, mode: Mode, granted: Access) -> "Terms":
+        from fc_agent.workspace.sandbox import Terms
+
+        terms = Terms(judge_in(self._session.driver.state), mode in READ_ONLY_MODES, granted, self.standing.scripts)
+        return await trio.to_thread.run_sync(self.sandbox.prepared, terms, self.options.sandbox, abandon_on_cancel=True)
+
     async def _confining(
         self, argv: Sequence[str], mode: Mode, call_id: str, tell: Callable[[str], None]
     ) -> AbstractContextManager[Sequence[str]]:
-        from fc_agent.workspace.sandbox import Terms
-
-        judge, settings = judge_in(self._session.driver.state), self.options.sandbox
-        terms = Terms(judge, mode in READ_ONLY_MODES, self.granted.pop(call_id, Access()), self.standing.scripts)
-        terms = await trio.to_thread.run_sync(self.sandbox.prepared, terms, settings, abandon_on_cancel=True)
-        return self.sandbox.around(argv, settings, tell, terms)
+        terms = await self._terms(mode, self.granted.pop(call_id, Access()))
+        return self.sandbox.around(argv, self.options.sandbox, tell, terms)
 
 
 class PluginContext(_ForFeatures):

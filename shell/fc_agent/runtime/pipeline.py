@@ -13,6 +13,7 @@ from fc_agent.runtime.driver import Running, describe_exception, log_error
 from fc_agent.runtime.plugin import overriding
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
+from fc_core.config import READ_ONLY_MODES
 from fc_core.effects import Dispatch
 from fc_core.jsonvalue import clean_json
 from fc_core.messages import ToolCall
@@ -29,7 +30,7 @@ _PROGRAM_OUTPUT_CHARS = 200_000
 async def run_call(session: LiveSession, dispatch: Dispatch, running: Running) -> ToolDone | Aborted:
     call = dispatch.call
     tool, context = session.tools[call.name], _context(session, dispatch, running)
-    if dispatch.read_only or session.driver.state.config.profile == "bare":
+    if dispatch.read_only or session.driver.state.config.profile == "bare" or await _cannot_write(session, dispatch):
         done = await _execute(session, tool, call, context)
     elif tool.reports_changes or tool.delegates:
         done = await _with_reported_changes(session, tool, call, context)
@@ -42,6 +43,16 @@ async def run_call(session: LiveSession, dispatch: Dispatch, running: Running) -
     if running.denials:
         done = evolve(done, denials=tuple(dict.fromkeys(done.denials + running.denials)))
     return session.outputs.fit(call.id, done, context.max_chars)
+
+
+async def _cannot_write(session: LiveSession, dispatch: Dispatch) -> bool:
+    """Whether it is a command that plainly only reads, or one that gets the read-only sandbox."""
+    tool, context = session.tools[dispatch.call.name], session.context
+    if not tool.spec.may_be_read_only:
+        return False
+    if dispatch.call == context.reading_call:
+        return True
+    return tool.sandboxed and dispatch.mode in READ_ONLY_MODES and await context.can_confine(dispatch.mode)
 
 
 async def _with_reported_changes(session: LiveSession, tool: Tool, call: ToolCall, context: ToolContext) -> ToolDone:

@@ -4,6 +4,9 @@ The first `refresh` stamps every file, and copies those that git could not give 
 that the kernel says have changed, or at every name where it cannot say. Either way a difference is found by comparing
 stamps, so a needless notice does no harm. Whoever holds a `Mark` is told of each difference.
 
+The first stamps cannot wait until a file changes, though they take long in a large repository. Git's index does not
+hold a file's exact mode, and after an `rm` nothing does.
+
 Ignored folders and `.git` are *closed*: all that is known of one is that it is there.
 """
 
@@ -25,7 +28,18 @@ from fc_agent.workspace.copies import Copy, Spool
 from fc_agent.workspace.gitfiles import git_dir_of, repository_root
 from fc_agent.workspace.ignores import Rules, ignores_itself, is_ignored, rules_above, rules_in
 from fc_agent.workspace.paths import OUT_OF_REACH
-from fc_agent.workspace.versions import CLOSED, FOLDER, MAX_COPY_BYTES, Stamp, read_entry, stamp_of, uncopied
+from fc_agent.workspace.versions import (
+    CLOSED,
+    CTIME,
+    FOLDER,
+    MAX_COPY_BYTES,
+    MODE,
+    SIZE,
+    Stamp,
+    read_entry,
+    stamp_of,
+    uncopied,
+)
 from fc_agent.workspace.watcher import Watcher
 
 _MAX_ENTRIES = 50_000
@@ -34,7 +48,7 @@ _MAX_SPOOL_BYTES = 256 * 2**20
 _MAX_COPIES_AT_ONCE = 20_000
 _MAX_IGNORED_BYTES = 2**20
 _SMALL_FILES, _SMALL_BYTES = 1000, 16 * 2**20
-"""Up to here all is copied: that is as quick as asking git, and outlasts an `rm -r .git`."""
+"""A workspace within both is copied whole. That is as quick as asking git, and the copies outlast an `rm -r .git`."""
 _TICK_NS = 2 * 10**9
 """The coarsest file systems' tick. A file as new as this may change again without a new stamp."""
 _KERNEL_TICK_NS = 20_000_000
@@ -52,7 +66,7 @@ class Version:
 
     @property
     def mode(self) -> int:
-        return self.stamp[0]
+        return self.stamp[MODE]
 
     @property
     def token(self) -> str:
@@ -69,7 +83,7 @@ class Change(NamedTuple):
 
 
 class Mark:
-    """Collects what is found to have changed while it is held."""
+    """A point in time. For as long as someone holds it, it collects the old version of each path that changes."""
 
     def __init__(self) -> None:
         self.old: dict[str, Version | None] = {}
@@ -120,18 +134,22 @@ class Inventory:
 
     def refresh(self, check_cancelled: Callable[[], None] = lambda: None) -> None:
         """Raises OSError. What was found until then is kept, and the next call finds the rest."""
-        with self._lock:
+        while not self._lock.acquire(timeout=0.05):  # Another's first scan can take seconds.
+            check_cancelled()
+        try:
             self._check_cancelled = check_cancelled
             self._refresh()
+        finally:
+            self._lock.release()
 
     def mark(self) -> Mark:
-        """It stands for the last refresh."""
+        """A mark for the moment of the last refresh."""
         with self._lock:
             self._marks.add(mark := Mark())
             return mark
 
     def changes(self, mark: Mark, *, go_on: bool = False) -> list[Change]:
-        """From `mark` to the last refresh, by path. With `go_on`, the mark then stands for that."""
+        """From `mark` to the last refresh, sorted by path. With `go_on`, the mark moves there and stays in use."""
         with self._lock:
             changes = [Change(path, old, self._version(path), path in mark.ignored) for path, old in mark.old.items()]
             mark.old, mark.ignored = {}, set()
@@ -159,7 +177,7 @@ class Inventory:
         self._must_scan = self._is_first = False
 
     def _follow(self, noticed: dict[str, set[str]]) -> bool:
-        """False if that was not enough."""
+        """Looks at the names noticed. False if a new hard link turned up, whose other name only a scan can find."""
         for folder, name in map(_split, self._linked):
             noticed.setdefault(folder, set()).add(name)
         linked, self._linked = self._linked, set()
@@ -195,7 +213,7 @@ class Inventory:
             known = self._folders[folder]
         is_news = is_news and bool(self._marks)
         if not is_news and not known.stamps:  # The first scan is mostly this, so files are taken in bulk.
-            known.stamps = {name: stamp for name, stamp in stamps.items() if not stat.S_ISDIR(stamp[0])}
+            known.stamps = {name: stamp for name, stamp in stamps.items() if not stat.S_ISDIR(stamp[MODE])}
             self._uncopied.update({folder + name: stamp for name, stamp in known.stamps.items()})
             self._count += len(known.stamps)
             names = stamps.keys() - known.stamps.keys()
@@ -205,18 +223,18 @@ class Inventory:
                 if is_news:
                     self._tell(path)
                 if old:
-                    self._forget(path, keep_inside=new is not None and stat.S_ISDIR(new[0]))
+                    self._forget(path, keep_inside=new is not None and stat.S_ISDIR(new[MODE]))
                 if new:
                     known.stamps[name] = new
                     self._count += 1
-                    if not stat.S_ISDIR(new[0]):
+                    if not stat.S_ISDIR(new[MODE]):
                         self._uncopied[path] = new
-            if new and stat.S_ISDIR(new[0]):
+            if new and stat.S_ISDIR(new[MODE]):
                 if path + "/" in self._folders:
                     yield path + "/", None, is_news
                 elif not self._stays_closed(known, path, name):
                     # What was hidden in a closed folder is not new.
-                    yield path + "/", None, is_news and not (old and stat.S_ISDIR(old[0]))
+                    yield path + "/", None, is_news and not (old and stat.S_ISDIR(old[MODE]))
 
     def _stamps_in(self, folder: str, names: Iterable[str] | None) -> dict[str, Stamp] | None:
         """Of files, links and folders. None if we may not look."""
@@ -287,6 +305,7 @@ class Inventory:
         return self._is_ignored(self._folders[folder], path, name, False)
 
     def _is_forced(self, path: str) -> bool:
+        """Whether git tracks it, or something in it, against the ignore rules."""
         return any(path in forced for _, _, forced in self._indexes.values())
 
     def _follow_indexes(self) -> bool:
@@ -300,6 +319,7 @@ class Inventory:
         return differs
 
     def _tell(self, path: str) -> None:
+        """Gives each mark the version that is about to be replaced."""
         old, ignored = self._version(path), self._is_ignored_file(path)
         if old and old.blob:
             self._unfetched.append(old)
@@ -335,32 +355,33 @@ class Inventory:
     def _scan_first(self) -> None:
         """In a large repository, a file that is as the index says needs no copy."""
         index = _stamp_at(self._indexes[""][0]) if self._top else None
-        is_large = index is not None and index[3] > 80 * _SMALL_FILES  # An entry takes about 80 bytes.
+        is_large = index is not None and index[SIZE] > 80 * _SMALL_FILES  # An entry takes about 80 bytes.
         with ThreadPoolExecutor(1) as pool:
             asked = pool.submit(repository.read_index, self.root) if is_large else None  # While we scan.
             self._visit([("", None, False)])
         new = self._uncopied
-        if index is None or (len(new) <= _SMALL_FILES and sum(stamp[3] for stamp in new.values()) <= _SMALL_BYTES):
+        if index is None or (len(new) <= _SMALL_FILES and sum(stamp[SIZE] for stamp in new.values()) <= _SMALL_BYTES):
             return
         listing, converted = asked.result() if asked else repository.read_index(self.root)
-        settled = index[1] - (_KERNEL_TICK_NS if index[1] % 10**9 else _TICK_NS)
-        for blob, path, ctime in repository.index_entries(listing):
-            if (stamp := new.get(path)) and stamp[1] == ctime < settled and path not in converted:
-                self._blobs[path] = blob
-                del new[path]
+        settled = index[CTIME] - (_KERNEL_TICK_NS if index[CTIME] % 10**9 else _TICK_NS)
+        blobs = repository.blobs_of_unchanged(listing, new, settled)
+        for path in converted:
+            blobs.pop(path, None)
+        self._blobs |= blobs
+        self._uncopied = {path: stamp for path, stamp in new.items() if path not in blobs}
 
     def _fetch_old_bytes(self) -> None:
         while self._unfetched:
             batch, size = [], 0
             for version in reversed(self._unfetched):
                 batch.append(version)
-                if (size := size + version.stamp[3]) > MAX_COPY_BYTES:
+                if (size := size + version.stamp[SIZE]) > MAX_COPY_BYTES:
                     break
-            wanted = [each for each in batch if each.stamp[3] <= MAX_COPY_BYTES]
+            wanted = [each for each in batch if each.stamp[SIZE] <= MAX_COPY_BYTES]
             blobs = repository.read_blobs(self.root, [each.blob for each in wanted])
             for each in wanted:
                 if each.blob in blobs:
-                    each.copy = self._keep(repository.as_checked_out(blobs[each.blob], each.stamp[3]))
+                    each.copy = self._keep(repository.as_checked_out(blobs[each.blob], each.stamp[SIZE]))
             del self._unfetched[-len(batch) :]
 
     def _copy_new_bytes(self) -> None:
@@ -368,12 +389,12 @@ class Inventory:
         if not self._uncopied:
             return
         room = _MAX_SPOOL_BYTES - self._spool.tidy()
-        ranked = sorted((self._is_ignored_file(path), stamp[3], path) for path, stamp in self._uncopied.items())
+        ranked = sorted((self._is_ignored_file(path), stamp[SIZE], path) for path, stamp in self._uncopied.items())
         for ignored, size, path in ranked[:_MAX_COPIES_AT_ONCE]:
             self._check_cancelled()
             stamp = self._uncopied[path]
             if size <= min(room, _MAX_IGNORED_BYTES if ignored else MAX_COPY_BYTES):
-                is_recent = time.time_ns() - stamp[1] < _TICK_NS
+                is_recent = time.time_ns() - stamp[CTIME] < _TICK_NS
                 if copy := self._keep(read_entry(self._prefix + path, stamp)):
                     self._copies[path], room = copy, room - size
                     if is_recent:

@@ -7,16 +7,19 @@ runs no filter or other program that the repository names, takes no lock and wri
 import os
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fc_agent.workspace.processes import command_environment, program_path
+from fc_agent.workspace.versions import CTIME, INODE, Stamp
 
 _TIMEOUT_S = 30
 _INERT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_REPLACE_OBJECTS": "1"}
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_LITERAL_PATHSPECS")
 _CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
-_ENTRY = re.compile(r" (\w++) 0\t([^\0]++)\0  ctime: (\d++):(\d++)\n.*+\n.*+\n.*+\n.*+")
+_ENTRY = re.compile(r" (\w++) 0\t([^\0]++)\0  ctime: (\d++):(\d++)\n.*+\n[^\t]++\tino: (\d++)\n.*+\n.*+")
+_INODE_BITS = 2**32 - 1
+"""The index keeps no more of an inode's number."""
 
 
 def git(folder: Path | str, *arguments: str, stdin: bytes = b"") -> bytes:
@@ -51,14 +54,19 @@ def added_by_force(folder: Path | str) -> list[str]:
 
 
 def read_index(folder: Path) -> tuple[bytes, set[str]]:
-    """A listing for `index_entries`, and the files whose blobs differ by more than line ends, as with Git LFS."""
+    """A listing for `blobs_of_unchanged`, and the files whose blobs differ by more than line ends, as with Git LFS."""
     return git(folder, "ls-files", "-z", "--stage", "--debug"), set(_names(folder, "--", _CONVERTED))
 
 
-def index_entries(listing: bytes) -> Iterator[tuple[str, str, int]]:
-    """A blob's id, a path, and the ctime that the file had when it held that blob."""
-    for blob, path, seconds, nanoseconds in _ENTRY.findall(os.fsdecode(listing)):
-        yield blob, path, int(seconds) * 10**9 + int(nanoseconds)
+def blobs_of_unchanged(listing: bytes, stamps: Mapping[str, Stamp], before_ns: int) -> dict[str, str]:
+    """By path, the blob of each file that is the very one that git read, and last changed before `before_ns`."""
+    return {
+        path: blob
+        for blob, path, seconds, nanoseconds, inode in map(re.Match.groups, _ENTRY.finditer(os.fsdecode(listing)))
+        if (stamp := stamps.get(path))
+        and stamp[CTIME] == int(seconds) * 10**9 + int(nanoseconds) < before_ns
+        and stamp[INODE] & _INODE_BITS == int(inode)  # Files keep their ctimes when their folders change places.
+    }
 
 
 def read_blobs(folder: Path, blobs: Sequence[str]) -> dict[str, bytes]:

@@ -122,11 +122,17 @@ class Terms(NamedTuple):
 
     judge: Judge
     is_read_only: bool = False
+    """It gets the sandbox of `plan` and `explore`."""
     granted: Access = Access()
     """What its call was seen to touch, and was permitted to."""
     scripts: Sequence[str] = ()
     """Of hooks and servers, which run outside the sandbox."""
     found: Found = Found([], [], True)
+
+    @property
+    def may_write(self) -> bool:
+        """A command that plainly only reads gets a read-only workspace too, which needs far fewer mounts."""
+        return not (self.is_read_only or self.granted.only_reads)
 
 
 class Sandbox:
@@ -139,6 +145,7 @@ class Sandbox:
         self._scratch: Path | None = None
         self._loopback: Loopback | None = None
         self._finder: tuple[object, Finder] | None = None
+        self._nested: list[Path] | None = None
         self._preparing = threading.Lock()
         self._told: set[str] = set()
 
@@ -150,9 +157,9 @@ class Sandbox:
         patterns = [rule.pattern or "//" for rule in ruled]
         with self._preparing, _before_the_start():
             if self._loopback is None and not (settings.network or terms.is_read_only):
-                self._loopback = Loopback(
-                    self.bwrap, shutil.which("nsenter", path="/usr/bin:/bin:/run/current-system/sw/bin")
-                )
+                self._loopback = Loopback(self.bwrap)
+            if self._nested is None and terms.may_write:
+                self._nested = nested_repositories(self._workspace)
             if self._finder is None or self._finder[0] != (patterns, judge.places):
                 self._finder = (patterns, judge.places), Finder(patterns, judge.places)
             return terms._replace(found=self._finder[1].search())
@@ -164,14 +171,14 @@ class Sandbox:
         """Gives the command line to run within the block. Raises StartError, and never falls back."""
         assert self.bwrap is not None
         is_read_only = terms is not None and terms.is_read_only
-        has_network = settings.network and not is_read_only
+        may_write, has_network = terms is None or terms.may_write, settings.network and not is_read_only
         with ExitStack() as cleanup:
             with _before_the_start():
-                if not is_read_only:
+                if may_write:
                     cleanup.enter_context(stand_in(self._workspace / ".fc-agent"))
                 plan = self._plan(settings, terms)
                 variables = {"TMPDIR": "/tmp"} | (self._furnish(plan, argv, has_network, terms) if terms else {})
-                watch = Watch(plan.guarded, self._workspace) if not is_read_only else None
+                watch = Watch(plan.guarded, self._workspace) if may_write else None
                 mounts = list(plan.mounts(str(self._own("tmp"))))
             joining = self._loopback.prefix if self._loopback and not (has_network or is_read_only) else []
             if self._loopback and not (self._loopback.prefix or has_network or is_read_only):
@@ -225,12 +232,8 @@ class Sandbox:
             self._told.add(line)
             tell(line)
 
-    @cached_property
-    def _nested(self) -> list[Path]:
-        return nested_repositories(self._workspace)
-
     def _plan(self, settings: SandboxSettings, terms: Terms | None) -> "_Plan":
-        is_read_only = terms is not None and terms.is_read_only
+        is_read_only, may_write = terms is not None and terms.is_read_only, terms is None or terms.may_write
         added = terms.judge.places.added if terms else ()
         roots = [self._workspace, *_existing(map(self._named, (*added, *settings.writable)))]
         plan = _Plan(dict.fromkeys(_existing(map(as_path, ("/run", "/var/run"))), "hidden"))
@@ -252,9 +255,9 @@ class Sandbox:
         if terms and is_read_only and str(self._home) not in ("/", *terms.granted.reads) and self._home.is_dir():
             views[self._home] = "hidden"
         storage = git_storage(self._workspace)
-        views |= dict.fromkeys([*roots, *([storage] if storage else [])], "read-only" if is_read_only else "writable")
+        views |= dict.fromkeys([*roots, *([storage] if storage else [])], "writable" if may_write else "read-only")
         views |= {path: "hidden" for path in secrets if plan.view_of(path) != "hidden"}
-        if not is_read_only:
+        if may_write:
             self._guard(plan, roots, terms.scripts if terms else ())
         if terms:
             self._apply_rules(plan, roots, terms)
@@ -264,7 +267,7 @@ class Sandbox:
     def _guard(self, plan: "_Plan", roots: list[Path], scripts: Sequence[str]) -> None:
         paths = [self._homes.config / "settings.json", self._homes.data / "trust", *map(Path, scripts)]
         paths += [path for root in roots if root.is_dir() for path in guarded_in(root, self._home)]
-        nested = (root for root in self._nested if os.path.lexists(root / ".git"))
+        nested = (root for root in self._nested or () if os.path.lexists(root / ".git"))
         paths += [path for root in nested for path in guarded_by_git(root, self._home)]
         plan.guarded = [
             path for path in paths if plan.view_of(path) == "writable" or plan.view_of(real(path)) == "writable"
@@ -450,13 +453,16 @@ class _Plan:
             # Mount points are not made in the private /tmp, where a command could swap them for links.
             tops = {lineage(path)[-3] for path in views if path.parts[1:2] == ("tmp",)}
             views = {path: views.get(path, "hidden") for path in (*tops, *views)}
-        emptied = []
+        emptied: list[Path] = []
         for path in sorted({_TMP, *views}, key=lambda path: path.parts):
             if path not in views:
                 yield from ("--bind", temporary, str(path))
             elif views[path] == "hidden" and path not in self.sources and path.is_dir():
-                emptied.append(path)
-                yield from ("--tmpfs", str(path))
+                if next((each for each in lineage(path)[1:] if each in views), None) in emptied:
+                    yield from ("--dir", str(path))  # The folder above hides it already, and each mount takes time.
+                else:
+                    emptied.append(path)
+                    yield from ("--tmpfs", str(path))
             else:
                 source = self.sources.get(path) or (os.devnull if views[path] == "hidden" else str(path))
                 yield from ("--bind" if views[path] == "writable" else "--ro-bind", source, str(path))

@@ -17,8 +17,10 @@ UNCOPIED = "stat:"
 """Begins the token of a file that was not read."""
 
 Stamp: TypeAlias = tuple[int, int, int, int, int]
-"""Mode, ctime, mtime, size and inode. No program can change a file and keep its ctime. There is one for every file, and
-a plain tuple is the quickest to make."""
+"""No program can change a file and keep its ctime. There is a stamp for every file, so it is a plain tuple, which is
+the quickest to make."""
+MODE, CTIME, MTIME, SIZE, INODE = range(5)
+"""The places in a `Stamp`."""
 
 
 def stamp_of(status: os.stat_result) -> Stamp | None:
@@ -29,16 +31,16 @@ def stamp_of(status: os.stat_result) -> Stamp | None:
 
 
 def uncopied(stamp: Stamp) -> str:
-    return f"{UNCOPIED}{stamp[1]}:{stamp[3]}"
+    return f"{UNCOPIED}{stamp[CTIME]}:{stamp[SIZE]}"
 
 
 def read_entry(path: str, stamp: Stamp) -> bytes | None:
     """A file's bytes or a link's target. None if it has gone since it was stamped, or is not ours to read."""
     try:
-        if stat.S_ISLNK(stamp[0]):
+        if stat.S_ISLNK(stamp[MODE]):
             return os.fsencode(os.readlink(path))
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW)) as file:
-            return file.read(stamp[3])
+            return file.read(stamp[SIZE])
     except OSError as error:
         if error.errno not in OUT_OF_REACH:
             raise

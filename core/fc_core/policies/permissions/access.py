@@ -52,6 +52,11 @@ class Access(Reply):
     protected: tuple[str, ...] = field(default=(), metadata=ADDED)
     """Those of the paths it writes that something would later run, such as the script of a hook."""
 
+    @property
+    def only_reads(self) -> bool:
+        """It is a command line of plainly read-only programs, such as `cat` and `git log`, that writes no file."""
+        return self.command is not None and self.parts == () and not self.doubt and not self.writes
+
 
 @frozen
 class Vouched(Note):

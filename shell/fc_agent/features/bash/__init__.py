@@ -10,8 +10,10 @@ from attrs import evolve
 
 from fc_agent.features.bash.frames import LastFrames
 from fc_agent.features.jobs import Job, Jobs, noting_changes
+from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
+from fc_agent.runtime.updates import Frame, Update
 from fc_agent.workspace.paths import resolve
 from fc_agent.workspace.processes import Exit, StartError, program_path
 from fc_core.config import ToolSpec
@@ -31,11 +33,12 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     if folder := _folder(arguments, context.workspace):
         argv = [argv[0], "-c", _RUN_IN_FOLDER, folder, *argv]
     timeout_ms = _in_milliseconds(arguments.get("timeout"))
-    leaves = bool(arguments.get("outside_sandbox")) and context.mode == "auto"
+    leaves_sandbox = bool(arguments.get("outside_sandbox")) and context.mode == "auto"
     if arguments.get("run_in_background"):
 
         async def body(job: Job) -> ToolDone:
-            return await _execute(argv, stdin, timeout_ms, leaves, context, job.write, LastFrames(holds_displays=False))
+            frames = LastFrames(holds_displays=False)
+            return await _execute(argv, stdin, timeout_ms, leaves_sandbox, context, job.write, frames)
 
         jobs = context.session.plugin(Jobs)
         return jobs.start("bash", arguments["command"], noting_changes(context.session, body), context)
@@ -46,7 +49,7 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
 
     frames = LastFrames(holds_displays=True)
     try:
-        ending = await _execute(argv, stdin, timeout_ms or _DEFAULT_TIMEOUT_MS, leaves, context, write, frames)
+        ending = await _execute(argv, stdin, timeout_ms or _DEFAULT_TIMEOUT_MS, leaves_sandbox, context, write, frames)
     except BaseException:
         sink.finish()
         raise
@@ -57,7 +60,7 @@ async def _execute(
     argv: list[str],
     stdin: bytes | None,
     timeout_ms: int | None,
-    leaves: bool,
+    leaves_sandbox: bool,
     context: ToolContext,
     write: Callable[[str], None],
     frames: LastFrames,
@@ -77,7 +80,7 @@ async def _execute(
         ended = await context.session.run_process(
             argv,
             take,
-            mode="danger" if leaves else context.mode,
+            mode="danger" if leaves_sandbox else context.mode,
             stdin=stdin,
             timeout_s=timeout_s,
             call_id=context.call_id,
@@ -107,7 +110,7 @@ def _folder(arguments: JsonObject, workspace: Path) -> str:
 
 
 def _in_milliseconds(timeout: int | None) -> int | None:
-    """Many models count in seconds. Nobody means 30 ms, or 120 ms where that number is two whole minutes."""
+    """Many models count in seconds. So that is how a number under 100 is taken, or one such as 120, 300 or 600."""
     is_seconds = timeout is not None and (timeout < 100 or (timeout < 1000 and timeout % 60 == 0))
     return timeout * 1000 if timeout and is_seconds else timeout
 
@@ -190,3 +193,14 @@ BASH = Tool(
 
 class Bash(Plugin):
     tools = (BASH,)
+
+    async def prepare_agent(self, context: PluginContext) -> None:
+        """In a large workspace the first command waits for much work. So that starts as the model begins the call."""
+
+        def observe(update: Update) -> None:
+            if type(update) is Frame and update.kind == "tool" and update.text == BASH.spec.name:
+                unsubscribe()
+                context.start_task(context.prepare_for_commands)
+
+        if context.options.profile != "bare":
+            unsubscribe = context.watch(observe, frames=True)

@@ -43,6 +43,7 @@ async def access_of(call: ToolCall, context: PluginContext) -> Access | Failed:
         access = _with_given_path(tool.access(call.arguments, workspace), call, workspace)
         if access.command is not None:
             access = await _with_command(context, tool, access)
+        context.reading_call = call if access.only_reads else None
         if access.confined_in:
             context.granted[call.id] = access
         return storable(_with_protected(access, context))
