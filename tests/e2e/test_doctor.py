@@ -46,10 +46,11 @@ def test_mcp_servers_are_checked_and_not_started(cli):
     servers = {
         "fine": {"command": "touch", "args": ["started"]},
         "absent": {"command": "./no-such-program"},
-        "unset": {"url": "http://127.0.0.1:9/${NO_SUCH_VARIABLE}"},
+        "unset": {"url": "${NO_SUCH_VARIABLE}"},
     }
     cli.settings(mcp_servers=servers)
-    _, found = doctor(cli, "--base-url", "http://127.0.0.1:9/v1")
+    with Provider() as server:
+        _, found = doctor(cli, "--base-url", server.url)
     summary, *problems = found["mcp"].split("\n")
     assert summary.startswith("warn: Configured: absent (stdio), fine (stdio).")
     assert ["NO_SUCH_VARIABLE" in problems[0], "no program './no-such-program'" in problems[1]] == [True, True]

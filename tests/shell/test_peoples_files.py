@@ -21,6 +21,7 @@ from fc_core.policies import default_policies
 from fc_core.policies.context.instructions import FileInstructions
 from fc_core.testing import answer
 from support.embedding import Model, agent_for, harness_for, seen
+from support.provider import Provider
 
 pytestmark = pytest.mark.anyio
 
@@ -312,7 +313,8 @@ async def test_doctor_says_of_each_file_whether_it_is_used_and_why_not(project):
     put(project, {f"{parent}/agents/a.md": "Hi" for parent in (".agents", ".claude")})
     put(project, {".claude/commands/c.md": "---\nallowed-tools: Bash\n---\nGo", ".mcp.json": {"mcpServers": {"s": {}}}})
     put(project, {"web/.claude/agents/w.md": "Hi"})
-    found = (await examine({"base_url": "http://127.0.0.1:9/v1"}, str(project), variables(project)))["files"]
+    with Provider() as provider:
+        found = (await examine({"base_url": provider.url}, str(project), variables(project)))["files"]
     fates = dict(line.split(": ", 1) for line in found.detail.splitlines())
     expected = {
         "AGENTS.md": "used",

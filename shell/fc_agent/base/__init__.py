@@ -1,1 +1,1 @@
-"""What every layer needs: errors, the user's folders, atomic writes and text."""
+"""What every layer needs: errors, the user's folders, atomic writes, text and diffs."""

@@ -10,7 +10,7 @@ _WINDOW = 100
 
 
 class Matcher(SequenceMatcher[str]):
-    """Items that occur once on each side cut the work into short stretches. The result is right, if not the least."""
+    """Items that occur once on each side cut the work into short stretches. The diff may not be minimal."""
 
     def __init__(self, old: Sequence[str], new: Sequence[str]) -> None:
         super().__init__()

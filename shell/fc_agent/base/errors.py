@@ -34,14 +34,14 @@ class NoSuchSession(SessionError):
 
 
 def unwrap_or_raise(parsed: "Result[T, str]", error_for: Callable[[str], Exception]) -> T:
-    """Where parsing ends: its value, or an error made from what was wrong."""
+    """Returns the parsed value, or raises the error that `error_for` makes from the problem."""
     if (problem := parsed.swap().value_or(None)) is not None:
         raise error_for(problem) from None
     return parsed.unwrap()
 
 
 def missing_extra(extra: str, feature: str) -> SettingsError:
-    """With the line that installs it from wherever this copy came. The name on PyPI belongs to another project."""
+    """An error that says how to install the extra from where this copy came. The name on PyPI is another project's."""
     import json
     import shlex
     import sys

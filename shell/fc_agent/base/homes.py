@@ -32,5 +32,5 @@ class Homes:
 
     @property
     def logins(self) -> Path:
-        """Not beside the settings, which people copy and commit. Its suffix makes the permissions call it a secret."""
+        """It is not beside the settings, which people commit. Its suffix makes the permissions treat it as secret."""
         return self.data / "logins.key"

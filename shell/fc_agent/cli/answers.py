@@ -27,7 +27,7 @@ def _rules_of(reason: str) -> tuple[str, ...]:
 
 
 def rules_line(reason: str) -> str:
-    """Never cut short: nobody should grant a rule that they could not read."""
+    """Names the rules that a lasting approval adds. It is never cut short, since nobody should grant a rule unread."""
     rules = _rules_of(reason)
     return f"For this session or project, yes would allow: {', '.join(rules)}" if rules else ""
 
@@ -41,7 +41,7 @@ def approvals_on_offer(reason: str) -> dict[_Answer, str]:
 
 
 def approval_for(typed: str, reason: str) -> Approval:
-    """Words are a refusal that the model should hear before it does anything else."""
+    """Anything but a known answer is a refusal, whose words the model hears before it does anything else."""
     numbered = {str(number): answer for number, answer in enumerate(approvals_on_offer(reason), 1)}
     if (answer := (_SPELT | numbered).get(typed.lower())) is None:
         return Approval("no", f"They said: {typed}", skips_rest=True)
@@ -50,7 +50,7 @@ def approval_for(typed: str, reason: str) -> Approval:
 
 class NextStep(NamedTuple):
     mode: Mode | None = None
-    """To change to."""
+    """The mode to change to."""
     prompt: str = ""
 
 

@@ -157,7 +157,7 @@ def _command_names() -> list[str]:
 
 
 def _refuse_mistyped_command(words: tuple[str, ...]) -> None:
-    """A prompt costs money, so what may be a slip is not taken for one."""
+    """A prompt costs money, so words that may be a mistyped command are not sent as one."""
     from difflib import get_close_matches
 
     first, is_alone = words[0], len(words) == 1

@@ -30,7 +30,7 @@ _UNTRUSTED = "it is not trusted. Read it, then run `fc-agent trust`"
 def fates_of_files(
     standing: Standing, settings: Settings, homes: Homes, environ: Mapping[str, str], route: Route | None
 ) -> dict[Path, str]:
-    """Each begins with "used", "used in part" or "not used"."""
+    """What becomes of each file, in a phrase that begins with "used", "used in part" or "not used"."""
     names = list(walk(standing.trust.workspace, standing.trust.workspace))
     return {
         **dict(_settings(standing, settings)),

@@ -13,9 +13,9 @@ from attrs import evolve
 from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.base.text import decode_text
-from fc_agent.cli.prompts import choose, has_person, tell
 from fc_agent.cli.session_choice import load_enabled_plugins
 from fc_agent.cli.settings_in_force import settings_at
+from fc_agent.cli.setup_questions import choose, has_person, tell
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.providers.addresses import base_url_of, origin_of, url_for
 from fc_agent.providers.connections import Connections
@@ -31,7 +31,7 @@ _LONGEST_KEY = 2**14
 _REFUSALS = (400, 401)
 """Gemini answers a bad key with 400. A 403 may be a good key that is not allowed to list models."""
 _OWN_SERVER = "server"
-"""It is saved as a preset: a saved `base_url` would also hold for any provider chosen later, and get its key."""
+"""The name of the preset for the user's own server. A plain `base_url` would get the key of any later provider."""
 
 
 def login_command(provider: str | None, base_url: str | None, remove: bool) -> None:
@@ -62,7 +62,7 @@ def login_command(provider: str | None, base_url: str | None, remove: bool) -> N
 
 
 def offer_a_model(error: SettingsError, given: Mapping[str, Any], cwd: str) -> dict[str, Any] | None:
-    """If all that `error` is about is a missing key: asks for one, and returns the settings to start with."""
+    """Asks for a key or a server, and returns the settings to start with. None if that would not cure `error`."""
     options = _options(given, cwd)
     if options.api_key_command or not _is_from_routing(error, options):
         return None
@@ -143,7 +143,7 @@ def _take_key(provider: str, url: str, options: Options) -> None:
 
 
 async def _trouble_with(key: str, provider: str, url: str, options: Options) -> EndpointError | None:
-    """One free request, in surroundings that hold no other key."""
+    """Tries the key with one free request. All other keys are hidden, so that none can be sent in its place."""
     own = {
         name: evolve(each, key_variable="KEY_TO_CHECK", api_key_command=None)
         for name, each in options.providers.items()

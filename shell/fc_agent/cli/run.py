@@ -14,8 +14,6 @@ from attrs import evolve
 
 from fc_agent.base.errors import SettingsError, StorageError, unwrap_or_raise
 from fc_agent.base.homes import Homes
-from fc_agent.cli.answers import ends_with_plan
-from fc_agent.cli.approval import ask_after_plan, ask_approval, ask_choice, terminal
 from fc_agent.cli.fast_start import ready
 from fc_agent.cli.session_choice import SessionChoice
 from fc_agent.features.commands import expanded
@@ -39,7 +37,7 @@ from fc_core.policies.gates.result import result_tool
 
 
 class Witness(Protocol):
-    """Stands between a turn and the person at the terminal, as a replay does."""
+    """Stands between a turn and the person at the terminal, to record their answers or to replay them."""
 
     def approver(self, person: Approver | None) -> Approver | None: ...
 
@@ -58,14 +56,14 @@ def run_command(
     run: Callable[[UserMessage, dict[str, Any], SessionChoice, str, Surroundings], int],
     output_schema: str | None = None,
 ) -> int:
-    schema = None if output_schema is None else schema_at(output_schema)
+    schema = None if output_schema is None else _schema_at(output_schema)
     prompt = UserMessage(read_prompt(given_prompt), tuple(map(image_at, images)), output_schema=schema)
     around = Surroundings(environ=dict(os.environ), homes=Homes.find(os.environ))
     headless = {"job_gate.headless": True} | ({"verify.always": True} if "verify.command" in settings else {})
     return run(prompt, settings | headless, choice, output, around)
 
 
-def schema_at(given: str) -> JsonObject:
+def _schema_at(given: str) -> JsonObject:
     from fc_agent.runtime.shapes import shape_of_schema
     from fc_core.policies.arguments import validator_for
 
@@ -132,7 +130,9 @@ class _Turn:
         followups: Sequence[UserMessage],
     ) -> None:
         self.signal = 0
+        """The number of the first signal that arrived."""
         self.printed: TurnResult | None = None
+        """A result whose text is on stdout already, because it was a plan that the person was asked about."""
         self._tape, self._followups = tape, followups
         self._printer, self._output, self._witness = printer, output, witness
         self._agent: Agent | None = None
@@ -141,9 +141,9 @@ class _Turn:
     async def run(
         self, prompt: UserMessage, settings: dict[str, Any], choice: SessionChoice, around: Surroundings
     ) -> TurnResult:
-        source = terminal()
+        source = _answers_source()
         approve = None if source is None else partial(self._approve, source)
-        ask = None if source is None else partial(ask_choice, source, self._printer)
+        ask = None if source is None else partial(self._ask, source)
         common = Setup(session_id="", cwd=Path(), approve=approve, ask=ask)
         if self._witness is not None:
             common.approve, common.ask = self._witness.approver(approve), self._witness.asker(ask)
@@ -165,9 +165,16 @@ class _Turn:
         return result or TurnResult(session_id=self._session_id, stop_reason="aborted")
 
     async def _approve(self, source: int, call: ToolCall, reason: str) -> Approval:
+        from fc_agent.cli.run_questions import ask_approval
+
         assert self._agent is not None
         preview = call_preview(session_of(self._agent).tools, call, self._agent.cwd)
         return await ask_approval(source, self._printer, preview, reason)
+
+    async def _ask(self, source: int, question: str, options: tuple[str, ...]) -> str | None:
+        from fc_agent.cli.run_questions import ask_choice
+
+        return await ask_choice(source, self._printer, question, options)
 
     @property
     def _session_id(self) -> str:
@@ -202,12 +209,15 @@ class _Turn:
                 self._printer.put(STDOUT, text_line(result.text.rstrip("\n")))
                 result = await agent.run(followup)
         is_conversation = self._output == "text" and prompt.output_schema is None and self._witness is None
-        # Whoever sends the plan to a file or a pipe wants just that.
+        # Whoever sends a plan to a file or a pipe wants only the plan, and no offer to carry it out.
         if is_conversation and self._tape is None and all(map(os.isatty, (0, STDOUT, STDERR))):
             return await self._follow_plan(agent, result)
         return result
 
     async def _follow_plan(self, agent: Agent, result: TurnResult) -> TurnResult:
+        from fc_agent.cli.answers import ends_with_plan
+        from fc_agent.cli.run_questions import ask_after_plan
+
         while ends_with_plan(result.stop_reason, agent) and not self.signal:
             self._printer.put(STDOUT, text_line(result.text.rstrip("\n")))
             self.printed = result
@@ -229,6 +239,18 @@ class _Turn:
             self._between_turns.cancel()
             if self._agent is not None:
                 self._agent.cancel()
+
+
+def _answers_source() -> int | None:
+    """The descriptor from which answers can be read, or None if nobody would see the question."""
+    if not os.isatty(STDERR):
+        return None
+    if os.isatty(0):
+        return 0
+    try:
+        return os.open("/dev/tty", os.O_RDONLY)
+    except OSError:
+        return None
 
 
 def stop_signals() -> list[signal.Signals]:

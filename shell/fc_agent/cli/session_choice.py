@@ -75,7 +75,7 @@ class SessionChoice:
 
 
 async def read_for_fork(store: OwnStore, given: str) -> tuple[SessionInfo, Sequence[Record]]:
-    """Tells the user if damage leaves the fork short."""
+    """Of a damaged session it returns the records before the damage, and warns the user."""
     try:
         return await store.read(store.complete_id(given))
     except DamagedJournal as damage:
@@ -92,7 +92,7 @@ def latest_session(store: OwnStore, cwd: str | None) -> str:
 
 
 def recent_sessions(store: OwnStore, workspace: Path, but: str = "") -> dict[str, str]:
-    """Labels for a person to choose from, by id, the newest first. A fork is marked: it starts like its source."""
+    """Labels to choose from, by id, the newest first. A fork is marked, since it has its source's first prompt."""
     from datetime import datetime
 
     from fc_agent.storage.summaries import summaries

@@ -54,7 +54,7 @@ def as_text(summary: Summary, entries: Sequence[Entry]) -> str:
 
 
 def as_markdown(summary: Summary, entries: Sequence[Entry]) -> str:
-    """Only this function's own words and the checked id stand outside a fence."""
+    """All of the session's text is inside code fences, so that none of it can act as Markdown or HTML."""
     blocks = [f"# Session `{summary.info.id}`", _fenced("\n".join(_facts(summary)))]
     for turn, group in groupby(entries, lambda entry: entry.turn):
         blocks.append(f"## {_turn_title(turn)}")

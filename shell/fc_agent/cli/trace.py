@@ -9,7 +9,7 @@ from fc_agent.base.errors import SettingsError, missing_extra
 from fc_agent.views.printing import (
     STDERR,
     STDOUT,
-    Screen,
+    Display,
     json_line,
     print_error,
     print_warnings,
@@ -61,8 +61,8 @@ def trace(
     elif as_json:
         delivered = write(STDOUT, json_line(terminal.as_json(session), indent=True))
     else:
-        screen = Screen.find()
-        delivered = screen.show(terminal.timeline(session, screen.width, screen.colour))
+        display = Display.find()
+        delivered = display.show(terminal.timeline(session, display.width, display.colour))
     return 0 if delivered else 1
 
 
@@ -75,8 +75,8 @@ def _follow(store: "OwnStore", session_id: str, prices: "Pricing", as_json: bool
     def show(depth: int, span: "Span") -> bool:
         if as_json:
             return write(STDOUT, json_line(terminal.as_json(span, deep=False) | {"depth": depth}))
-        screen = Screen.find()
-        return screen.show([terminal.row(span, depth, screen.width, screen.colour)])
+        display = Display.find()
+        return display.show([terminal.row(span, depth, display.width, display.colour)])
 
     write(STDERR, text_line(f"Following {session_id}. Ctrl-C stops."))
     trio.run(follow, store, session_id, prices, show, print_warnings)

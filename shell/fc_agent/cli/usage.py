@@ -7,7 +7,7 @@ import click
 
 from fc_agent.base.errors import StorageError
 from fc_agent.cli.options import json_option
-from fc_agent.views.printing import STDOUT, Screen, json_line, write
+from fc_agent.views.printing import STDOUT, Display, json_line, write
 
 
 @click.command()
@@ -28,5 +28,5 @@ def usage(days: int, as_json: bool) -> int:
     until = max([today, *(row.day for row in rows)])  # Another time zone may have been a day ahead.
     if as_json:
         return 0 if write(STDOUT, json_line(usage_report.as_json(rows, since, until), indent=True)) else 1
-    screen = Screen.find()
-    return 0 if screen.show(usage_report.report(rows, since, until, screen.width, screen.colour)) else 1
+    display = Display.find()
+    return 0 if display.show(usage_report.report(rows, since, until, display.width, display.colour)) else 1

@@ -79,6 +79,8 @@ def _rewrite(path: Path, changed: Callable[[str], str], *, is_private: bool) -> 
 
 
 def _check(old: str, new: str, changes: Mapping[str, Any], policies: Sequence[Policy[Any]]) -> None:
+    """Raises if the change brings an error or a warning. A warning that the file already had is no obstacle."""
+
     def warnings_in(text: str) -> tuple[str, ...]:
         return merge([Layer("Nothing was saved", json.loads(as_strict_json(text)))], policies).warnings
 
@@ -113,7 +115,7 @@ def _with_setting(text: str, key: str, value: Any) -> str:
 
 
 def _names_in(key: str) -> list[str]:
-    """From the outermost object inwards. A model's name may hold dots."""
+    """Splits a dotted key into names, from the outermost object inwards. A model's name may hold dots."""
     if found := re.fullmatch(r"models\.(.+?)\.(quirks|price)\.(\w+)|models\.(.+)\.([a-z_]+)|models\.(.+)", key):
         return ["models", *filter(None, found.groups())]
     return key.split(".") if key.partition(".")[0] in _TABLES else key.split(".", 1)

@@ -30,13 +30,13 @@ def read_json_object(path: Path, *, unique_keys: bool = True) -> dict[str, Any]:
 
 
 def as_strict_json(text: str) -> str:
-    """With spaces for comments and trailing commas, so that all else keeps its offset."""
+    """Replaces comments and trailing commas with spaces, so that all else keeps its offset."""
     return _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
 
 
 @contextmanager
 def one_writer_in(folder: Path) -> Iterator[None]:
-    """For reading a file there and writing it back, while another process may do the same. Raises OSError."""
+    """Locks the folder, so that two processes cannot both read a file there and write it back. Raises OSError."""
     make_private_directory(folder)
     descriptor = os.open(folder, os.O_RDONLY)
     try:

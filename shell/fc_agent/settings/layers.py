@@ -24,7 +24,7 @@ _NUMBER_VARIABLES = (
 _MAX_HINTS = 50
 """Finding the nearest name is slow, and a file can hold a hundred thousand unknown keys."""
 _SECRETS = ("api_key_command", "headers")
-"""Each is for the server that its own layer, or a weaker one, names."""
+"""Each is meant for the server that its own layer, or a weaker one, names. For any other server it is dropped."""
 _OFF_SWITCHES = {"FC_AGENT_DISABLE_REDIRECT": "redirect.enabled", "FC_AGENT_DISABLE_MEMORY": "memory.enabled"}
 """Each variable makes its setting false, whatever any other layer says."""
 _OPTION_NAMES = (
@@ -41,11 +41,11 @@ class Layer:
     is_final: bool = False
     """It wins even over the layers that come after it."""
     is_remembered: bool = False
-    """It holds what a session ran with, which nobody wrote beside a secret."""
+    """It holds what a resumed session ran with. Nobody wrote that, so it ties `headers` to no server."""
 
 
 class LooseHeaders(dict[str, str]):
-    """The setting `headers`, where nothing beside or below it names a server."""
+    """The setting `headers`, when neither its own layer nor a weaker one names a server."""
 
 
 @frozen
@@ -53,11 +53,11 @@ class Settings:
     options: Options
     policies: tuple[Policy[Any], ...]
     origins: Mapping[str, str]
-    """For each key that is not at its default."""
+    """Where each key that is not at its default came from."""
     warnings: tuple[str, ...]
 
     def value_of(self, key: str) -> Any:
-        """As JSON. None for a policy that this agent does not have."""
+        """The value as JSON, or None if the key is of a policy that this agent does not have."""
         if key in _OPTION_NAMES:
             return to_json(attrgetter(key)(self.options))
         if "." not in key:
@@ -189,7 +189,7 @@ def _checked(parsed: Result[Any, str], key: str, layer: Layer) -> Any:
 
 
 def _remarks(key: str, value: Any, origin: str) -> Iterator[str]:
-    """About the parts of a well-formed value that have no effect."""
+    """Warnings about the parts of a well-formed value that have no effect."""
     yield from (_unknown(path, origin, near) for path, near in unknown_in_table(key, value))
     if key in ADDITIVE and key.startswith("permissions."):
         for rule in parsed(tuple(value)):

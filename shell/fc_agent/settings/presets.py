@@ -15,7 +15,7 @@ COMMAND = "api_key_command"
 class Preset:
     dialect: str
     base_url: str
-    """`{A|B|text}` in it stands for the first of these variables that is set, or else the text in lower case."""
+    """In it, `{A|B|text}` stands for the variable A, or else B. A name in lower case is the default value."""
     key_variable: str = ""
     default_model: str | None = None
     quirks: JsonObject = field(factory=dict)

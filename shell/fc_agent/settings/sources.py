@@ -42,14 +42,14 @@ _HARMLESS = (
 _CONSENT = "trust_claude_settings"
 _CAPS = ("limits.max_steps", "limits.max_turn_tokens", "limits.max_cost")
 _SWITCHES = ("verify.enabled", "memory.enabled")
-"""They run the project's tests, or send the user's notes. Once the user has switched one off, it stays off."""
+"""They run the project's tests or send the user's notes, so only a trusted project can undo the user's `false`."""
 
 
 @frozen
 class ProjectFile:
     path: Path
     content: JsonObject
-    """What trust is tied to, with `scripts`: above all, the `settings` that need it."""
+    """The part of the file that needs trust, under the key `settings`. Trust is tied to this and to `scripts`."""
     is_trusted: bool
     scripts: Mapping[str, str]
     """The digests, by path, of the scripts that its hooks and servers name."""
@@ -62,6 +62,8 @@ class ProjectFile:
 
 @frozen
 class Standing:
+    """The settings that stand before a run adds its own, and the files that they came from."""
+
     layers: tuple[Layer, ...]
     """Weakest first."""
     root: Path
@@ -69,7 +71,7 @@ class Standing:
     files: tuple[ProjectFile, ...]
     warnings: tuple[str, ...]
     stamps: Mapping[str, object]
-    """Of each file that can hold rules, from before it was read."""
+    """The `stamp_of` each file that can hold rules, taken before the file was read."""
     given: JsonObject = field(factory=dict)
     claude_files: tuple[ClaudeFile, ...] = ()
 
@@ -114,7 +116,7 @@ def load_standing(
     paths = [path for each in folders if (path := each / ".fc-agent" / "settings.json") != user_file]
     of_user = [folder / "settings.json" for folder in filter(None, [claude_folder(environ)])]
     of_project = [path for each in folders for name in PROJECT_FILES if (path := each / name) not in of_user]
-    watched = (user_file, *paths, *of_user, *of_project, remembered_file(homes, workspace))
+    watched = (user_file, *paths, *of_user, *of_project, _remembered_file(homes, workspace))
     stamps = {str(path): stamp_of(str(path)) for path in watched}
     claude = {
         path: read_claude_file(path, environ.get("HOME")) for path in (*of_user, *of_project) if stamps[str(path)]
@@ -174,7 +176,7 @@ def _claude_user_layer(theirs: ClaudeFile, has_consent: bool) -> tuple[Layer, li
 
 
 def _split(theirs: ClaudeFile, has_hooks: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What always holds, and what needs someone's say."""
+    """The settings that always hold, and those that need trust or consent."""
     values = {key: value for key, value in theirs.values.items() if has_hooks or not key.startswith("hooks.")}
     return {key: values.pop(key) for key in RESTRICTIONS if key in values}, values
 
@@ -262,13 +264,13 @@ def _is_harmless(key: str, value: Any, user: Settings) -> bool:
     return any(key == each or (each.endswith(".") and key.startswith(each)) for each in _HARMLESS)
 
 
-def remembered_file(homes: Homes, workspace: Path) -> Path:
-    """For the approvals given for a whole project. It is with the user's data, where no project can supply it."""
+def _remembered_file(homes: Homes, workspace: Path) -> Path:
+    """Holds the approvals given for a whole project. It is with the user's data, where no project can supply it."""
     return homes.data / "permissions" / f"{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]}.json"
 
 
 def remembered_layer(homes: Homes, workspace: Path) -> Layer:
-    path = remembered_file(homes, workspace)
+    path = _remembered_file(homes, workspace)
     rules = _rules_in(path)
     return Layer(str(path), {"permissions": {"allow": rules}} if rules else {})
 
@@ -283,11 +285,11 @@ def forget(homes: Homes, workspace: Path, rules: Sequence[str]) -> None:
 
 
 def remembered_rules(homes: Homes, workspace: Path) -> list[str]:
-    return _rules_in(remembered_file(homes, workspace))
+    return _rules_in(_remembered_file(homes, workspace))
 
 
 def _rewrite_remembered(homes: Homes, workspace: Path, changed: Callable[[list[str]], list[str]]) -> None:
-    path = remembered_file(homes, workspace)
+    path = _remembered_file(homes, workspace)
     with one_writer_in(path.parent):
         content = {"workspace": clean_text(str(workspace)), "allow": changed(_rules_in(path))}
         write_privately(path, orjson.dumps(content, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))

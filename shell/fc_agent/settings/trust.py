@@ -21,7 +21,7 @@ from fc_agent.workspace.gitfiles import repository_root
 from fc_core.jsonvalue import canonical, clean_text, digest
 
 Part = Literal["scripts", "mcp"]
-PARTS: dict[Part, tuple[str, str]] = {"scripts": ("package.json", "scripts"), "mcp": (".mcp.json", "mcpServers")}
+_PARTS: dict[Part, tuple[str, str]] = {"scripts": ("package.json", "scripts"), "mcp": (".mcp.json", "mcpServers")}
 """What a workspace can make run, besides its settings: the file, and the key in it."""
 _OWN_FOLDER = re.compile(
     r"""["']?\$(?:(?:CLAUDE_PROJECT_DIR|PWD)\b|\{(?:CLAUDE_PROJECT_DIR|PWD)(?::-[^}]{0,200})?\}"""
@@ -35,7 +35,7 @@ class Trust:
     homes: Homes
     workspace: Path
     is_given: bool = False
-    """For this run, whatever the files hold."""
+    """Everything is trusted for this run, as with --trust."""
 
     def holds(self, path: Path, content: Any, scripts: Mapping[str, str] | None = None) -> bool:
         """Pass the content that you will act on, so that it cannot change between the check and its use.
@@ -55,15 +55,15 @@ class Trust:
         return self.is_given
 
     def content_of(self, part: Part, folder: Path) -> tuple[Path, Any, Mapping[str, str]]:
-        """The arguments for `holds`. A package's scripts name the very code that is being worked on, so not those."""
-        name, key = PARTS[part]
+        """The arguments for `holds`. Files that a package's scripts name are left out: they are the work in hand."""
+        name, key = _PARTS[part]
         content = read_json_object(folder / name).get(key)
         return folder / name, content, digests_of(script_paths(content, folder)) if part == "mcp" else {}
 
     def changed_script(self, path: Path, trusted: Mapping[str, str], command: Any, folder: Path) -> str | None:
-        """Ask before each run of a command from the file at `path`, whose scripts were `trusted` as the session began.
+        """A script of `command` that has changed since the session began, unless the user has trusted it anew.
 
-        Gives one that is different now, unless the user has trusted it anew.
+        Call it before each run. `command` is from the file at `path`, and `trusted` has the digests from the start.
         """
         for script, now in digests_of(script_paths(command, folder)).items():
             if now != trusted.get(script):
@@ -152,5 +152,5 @@ def scripts_named_in(commands: Any, folder: Path) -> dict[str, str]:
 
 
 def _is_script(path: Path) -> bool:
-    """Not a log that a hook appends to, which would end the trust at every run."""
+    """Only scripts count. A log that a hook appends to would end the trust at every run."""
     return os.access(path, os.X_OK) or path.suffix in _SCRIPT_SUFFIXES

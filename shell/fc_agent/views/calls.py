@@ -69,12 +69,12 @@ def activity_line(tools: Tools, update: Update) -> str | None:
 
 
 def receipt_line(checks: Sequence[Check]) -> str:
-    """For a turn that changed files."""
+    """What ran after the last change, for a turn that changed files."""
     return f"After the last change: {', '.join(_receipt(checks))}." if checks else "Nothing ran after the last change."
 
 
 def receipt_rows(checks: Sequence[Check]) -> str:
-    """The same for a screen, where several commands on one line would wrap into each other."""
+    """`receipt_line` with a row for each command, since on a screen they would wrap into each other."""
     return "\n  ".join(["After the last change:", *_receipt(checks)]) if len(checks) > 1 else receipt_line(checks)
 
 

@@ -68,12 +68,12 @@ class Notices:
 
 
 def latest_cache_status(state: State) -> CacheStatus | None:
-    """None if a host has replaced the policy with one of its own."""
+    """None if a host has replaced `CacheWatch` with a policy of its own."""
     return state.state_of(policy).status if (policy := state.policy(CacheWatch)) else None
 
 
 def prefix_verdict(old: ModelRequest | None, new: ModelRequest | None) -> str:
-    """Encodes both again, so that an ordinary step need keep no body."""
+    """Says whether `new` extends `old`. It encodes both again, so that no step has to keep its request's body."""
     from fc_core.wire import DIALECTS, Codec, blocks
 
     if old is None or new is None or (dialect := new.header.route.dialect) not in DIALECTS:

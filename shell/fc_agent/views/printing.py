@@ -61,7 +61,7 @@ def write(descriptor: int, data: bytes) -> bool:
 
 
 def write_to(path: str, data: bytes, option: str) -> bool:
-    """`write`, to the file that the user named with `option`. A dash is stdout."""
+    """Like `write`, but to the file that the user named with `option`. A dash means stdout."""
     if path == "-":
         return write(STDOUT, data)
     try:
@@ -143,17 +143,19 @@ def _has_room(descriptor: int) -> bool:
         return False
 
 
-class Screen(NamedTuple):
+class Display(NamedTuple):
+    """How wide a report on stdout may be, and whether it may have colour."""
+
     width: int
     colour: bool
 
     @classmethod
-    def find(cls) -> "Screen":
+    def find(cls) -> "Display":
         colour = os.isatty(STDOUT) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         return cls(shutil.get_terminal_size((120, 24)).columns, colour)
 
     def show(self, lines: Iterable[str]) -> bool:
-        """The lines may hold colours, so whoever made them has made their text inert."""
+        """The lines may hold colour codes, so the caller must already have made their text `inert`."""
         return write(STDOUT, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
 
 

@@ -10,7 +10,7 @@ from fc_agent.views.printing import print_error
 
 MAX_BYTES = 10_000_000
 _PATIENCE_S = 1.5
-"""For the first byte of context. CI systems and editors often leave stdin open with nothing to say."""
+"""The wait for the first byte of context. CI systems and editors often leave stdin open with nothing to say."""
 
 
 def read_prompt(given: str) -> str:

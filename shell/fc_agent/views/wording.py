@@ -1,4 +1,4 @@
-"""Counts, money, calls, modes and endings, as every host words them."""
+"""Phrases that every host shares: counts, money, modes, and why a turn ended or a tool is missing."""
 
 
 def counted(number: int, noun: str) -> str:

@@ -77,7 +77,7 @@ def output_lines(output: str) -> list[str]:
 
 
 def preview(tools: Tools, call: ToolCall, workspace: Path) -> Text:
-    """Whole, for approval."""
+    """The call as it is shown for approval, with nothing cut."""
     title, *rest = call_preview(tools, call, workspace).split("\n")
     role = role_in(tools, call.name)
     if role == "write" and rest and rest[0].startswith("+"):  # A whole text, which starts at line 1.
@@ -87,7 +87,7 @@ def preview(tools: Tools, call: ToolCall, workspace: Path) -> Text:
 
 
 def patch(text: str) -> Text:
-    """Of a patch in git's format, with each file's heading reduced to its name and what befell it."""
+    """A patch in git's format, with each file's heading reduced to its name and a note such as `(new)`."""
 
     def heading(found: re.Match[str]) -> str:
         facts = found[0].removesuffix(found[2] or "").split("\n")[1:]
@@ -110,7 +110,7 @@ def finished_call(
     width: int = LINE_WIDTH,
     hint: str = "",
 ) -> Text:
-    """In a few rows that fit `width`. `changes` is the call's real diff, and `hint` says how to see the rest."""
+    """The call in a few rows that fit `width`. `changes` is its real diff, and `hint` says how to see the rest."""
     role = role_in(tools, call.name)
     title = _title(one_line(call_title(tools, call), width), result)
     lines = output_lines(result.output.removesuffix("[Exit code 0]"))
@@ -159,7 +159,7 @@ def _title(title: str, result: ToolFinished) -> Text:
 
 
 def _fitted(row: Text, width: int) -> Text:
-    """Test runners pad their lines to 80 columns and put the verdict last, so padding goes before the end does."""
+    """Cuts a row to `width`. Padding is cut first, because test runners pad a line and put the verdict at its end."""
     row.expand_tabs(8)
     runs = (found.span() for found in _FILLER.finditer(row.plain))
     start, end = max(runs, key=lambda span: span[1] - span[0], default=(0, 0))

@@ -31,7 +31,7 @@ from fc_core.messages import Image, UserMessage
 
 _KEPT_CHARS = 30_000
 _NEXT_MODE = {"build": "auto", "auto": "plan"}
-"""Any other leads to `build`. One key must not lead to `danger`."""
+"""Where Shift+Tab leads. From any other mode it leads to `build`, and never to `danger`."""
 
 
 class Controller:
@@ -52,9 +52,9 @@ class Controller:
         """The options and what slash commands have changed since, which the next session gets too."""
         self.custom: dict[str, SlashCommand] = {}
         self.images: tuple[Image, ...] = ()
-        """For the next message."""
+        """They are attached to the next message."""
         self._mentioned: set[int] = set()
-        """Hashes of the images attached with `@`. Taken back, they stay or go with their mention."""
+        """Hashes of the images attached with `@`. If their message is taken back, its text attaches them again."""
         self.created: set[str] = set()
         """Sessions started here. One that stays blank is deleted, or --continue would find it."""
         self.leaving = trio.Event()
@@ -92,7 +92,7 @@ class Controller:
         await self.release(previous, lambda text: self.screen.show(blocks.styled(text, "dim")))
 
     async def release(self, agent: Agent, tell: Callable[[str], None]) -> None:
-        """`tell` gets the reason for a wait, which would otherwise look like a hang."""
+        """Closes the agent. `tell` gets the reason for any wait, which would otherwise look like a hang."""
 
         def explain(why: str) -> None:
             if self.screen.has_person:
@@ -275,7 +275,7 @@ class Controller:
 
 
 def is_blank(agent: Agent) -> bool:
-    """Nothing was ever said in it."""
+    """Whether nothing was ever said in this session."""
     state = agent.state
     return not state.turn.number and not any(item.message.source in ("user", "shell") for item in state.inbox)
 

@@ -26,7 +26,12 @@ from fc_agent.workspace.walk import walk
 from fc_core.config import MODES
 from fc_core.jsonvalue import clean_text
 
-_QUIET_S, _ALONE_S, _TWICE_S = 0.4, 0.25, 2.0
+_QUIET_S = 0.4
+"""The pause in typing after which keys go to a question and not to the draft."""
+_ALONE_S = 0.25
+"""The pause after which a single key counts as a choice."""
+_TWICE_S = 2.0
+"""The time within which a second Ctrl-C leaves."""
 _PASTE_LINES, _PASTE_CHARS = 8, 1_000
 _FOLDED_PASTE = re.compile(r"\[Paste \d+: [\d,]+ \w+\]")
 
@@ -41,7 +46,7 @@ class Editor:
         self._reply: Callable[[str | None], None] = lambda answer: None
         self._quiet_since = self._leave_until = 0.0
         self._pastes: dict[str, str] = {}
-        """Each long one, by the label that stands for it in the draft."""
+        """Each long paste, by the label that stands for it in the draft."""
 
     @property
     def is_about_to_leave(self) -> bool:
@@ -127,7 +132,7 @@ class Editor:
         self.draft.delete_before_cursor(len(self._label_behind()))
 
     def _unfold_pastes(self) -> str:
-        """Before the draft goes anywhere else, the history included."""
+        """Replaces each label with its paste. Call it before the draft goes anywhere, even into the history."""
         self.draft.text = _FOLDED_PASTE.sub(lambda found: self._pastes.get(found[0], found[0]), self.draft.text)
         return self.draft.text
 
@@ -170,7 +175,7 @@ _MAX_FILES, _OFFERED, _FRESH_S = 50_000, 50, 5.0
 
 
 class Completions(Completer):
-    """Of slash commands and `@file` mentions."""
+    """Completes slash commands and `@file` mentions."""
 
     def __init__(self, view: View) -> None:
         self._view = view
@@ -190,7 +195,7 @@ class Completions(Completer):
                 yield Completion(f'@"{path}"' if " " in path else f"@{path}", -len(found[0]), display=path)
 
     def _matching(self, part: str) -> list[str]:
-        """Those whose own name starts with it come first."""
+        """The paths that contain `part`. Those whose file name starts with it come first."""
         if time.monotonic() > self._stale_at:
             with suppress(OSError):  # The last list serves, and the next key tries again.
                 files = walk(self._view.workspace, self._view.workspace)

@@ -43,7 +43,7 @@ from fc_agent.cli.terminal.rendering import ansi_lines
 from fc_agent.cli.terminal.screen import Action, Block, Driven, Prose, Question, View
 from fc_agent.views.printing import one_line, one_row
 
-STYLE = Style.from_dict(
+_STYLE = Style.from_dict(
     {
         "faint": "ansibrightblack",
         "accent": "ansicyan bold",
@@ -62,7 +62,9 @@ _CALLS_BACK = {"bell": "\a", "desktop": "\x1b]9;fc-agent: {}\x1b\\\a", "off": ""
 _TICK_S = 0.1
 
 
-class Panel:
+class _Panel:
+    """The rows below the scrollback: unfinished prose, running calls or a question, the editor and the status."""
+
     def __init__(self, view: View, editor: Editor) -> None:
         self._view, self._editor = view, editor
         search = SearchToolbar()
@@ -157,7 +159,7 @@ class Panel:
         return [("", f"{model} · "), (mode_style, view.mode), ("class:faint", figures + hint.rjust(room))]
 
     def _hints(self) -> tuple[str, ...]:
-        """The longest first."""
+        """Longest first, since the status line takes the first that fits."""
         if self._view.queued:
             return "Up edits what is queued · Esc cancels", "Up edits · Esc cancels", "Up edits"
         if self._view.busy_since is not None:
@@ -181,11 +183,13 @@ class _Output(Vt100_Output):
                 super().flush()
 
     def erase_down(self) -> None:
-        """From the second column: tmux takes an erase from the top corner as a clear, and keeps it as scrollback."""
+        """Erases from the second column. tmux takes an erase from the top corner as a clear, and saves the panel."""
         self.write_raw("\x1b[K\x1b[C\x1b[J\r")
 
 
 class InlineScreen:
+    """Its public methods are called on trio's thread. They queue blocks and errands, which the next redraw takes."""
+
     has_person, shows_typing, has_editor = True, False, True
 
     def __init__(self, history: History) -> None:
@@ -193,7 +197,7 @@ class InlineScreen:
         self._blocks: deque[Block] = deque()
         self._errands: deque[Callable[[], None]] = deque()
         self._editor = Editor(self.view, history, self._act)
-        self._panel = Panel(self.view, self._editor)
+        self._panel = _Panel(self.view, self._editor)
         self._output = _Output(sys.stdout, Vt100_Output.from_pty(sys.stdout).get_size, enable_cpr=False)
         self._is_stopping = False
         self._title = ""
@@ -203,7 +207,7 @@ class InlineScreen:
         self._drawn_size, self._cursor = self._output.get_size(), Point(0, 0)
         self._app: Application[None] = Application(
             self._panel.layout,
-            STYLE,
+            _STYLE,
             key_bindings=self._editor.bindings(),
             output=self._output,
             erase_when_done=True,

@@ -16,7 +16,7 @@ def image_names(text: str) -> list[str]:
 
 
 def image_named(name: str, workspace: Path) -> Image | None:
-    """Blocks. None if there is no such file: the message may be asking for it to be made."""
+    """None if there is no such file, since the message may ask for it to be made. Call it in a thread."""
     from fc_agent.workspace.images import UnusableImage, load_image
 
     if not os.path.isfile(path := workspace / os.path.expanduser(name)):

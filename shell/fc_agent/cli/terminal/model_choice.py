@@ -39,18 +39,19 @@ async def changes_for(controller: "Controller", typed: str) -> dict[str, Any] | 
     """The settings for a name that was typed. None if the person thinks better of it."""
     route, (prefix, _, rest) = controller.agent.state.route, typed.partition("/")
     assert route is not None
-    is_provider = bool(rest) and prefix in presets_of(session_of(controller.agent).settings.options)
-    # A gateway's names have slashes, and its address suits no other provider.
-    moves = is_provider and prefix != route.provider and not controller.settings.get("base_url")
+    names_provider = bool(rest) and prefix in presets_of(session_of(controller.agent).settings.options)
+    names_this_provider = names_provider and prefix == route.provider
+    # With --base-url the provider stays: a gateway's model names have slashes, and its address suits no other.
+    moves = names_provider and prefix != route.provider and not controller.settings.get("base_url")
     served = await _served_if_known(controller, {})
     if typed in served:
         return _staying(controller, typed)
     changes = {"provider": prefix, "model": rest} if moves else _staying(controller, typed)
-    if is_provider and prefix == route.provider:
+    if names_this_provider:
         changes = {"model": typed if named_provider(typed) and "provider" not in controller.settings else rest}
     if moves:
         served = await _served_if_known(controller, changes)
-    name = rest if moves or (is_provider and prefix == route.provider) else typed
+    name = rest if moves or names_this_provider else typed
     if not served or name in served or f"{name}:latest" in served:
         return changes
     doubt = f"{changes.get('provider', route.provider)} does not list {name}."
@@ -65,7 +66,7 @@ async def changes_for(controller: "Controller", typed: str) -> dict[str, Any] | 
 
 
 def _staying(controller: "Controller", name: str) -> dict[str, Any]:
-    """The present provider's model of this name, even if the name starts with another provider's."""
+    """The settings that choose this model at the present provider, even if its name starts with another's."""
     route = controller.agent.state.route
     return {"model": name, "provider": route.provider} if route and named_provider(name) else {"model": name}
 
@@ -86,7 +87,7 @@ async def _served_if_known(controller: "Controller", changes: dict[str, Any]) ->
 
 
 async def _served(controller: "Controller", changes: dict[str, Any]) -> list[str]:
-    """At the session's endpoint, or at the one that `changes` lead to."""
+    """The names of the models at the session's endpoint, or at the one that `changes` lead to."""
     session = session_of(controller.agent)
     options, around, route = session.settings.options, session.host.around, controller.agent.state.route
     if changes:

@@ -38,7 +38,7 @@ class Paragraphs:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._pieces: list[str] = []
-        """Of the line that has not ended."""
+        """The pieces of the line that has not ended."""
         self._fence = self._fence_line = self._end = ""
 
     @property
@@ -77,7 +77,7 @@ class Paragraphs:
 
 
 def jobs_of(agent: Agent) -> Jobs:
-    """A bare agent has none."""
+    """An agent with the `bare` profile has no such plugin, and gets an empty one."""
     return next((each for each in session_of(agent).plugins if isinstance(each, Jobs)), Jobs())
 
 
@@ -94,7 +94,7 @@ class Narrator:
         self._tools, self._context = session_of(agent).tools, session_of(agent).context
         self._hint = " (Ctrl-O)" if screen.has_editor else ""
         self._folded: deque[Callable[[], Text]] = deque(maxlen=_FOLDS_KEPT)
-        """The whole of each thing that was shown in part."""
+        """For each thing that was shown in part, a function that gives the whole of it."""
         self._thoughts: list[str] = []
         self._turn_began, self._was_asked = time.monotonic(), True
         self._paragraphs, self._is_reasoning = Paragraphs(), False
@@ -110,7 +110,7 @@ class Narrator:
         self._view.todo = ""
 
     def recall(self) -> None:
-        """The end of the conversation so far."""
+        """Shows the end of the conversation so far."""
         messages = self._agent.state.transcript.messages
         if len(messages) > _RECALLED_MESSAGES:
             whole = f"fc-agent sessions show {self._agent.session_id}"
@@ -278,7 +278,7 @@ class Narrator:
         self._show_part(part, lambda: blocks.whole_call(tools, call, result, self._whole_output(result), changes))
 
     def _whole_output(self, result: e.ToolFinished) -> str:
-        """Also what was cut before the model saw it."""
+        """Includes what was cut before the model saw it."""
         if not isinstance(stored := self._context.outputs.find(result.id), Path):
             return stored.decode(errors="replace") if stored else result.output
         with stored.open("rb") as file:

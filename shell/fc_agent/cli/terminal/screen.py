@@ -29,7 +29,7 @@ class Question(NamedTuple):
     """Each label, by the key that chooses it."""
     hint: str
     takes_one_key: bool = False
-    """An option's key needs no Enter."""
+    """Whether pressing an option's key chooses it without Enter."""
 
 
 @define
@@ -43,7 +43,7 @@ class View:
     figures: tuple[str, ...] = ()
     busy_since: float | None = None
     is_in_turn: bool = False
-    """A question is then the agent's, and the person may be away."""
+    """During a turn, a question comes from the agent, and the person may be away."""
     retry_at: float = 0.0
     unfinished: Prose = Prose("")
     calls: tuple[tuple[str, str], ...] = ()
@@ -65,7 +65,7 @@ class Screen(Protocol):
     view: View
     has_person: bool
     shows_typing: bool
-    """What is sent is on the screen already."""
+    """The terminal echoes what is typed, so a message need not be printed again."""
     has_editor: bool
     """It holds a draft and reacts to keys, such as the one that opens what was shown in part."""
 
@@ -84,7 +84,7 @@ class Screen(Protocol):
         """Get the attention of a person who has turned to something else."""
 
     def copy(self, text: str) -> None:
-        """To the clipboard."""
+        """Put the text on the clipboard."""
 
     def give_back(self, text: str) -> None:
         """Return unsent text to the person."""

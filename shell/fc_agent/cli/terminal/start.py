@@ -12,7 +12,7 @@ from attrs import evolve
 from fc_agent import TurnResult, open_harness
 from fc_agent.base.errors import SessionError, SettingsError
 from fc_agent.base.homes import Homes
-from fc_agent.cli import prompts
+from fc_agent.cli import setup_questions
 from fc_agent.cli.fast_start import ready
 from fc_agent.cli.options import PICK
 from fc_agent.cli.run import image_at, stop_signals
@@ -47,7 +47,7 @@ def terminal_command(prompt: str, settings: dict[str, Any], choice: SessionChoic
                 visit = partial(_Visit(screen, printer).run, prompt, pictures, settings, choice, homes)
                 return trio.run(visit, restrict_keyboard_interrupt_to_checkpoints=True)
         except SettingsError as error:
-            if not prompts.has_person():
+            if not setup_questions.has_person():
                 raise
             from fc_agent.cli.onboarding import offer_a_model
 
@@ -57,12 +57,12 @@ def terminal_command(prompt: str, settings: dict[str, Any], choice: SessionChoic
 
 
 def _picked_session(choice: SessionChoice, settings: dict[str, Any], homes: Homes) -> str:
-    if not prompts.has_person():
+    if not setup_questions.has_person():
         raise SettingsError("Say which session to resume: --resume ID. To see them, run: fc-agent sessions list")
     store, workspace = choice.store(settings, homes), workspace_at(choice.cwd or ".")
     if store is None or not (found := recent_sessions(store, workspace)):
         raise SessionError(f"No session has run in {workspace} yet. For those elsewhere, run: fc-agent sessions list")
-    return list(found)[prompts.choose("Resume which session?", list(found.values()))]
+    return list(found)[setup_questions.choose("Resume which session?", list(found.values()))]
 
 
 def _inline_screen(homes: Homes, choice: SessionChoice) -> Screen | None:

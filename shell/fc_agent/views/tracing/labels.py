@@ -39,7 +39,7 @@ def flag(span: Span) -> str:
 
 
 def figures(span: Span) -> str:
-    """What is known of it, without any content."""
+    """The span's facts, tokens and cost, without any of its content."""
     if span.kind == "session":
         return span.session_id
     facts = {name: value for name, value in span.facts.items() if name not in _SAID_ELSEWHERE}

@@ -40,7 +40,7 @@ def converted(session: Span, *, with_content: bool) -> Iterator[otel.Span]:
         yield from _tree(turn, _id(16, session.session_id, turn), b"", with_content)
 
 
-def key_values(attributes: Mapping[str, Any]) -> list[KeyValue]:
+def _key_values(attributes: Mapping[str, Any]) -> list[KeyValue]:
     return [KeyValue(key=key, value=_value(value)) for key, value in attributes.items()]
 
 
@@ -68,7 +68,7 @@ def _tree(span: Span, trace_id: bytes, parent_id: bytes, with_content: bool) -> 
         kind=otel.Span.SPAN_KIND_CLIENT if operation == "chat" else otel.Span.SPAN_KIND_INTERNAL,
         start_time_unix_nano=round(span.start * 1e6) * 1000,
         end_time_unix_nano=round(span.end * 1e6) * 1000,
-        attributes=key_values(attributes),
+        attributes=_key_values(attributes),
         status=otel.Status(code=otel.Status.STATUS_CODE_ERROR) if "error.type" in attributes else None,
     )
     for child in span.children:
@@ -161,7 +161,7 @@ class Collector:
             for batch in _batches(spans):
                 request = service.ExportTraceServiceRequest()
                 resource_spans = request.resource_spans.add()
-                resource_spans.resource.attributes.extend(key_values(self.resource))
+                resource_spans.resource.attributes.extend(_key_values(self.resource))
                 resource_spans.scope_spans.add(spans=batch).scope.name = "fc-agent"
                 await self._post(client, request.SerializeToString())
 

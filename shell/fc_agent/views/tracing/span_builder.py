@@ -24,7 +24,7 @@ _ENDINGS: dict[str, Status] = {"completed": "ok", "aborted": "aborted", "interru
 Pricing: TypeAlias = Callable[[Route], Price | None]
 
 
-def describe(event: ev.Event) -> Wording | None:
+def _wording_of(event: ev.Event) -> Wording | None:
     match event:
         case Note():
             return event.for_people()
@@ -50,6 +50,8 @@ def build(info: SessionInfo, records: Iterable[Record], price_of: Pricing) -> Sp
 
 
 class _Builder:
+    """Each event is offered to four handlers: for turns, for the model's requests, for tools, and for the rest."""
+
     def __init__(self, info: SessionInfo, price_of: Pricing) -> None:
         self._price_of = price_of
         self._now = 0.0
@@ -77,10 +79,10 @@ class _Builder:
         for self._seq, event in enumerate(record.events, record.seq):
             if isinstance(event, ev.TurnStarted | ev.MaintenanceStarted):
                 self._now = max(self._now, given.at)
-            self._frame(event)
-            self._model(event)
-            self._tool(event)
-            self._aside(event)
+            self._on_turn(event)
+            self._on_request(event)
+            self._on_tool(event)
+            self._on_other(event)
 
     def finish(self) -> Span:
         for span in self._open.values():
@@ -91,7 +93,7 @@ class _Builder:
             session.start, session.end = session.children[0].start, session.children[-1].end
         return session
 
-    def _frame(self, event: ev.Event) -> None:
+    def _on_turn(self, event: ev.Event) -> None:
         match event:
             case ev.Inserted():
                 self._queued[event.item.id] = event.item.message
@@ -107,14 +109,14 @@ class _Builder:
                 self._step = event.step
             case ev.TurnEnded() if self._turn:
                 self._turn.facts |= {"stop_reason": event.stop_reason, "steps": event.steps}
-                _tell(self._turn, output=event.text, detail=event.detail)
+                _add_content(self._turn, output=event.text, detail=event.detail)
                 self._end_turn(self._turn, _ENDINGS.get(event.stop_reason, "warning"), event.error)
             case ev.MaintenanceEnded() if self._turn:
                 self._end_turn(self._turn, "ok", event.error)
             case _:
                 pass
 
-    def _model(self, event: ev.Event) -> None:
+    def _on_request(self, event: ev.Event) -> None:
         match event:
             case ev.HeaderSet():
                 self._route, self._long_cache = event.route, event.call.cache_ttl == "1h"
@@ -125,7 +127,7 @@ class _Builder:
                 self._request.facts |= {"finish": event.finish, "first_byte_ms": event.timing.first_byte_ms}
                 if event.usage.input:
                     self._request.facts["cache"] = self._cache_status(event.usage)
-                _tell(self._request, output=event.message.text, reasoning=event.message.reasoning)
+                _add_content(self._request, output=event.message.text, reasoning=event.message.reasoning)
                 self._spend(self._request, event.usage)
                 if event.interrupted:
                     self._request.status = "aborted"
@@ -139,14 +141,14 @@ class _Builder:
             case _:
                 pass
 
-    def _tool(self, event: ev.Event) -> None:
+    def _on_tool(self, event: ev.Event) -> None:
         match event:
             case ev.ToolCalled():
                 caller = self._calls.get(event.parent)
                 self._calls[event.id] = self._begin("tool", event.name, caller, call_id=event.id)
-                _tell(self._calls[event.id], arguments=orjson.dumps(event.arguments).decode())
+                _add_content(self._calls[event.id], arguments=orjson.dumps(event.arguments).decode())
             case ev.ToolRevised() if span := self._calls.get(event.id):
-                _tell(span, arguments=orjson.dumps(event.arguments).decode())
+                _add_content(span, arguments=orjson.dumps(event.arguments).decode())
             case ev.ToolStarted() if span := self._calls.get(event.id):
                 span.start = self._now  # Waiting for approval, or for the calls in front, is not the tool's time.
                 self._track(span, event.effect)
@@ -155,12 +157,12 @@ class _Builder:
                     span.start = self._now
                 if event.denial:
                     span.facts["denial"] = event.denial
-                _tell(span, output=event.output)
+                _add_content(span, output=event.output)
                 self._end(span, "error" if event.is_error else "ok")
             case _:
                 pass
 
-    def _aside(self, event: ev.Event) -> None:
+    def _on_other(self, event: ev.Event) -> None:
         match event:
             case ev.Asked(request=CallModel()):
                 self._track(self._begin("side_request", event.policy, **self._served_by()), event.effect)
@@ -172,9 +174,9 @@ class _Builder:
                 self._end(span, "aborted")  # An outcome would have ended it already.
             case ev.UsageReported() if event.usage:
                 self._spend(self._effects.get(event.effect), event.usage)
-            case _ if note := describe(event):
+            case _ if note := _wording_of(event):
                 span = self._begin("note", note.label, **note.facts)
-                _tell(span, detail=note.detail)
+                _add_content(span, detail=note.detail)
                 self._end(span, "warning" if note.is_warning else "ok")
             case _:
                 pass
@@ -219,9 +221,9 @@ class _Builder:
         if not (text := "\n\n".join(message.text for message in messages if message.source == "user")):
             return
         if "prompt" not in turn.content:
-            _tell(turn, prompt=text)
+            _add_content(turn, prompt=text)
         else:
-            _tell(steering := self._begin("note", "steered"), detail=text)
+            _add_content(steering := self._begin("note", "steered"), detail=text)
             self._end(steering, "ok")
 
     def _spend(self, span: Span | None, usage: Usage) -> None:
@@ -242,10 +244,10 @@ class _Builder:
         return cache_status(usage, previous, has_cached=has_cached)
 
 
-def _tell(span: Span, **content: str) -> None:
+def _add_content(span: Span, **content: str) -> None:
     span.content |= {name: text for name, text in content.items() if text}
 
 
 def _fail(span: Span, error: Failed) -> None:
     span.status, span.facts["error"] = "error", error.kind
-    _tell(span, detail=error.message)
+    _add_content(span, detail=error.message)

@@ -18,20 +18,20 @@ class Span:
     name: str
     session_id: str
     seq: int
-    """Of the event that began it."""
+    """The number of the event that began it."""
     start: float
     end: float
     status: Status = "no_outcome"
     is_open: bool = True
     """A later record may still end it."""
     facts: dict[str, str | int] = Factory(dict)
-    """Never text from a user, a model or a tool, so always fit to export."""
+    """Names and numbers. They never hold text from a user, a model or a tool, so they can always be exported."""
     content: dict[str, str] = Factory(dict)
-    """Such text."""
+    """Text from the user, the model or a tool."""
     usage: Usage = NO_USAGE
-    """Of all within it too."""
+    """Includes the usage of the spans within it."""
     cost_usd: float | None = 0.0
-    """Of that usage. None if any of it has no price."""
+    """The cost of `usage`. None if any of it has no price."""
     effect: int = 0
     children: list["Span"] = Factory(list)
 
@@ -67,7 +67,7 @@ class Times:
 
 
 def times(span: Span) -> Times:
-    """Of a session or a turn. A subagent's time is that of the call that waited for it."""
+    """How a session or a turn spent its time. A subagent counts as the call that waited for it."""
     turns = span.children if span.kind == "session" else [span]
     parts = [part for turn in turns for part in turn.children]
     model = _covered(part for part in parts if part.is_model_call)

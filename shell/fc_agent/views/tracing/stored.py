@@ -59,7 +59,7 @@ async def _load(
 def _subagents(
     info: SessionInfo, known: Mapping[str, SessionInfo], starters: Mapping[int, Span]
 ) -> Iterator[SessionInfo]:
-    """A fork also has those that its sources started in the records that it copied."""
+    """The session's subagents. A fork also has those that were started in the records that it copied."""
     sources: set[str] = set()
     source: SessionInfo | None = info
     while source and source.parent and not source.parent_effect and source.parent not in sources:

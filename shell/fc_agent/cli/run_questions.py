@@ -1,4 +1,7 @@
-"""Asks the person at the terminal whether a call may run."""
+"""What `fc-agent run` asks a person: approvals, the model's questions, and whether to carry out a plan.
+
+Each question goes to stderr, and its answer is one line from the descriptor `source`.
+"""
 
 import os
 import termios
@@ -14,31 +17,15 @@ _ONE_AT_A_TIME = trio.StrictFIFOLock()
 """Subagents that run side by side share one terminal."""
 
 
-def terminal() -> int | None:
-    """Where answers can be read, if anyone can see the question."""
-    if not os.isatty(STDERR):
-        return None
-    if os.isatty(0):
-        return 0
-    try:
-        return os.open("/dev/tty", os.O_RDONLY)
-    except OSError:
-        return None
-
-
-async def ask_line(source: int, printer: Printer, question: str) -> str | None:
+async def _ask_line(source: int, printer: Printer, question: str) -> str | None:
     """None at the end of input."""
     async with _ONE_AT_A_TIME:
-        return await _ask_line(source, printer, question)
-
-
-async def _ask_line(source: int, printer: Printer, question: str) -> str | None:
-    await trio.to_thread.run_sync(printer.drain)
-    with suppress(termios.error):
-        termios.tcflush(source, termios.TCIFLUSH)  # Keys typed earlier were not an answer to this.
-    write(STDERR, inert(question).encode(errors="replace"))
-    await trio.lowlevel.wait_readable(source)
-    line = os.read(source, 4096)
+        await trio.to_thread.run_sync(printer.drain)
+        with suppress(termios.error):
+            termios.tcflush(source, termios.TCIFLUSH)  # Keys typed earlier were not an answer to this.
+        write(STDERR, inert(question).encode(errors="replace"))
+        await trio.lowlevel.wait_readable(source)
+        line = os.read(source, 4096)
     return line.decode(errors="replace").strip() if line else None
 
 
@@ -47,13 +34,13 @@ async def ask_approval(source: int, printer: Printer, preview: str, reason: str)
     lasting = "for this [s]ession, for this [p]roject, " if rules else ""
     lines = ("", preview, f"This needs approval: {reason}.", *filter(None, [rules]))
     question = f"Allow it? [y]es once, {lasting}[n]o, or say what to do instead: "
-    answer = await ask_line(source, printer, "\n".join((*lines, question)))
+    answer = await _ask_line(source, printer, "\n".join((*lines, question)))
     return Approval("nobody") if answer is None else approval_for(answer, reason)
 
 
 async def ask_after_plan(source: int, printer: Printer) -> NextStep:
     listed = "".join(f"\n  {number}. {label}" for number, label in enumerate(AFTER_PLAN.values(), 1))
-    answer = await ask_line(source, printer, f"\n{CARRY_OUT}{listed}\nA number, or what to change: ")
+    answer = await _ask_line(source, printer, f"\n{CARRY_OUT}{listed}\nA number, or what to change: ")
     return step_after_plan(answer or "")
 
 
@@ -61,5 +48,5 @@ async def ask_choice(source: int, printer: Printer, question: str, options: tupl
     """An option by its number, or whatever is typed."""
     numbered = {str(number): option for number, option in enumerate(options, 1)}
     listed = "".join(f"\n  {number}. {option}" for number, option in numbered.items())
-    answer = await ask_line(source, printer, f"\n{question}{listed}\nYour answer: ")
+    answer = await _ask_line(source, printer, f"\n{question}{listed}\nYour answer: ")
     return answer and numbered.get(answer, answer)

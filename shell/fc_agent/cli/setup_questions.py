@@ -1,4 +1,4 @@
-"""Questions that come before there is a session or a screen. They are asked on stderr."""
+"""Questions that are asked before there is a session or a screen. They go to stderr."""
 
 import os
 from collections.abc import Sequence
