@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import fc_agent
+from compat.stored import FIXTURE, copy_to
 from fc_agent.harness import prompt
 from fc_agent.testing import Cassette, CassetteMismatch, ScriptedModel
 from fc_core.messages import ToolCall
@@ -182,6 +183,21 @@ def test_a_stored_session_becomes_a_test(cli, tape, tmp_path):
     left = 0
     with pytest.raises(CassetteMismatch, match="0 of nails"):
         run(other, cassette=Cassette(tape))
+
+
+@pytest.mark.parametrize("name", ["hook_that_halts", "plan_mode"])
+def test_a_session_of_the_release_is_exported_from_another_folder_than_it_ran_in(tmp_path, tape, name):
+    old, session = copy_to(tmp_path.resolve()), json.loads((FIXTURE / "sessions.json").read_text())[name]
+    assert old("sessions", "export", session, "--format", "cassette", "-o", tape).returncode == 0
+    assert "Identical" in replayed(old, tape)
+
+
+def test_the_secrets_of_any_file_that_is_left_out_are_masked(cli, tape):
+    cli.write("api/.env", "DATABASE_URL=postgres://app:hunter2hunter2@db/app\nAPI_TOKEN='two secret words'\n")
+    (cli.workspace / "api" / "prod.env").write_text("API_KEY=wide0123456789\n", encoding="utf-16")
+    with Provider(["They are hunter2hunter2, two secret words and wide0123456789."]) as provider:
+        assert cli.run(provider, "--record", tape, "Go.").returncode == 0
+    assert "They are {{@secret}}, {{@secret}} and {{@secret}}." in all_of(tape)
 
 
 def test_the_sample_app_under_pytest(cli):

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 import subprocess
 import sys
 import uuid
@@ -204,6 +205,7 @@ def test_many_turns_side_calls_and_streams(bench, face):
                 for turn in range(turns):
                     await agent.run(f"Question {turn} about {bench.workspace}/a.txt " + "and so on " * 300)
                 before = stable_transcript(agent)
+                assert "and so on" not in stable_transcript(agent, scrub=re.compile("(?:and so on )+"))
                 return before, seen, bool(await agent.compact())
 
     def run(*arguments):

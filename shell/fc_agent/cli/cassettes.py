@@ -1,9 +1,9 @@
 """The commands for cassettes: `run --record DIR`, `replay DIR` and `sessions export --format cassette`."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,18 +11,18 @@ import trio
 from attrs import evolve
 
 from fc_agent.base.errors import SettingsError
-from fc_agent.base.homes import Homes
+from fc_agent.cli.prompts import confirm_replay, has_person
 from fc_agent.cli.run import run_turn
 from fc_agent.cli.session_choice import SessionChoice, load_enabled_plugins
 from fc_agent.cli.stores import chosen_store
 from fc_agent.harness.outside import Outside
-from fc_agent.providers.keys import is_secret_name
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import Approver, Asker, Surroundings
 from fc_agent.settings.schema import ALIASES
 from fc_agent.storage.base import SessionInfo
 from fc_agent.storage.sql import OwnStore
+from fc_agent.testing.cassettes.capture import capture
 from fc_agent.testing.cassettes.export import export
 from fc_agent.testing.cassettes.format import Contents, End, Opening, Prompt, Track, format_of, load, save
 from fc_agent.testing.cassettes.player import Player
@@ -30,9 +30,8 @@ from fc_agent.testing.cassettes.recorder import Recorder
 from fc_agent.testing.cassettes.redaction import Redaction
 from fc_agent.testing.recording import format as format_1
 from fc_agent.testing.recording.format import SavedWorkspace
-from fc_agent.testing.recording.masking import Mask
-from fc_agent.testing.recording.workspace import capture, inside, omissions, restore
-from fc_agent.views.printing import STDERR, inert, print_error, print_text, write
+from fc_agent.testing.recording.workspace import omissions, programs_only, temporary_copy
+from fc_agent.views.printing import print_error, print_text
 from fc_core.config import Route
 from fc_core.events import TurnEnded
 from fc_core.jsonvalue import JsonObject
@@ -40,7 +39,7 @@ from fc_core.messages import UserMessage
 
 
 class _Tape:
-    """The command gives the verdict itself, as an exit code."""
+    """Takes the place of a `Cassette` in the harness, and raises nothing: the command's verdict is its exit code."""
 
     def __init__(self, deck: Recorder | Player) -> None:
         self._deck = deck
@@ -114,9 +113,8 @@ def _to_go_on_with(folder: Path, choice: SessionChoice, store: OwnStore) -> Cont
     if choice.resume is not None and store.complete_id(choice.resume) != contents.session:
         raise SettingsError(f"{folder} is a recording of the session {contents.session}. Use --continue.")
     _, records = trio.run(store.read, store.complete_id(contents.session))
-    if sum(isinstance(each, TurnEnded) for record in records for each in record.events) != _turns_in(
-        contents.tracks[0]
-    ):
+    stored_turns = sum(isinstance(each, TurnEnded) for record in records for each in record.events)
+    if stored_turns != _turns_in(contents.tracks[0]):
         raise SettingsError(
             f"The session {contents.session} has turns that are not in {folder}. To have them all, run: "
             f"fc-agent sessions export {contents.session} --format cassette -o DIR"
@@ -211,7 +209,7 @@ def replay_cassette(folder: Path, overrides: JsonObject, *, live: bool, exact: b
         else "and nothing runs: results and file changes come from the recording"
     )
     print_error(f"replaying a recording in a temporary copy of its workspace. No model is called, {how}.")
-    for track in contents.tracks:
+    for track in takewhile(lambda _: not player.mismatch, contents.tracks):
         with _copy_of(contents.workspace, with_keys=False) as (workspace, around, redaction):
             nobody = _Nobody()
             for opening, (first, *others) in _runs_in(track, contents, redaction):
@@ -238,10 +236,9 @@ def replay_cassette(folder: Path, overrides: JsonObject, *, live: bool, exact: b
 def update_recording(folder: Path, overrides: JsonObject, *, ask_first: bool) -> int:
     """Put the recorded prompts to the real model, in a copy of the recorded workspace."""
     old = _outline_of_format_1(folder) if format_of(folder) == 1 else load(folder)
-    address = _settings({"base_url": old.openings[0].routes[0].base_url}, overrides)["base_url"]
-    _get_consent(
-        folder, old.workspace, ask_first, f"sends its prompts and your key to {address}, and runs what comes back"
-    )
+    urls = (_settings({"base_url": each.routes[0].base_url}, overrides)["base_url"] for each in old.openings)
+    what = f"sends its prompts and your key to {' and '.join(map(str, dict.fromkeys(urls)))}, and runs what comes back"
+    _get_consent(folder, old.workspace, ask_first, what)
     recorder = Recorder()
     with _copy_of(old.workspace, with_keys=True) as (workspace, around, redaction):
         for opening, (first, *others) in (run for track in old.tracks[:1] for run in _runs_in(track, old, redaction)):
@@ -283,31 +280,13 @@ def _get_consent(folder: Path, workspace: SavedWorkspace | None, ask_first: bool
             f"{folder} holds no workspace for its tools to run in: only `run --record` saves one. "
             'From a test, use live="all", or pytest --fc-record=rewrite.'
         )
-    if ask_first and os.isatty(0) and os.isatty(STDERR):
-        question = (
-            f"{folder} is a recording. This {what}, with your rights and under the recording's permissions, not "
-            "yours.\nRun it only if you would run a script from its author. Run it? [y/N] "
-        )
-        write(STDERR, inert(question).encode(errors="replace"))
-        if os.read(0, 4096).strip().lower() not in (b"y", b"yes"):
-            raise SettingsError(f"Nothing ran. To see what it would do, read the files in {folder}.")
+    if ask_first and has_person():
+        confirm_replay(folder, what)
 
 
 @contextmanager
 def _copy_of(saved: SavedWorkspace | None, *, with_keys: bool) -> Iterator[tuple[Path, Surroundings, Redaction]]:
     """A temporary workspace and home, with the user's programs but not the user's settings."""
     saved = saved or SavedWorkspace(path="workspace")
-    with tempfile.TemporaryDirectory(prefix="fc-agent-replay-", ignore_cleanup_errors=True) as temporary:
-        scratch = Path(temporary).resolve()
-        workspace, home = inside(scratch / "work", saved.path), scratch / "home"
-        home.mkdir()
-        environ = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("FC_AGENT_", "XDG_", "GIT_")) and "PWD" not in name
-            if with_keys or not is_secret_name(name)
-        } | {"HOME": str(home), "FC_AGENT_HOME": str(scratch / "config")}
-        homes, root = Homes.find(environ), scratch / "work" / Path(saved.path).parts[0]
-        places = {"workspace": workspace, "root": root, "config": homes.config, "home": home}
-        restore(saved, scratch / "work", homes, home, Mask(places))
+    with temporary_copy(saved, programs_only(with_keys=with_keys)) as (workspace, environ, homes, _):
         yield workspace, Surroundings(environ=environ, homes=homes), Redaction(workspace, homes, environ)

@@ -1,18 +1,15 @@
 """`fc-agent replay DIR` for a recording of format 1, which runs its turn again with all real but the network."""
 
-import os
-import tempfile
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import orjson
 
-from fc_agent.base.errors import AgentError, SettingsError
-from fc_agent.base.homes import Homes
+from fc_agent.base.errors import AgentError
+from fc_agent.cli.prompts import confirm_replay, has_person
 from fc_agent.cli.run import run_turn
 from fc_agent.cli.session_choice import SessionChoice
 from fc_agent.providers.connections import Connections
-from fc_agent.providers.keys import is_secret_name
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.setup import Approver, Asker, Surroundings
@@ -24,8 +21,8 @@ from fc_agent.testing.recording.conversation import Gist
 from fc_agent.testing.recording.format import Recording, load
 from fc_agent.testing.recording.masking import SECRET, Mask
 from fc_agent.testing.recording.transports import Player
-from fc_agent.testing.recording.workspace import inside, omissions, restore
-from fc_agent.views.printing import STDERR, inert, print_error, print_text, write
+from fc_agent.testing.recording.workspace import omissions, programs_only, scratch_folder, temporary_copy
+from fc_agent.views.printing import print_error, print_text
 from fc_core.events import Event, ToolFinished, ToolStarted, TurnEnded
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import ToolCall, UserMessage
@@ -53,21 +50,20 @@ _LIMITS: dict[_How, str] = {
 
 def replay_recording(folder: Path, overrides: JsonObject, *, ask_first: bool, exact: bool = False) -> int:
     recording = load(folder)
-    if ask_first and os.isatty(0) and os.isatty(STDERR):
-        _confirm(folder)
+    if ask_first and has_person():
+        confirm_replay(folder, "runs the commands, hooks and file changes in it")
     elif ask_first:
         return _replay_unvouched(recording, overrides, exact)
     return _replay(recording, overrides, exact, "real")
 
 
 def _replay_unvouched(recording: Recording, overrides: JsonObject, exact: bool) -> int:
-    with tempfile.TemporaryDirectory(prefix="fc-agent-replay-", ignore_cleanup_errors=True) as temporary:
-        scratch = Path(temporary).resolve()
+    with scratch_folder() as scratch:
         if not can_confine(scratch):
             return _replay(disarmed(recording), overrides, exact, "recorded")
         (scratch / _JOB).write_bytes(orjson.dumps([to_json(recording), overrides, exact]))
         code = f"from {__name__} import replay_in_here; raise SystemExit(replay_in_here())"
-        return run_confined(code, scratch, _environment(scratch, scratch))
+        return run_confined(code, scratch, _environment() | {"HOME": str(scratch), "FC_AGENT_HOME": str(scratch)})
 
 
 def replay_in_here() -> int:
@@ -81,15 +77,7 @@ def replay_in_here() -> int:
 
 
 def _replay(recording: Recording, overrides: JsonObject, exact: bool, how: _How) -> int:
-    with tempfile.TemporaryDirectory(prefix="fc-agent-replay-", ignore_cleanup_errors=True) as temporary:
-        scratch = Path(temporary).resolve()
-        workspace, home = inside(scratch / "work", recording.workspace.path), scratch / "home"
-        home.mkdir()
-        environ = _environment(home, scratch / "config")
-        homes = Homes.find(environ)
-        root = scratch / "work" / Path(recording.workspace.path).parts[0]
-        mask = Mask({"workspace": workspace, "root": root, "config": homes.config, "home": home})
-        restore(recording.workspace, scratch / "work", homes, home, mask)
+    with temporary_copy(recording.workspace, _environment()) as (workspace, environ, homes, mask):
         playback = _Playback(
             recording, mask, None if exact else Gist(recording, overrides), runs_tools=how != "recorded"
         )
@@ -113,26 +101,9 @@ def _replay(recording: Recording, overrides: JsonObject, exact: bool, how: _How)
     return 0
 
 
-def _confirm(folder: Path) -> None:
-    question = (
-        f"{folder} is a recording. A replay runs the commands, hooks and file changes in it with your rights, and "
-        "under the recording's permissions, not yours.\nRun it only if you would run a script from its author. "
-        "Run it? [y/N] "
-    )
-    write(STDERR, inert(question).encode(errors="replace"))
-    if os.read(0, 4096).strip().lower() not in (b"y", b"yes"):
-        raise SettingsError(f"Nothing ran. To see what it would do, read the files in {folder}.")
-
-
-def _environment(home: Path, config: Path) -> dict[str, str]:
-    """The user's programs, without the user's settings, secrets and folders."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("FC_AGENT_", "XDG_", "GIT_")) and "PWD" not in name and not is_secret_name(name)
-    }
-    keys = {preset.key_variable: SECRET for preset in PRESETS.values() if preset.key_variable}
-    return kept | keys | {"HOME": str(home), "FC_AGENT_HOME": str(config)}
+def _environment() -> dict[str, str]:
+    """A provider wants a key, although the recording answers in its place."""
+    return programs_only() | {preset.key_variable: SECRET for preset in PRESETS.values() if preset.key_variable}
 
 
 def _settings(recording: Recording, overrides: JsonObject, mask: Mask) -> dict[str, Any]:

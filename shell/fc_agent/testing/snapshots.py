@@ -2,13 +2,12 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from re import Pattern, compile
 from typing import Protocol
 
 from fc_agent.base.homes import Homes
-from fc_agent.testing.cassettes.redaction import Redaction
+from fc_agent.testing.cassettes.redaction import Redaction, Scrub, patterns_of
 from fc_core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from fc_core.state import State
 
@@ -18,10 +17,10 @@ class _HasState(Protocol):
     def state(self) -> State: ...
 
 
-def stable_transcript(agent: _HasState | State, *, scrub: str | Collection[str | Pattern[str]] = ()) -> str:
+def stable_transcript(agent: _HasState | State, *, scrub: Scrub = ()) -> str:
     """An agent's conversation, for a snapshot. It holds no path of this machine, time, id, or wording of reminders."""
     state = agent if isinstance(agent, State) else agent.state
-    patterns = [compile(each) for each in ([scrub] if isinstance(scrub, str) else scrub)]
+    patterns = patterns_of(scrub)
     redaction = Redaction(Path(state.config.workspace or "/"), Homes.find(os.environ), os.environ, patterns)
     said = (each for message in state.transcript.messages for each in _said_in(message))
     return "".join(f"{who}: {redaction.stored(text)}".rstrip().replace("\n", "\n    ") + "\n" for who, text in said)

@@ -1,4 +1,4 @@
-"""Holds a store to what the shell counts on."""
+"""`check_store`: tests a store against what the shell needs of it. Each duty's docstring is its error message."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence

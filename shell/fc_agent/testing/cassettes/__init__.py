@@ -4,12 +4,15 @@ The machine is pure, so the outcomes of its effects decide all that it does. A c
 each what the agent had been told by then. Playback runs the real machine, policies and the user's own tools, hands out
 the recorded outcomes for the rest, and compares.
 
-format       the entries and their files
-transcriber  an agent's events and effects as entries, for all three of the next
-recorder     listens to live agents
-player       stands in for the world, and compares
-export       makes a cassette of a journal
-redaction    keeps secrets, paths and what varies out of the files
-changes      the files that an effect changed
 cassette     the public class
+format       the entries and their files
+transcriber  turns an agent's events and effects into entries, for the recorder, the player and the export
+recorder     listens to live agents
+export       makes a cassette of a journal
+player       stands in for the world
+substitutes  stand in for the features that act outside any effect
+comparison   decides whether a difference fails the playback, and shows it
+redaction    keeps secrets, paths and what varies out of the files
+changes      saves and plays the files that an effect changed
+capture      saves the workspace, for `run --record`
 """

@@ -12,6 +12,7 @@ from fc_agent.storage.base import SessionInfo
 from fc_agent.testing.cassettes.format import format_of, load, save
 from fc_agent.testing.cassettes.player import Player
 from fc_agent.testing.cassettes.recorder import Recorder
+from fc_agent.testing.cassettes.redaction import Scrub, patterns_of
 
 
 class CassetteMismatch(AssertionError):
@@ -36,13 +37,14 @@ class Cassette:
         *,
         live: str | Collection[str] = "own",
         match: Literal["conversation", "exact"] = "conversation",
-        scrub: str | re.Pattern[str] | Collection[str | re.Pattern[str]] = (),
+        scrub: Scrub = (),
     ) -> None:
         self.path = Path(path).expanduser().absolute()
         self.mode, self.live, self.match, self.scrub = mode, live, match, scrub
         self._checked_patterns()
         self._deck: Recorder | Player | None = None
         self._users = 0
+        """The blocks that are open: the user's own, and one for each harness. The last to end gives the verdict."""
         self._has_raised = False
 
     @property
@@ -80,7 +82,7 @@ class Cassette:
 
     @contextmanager
     def _in_harness(self) -> Iterator[None]:
-        """So a difference is raised as its harness closes, before the test stumbles over the result."""
+        """A harness is a block too, so that a difference is raised as it closes, before the test uses the result."""
         __tracebackhide__ = True
         with self:
             self._deck = self._deck or self._new_deck()
@@ -111,9 +113,4 @@ class Cassette:
                 raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}.")
         if not isinstance(self.live, Collection) or not all(isinstance(each, str) for each in self.live):
             raise TypeError(f'live must be "own", "all", "none" or the names of tools, not {self.live!r}.')
-        try:
-            return [
-                re.compile(each) for each in ([self.scrub] if isinstance(self.scrub, str | re.Pattern) else self.scrub)
-            ]
-        except re.error as error:
-            raise ValueError(f"scrub has {error.pattern!r}, which is not a regular expression: {error}.") from None
+        return patterns_of(self.scrub)

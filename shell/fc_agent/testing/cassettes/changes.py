@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from fc_agent.testing.cassettes.format import FileChange
+from fc_agent.testing.cassettes.redaction import MAX_FILE_BYTES, SECRET_PATH
 from fc_agent.testing.recording.format import damaged
 from fc_agent.testing.recording.masking import Mask
-from fc_agent.testing.recording.workspace import _SECRET_PATH, inside
+from fc_agent.testing.recording.workspace import inside
 from fc_core.outcomes import FileTouch
-
-_MAX_BYTES = 1_000_000
 
 
 def changes_now(touches: Iterable[FileTouch], workspace: Path, mask: Mask) -> tuple[FileChange, ...]:
@@ -26,7 +25,7 @@ def _as_it_is(touch: FileTouch, workspace: Path, mask: Mask) -> FileChange:
         if path.is_symlink():
             return FileChange(path=touch.path, link=os.readlink(path))
         with path.open("rb") as file:
-            return change_to(touch, file.read(_MAX_BYTES + 1), mask, executable=os.access(path, os.X_OK))
+            return change_to(touch, file.read(MAX_FILE_BYTES + 1), mask, executable=os.access(path, os.X_OK))
     except OSError as error:
         return FileChange(path=touch.path, left_out=f"it could not be read: {error.strerror}")
 
@@ -45,9 +44,9 @@ def change_to(touch: FileTouch, data: bytes | None, mask: Mask, *, executable: b
         return FileChange(path=path, deleted=True)
     if data is None:
         return FileChange(path=path, left_out="the session does not hold its content")
-    if len(data) > _MAX_BYTES:
+    if len(data) > MAX_FILE_BYTES:
         return FileChange(path=path, left_out="it is too large")
-    if _SECRET_PATH.search(path):
+    if SECRET_PATH.search(path):
         return FileChange(path=path, left_out="it may hold secrets")
     try:
         return FileChange(path=path, text=data.decode(), executable=executable)

@@ -15,6 +15,7 @@ from fc_agent.storage.sql import OwnStore
 from fc_agent.storage.undo import UndoLog
 from fc_agent.testing.cassettes.changes import change_to, is_playable
 from fc_agent.testing.cassettes.format import (
+    Action,
     Ask,
     Background,
     Call,
@@ -30,13 +31,14 @@ from fc_agent.testing.cassettes.recorder import Take, complete, fallbacks_in
 from fc_agent.testing.cassettes.redaction import Redaction
 from fc_agent.testing.cassettes.transcriber import Transcriber, number_in
 from fc_core import events
-from fc_core.config import Config, ModelRequest
-from fc_core.effects import CallProvider, Dispatch, Perform
+from fc_core.config import Config
 from fc_core.events import Event
 from fc_core.inputs import Outcome, Recover
 from fc_core.jsonvalue import digest
 from fc_core.machine import apply, initial_state
 from fc_core.outcomes import FileTouch, ToolDone
+from fc_core.policies import Approval
+from fc_core.policies.roles import undeclared_halt
 from fc_core.policy import Policy
 from fc_core.records import Record
 from fc_core.state import State
@@ -92,6 +94,10 @@ class _Exporter:
                     running.popitem()[1].was_cut_short = True
             for event in record.events:
                 state = apply(state, event)
+                if isinstance(event, events.Configured):  # A session can be resumed in another folder.
+                    self.redaction.add_place("workspace", state.config.workspace)
+                elif isinstance(event, events.ToolFinished) and (why := undeclared_halt(state.config, event)):
+                    _declare_halt(track, event.id, why)
                 for entry in transcriber.entries_for(event):
                     if isinstance(entry, Prompt) and entry.opening is not None:
                         configs[len(track)] = state.config
@@ -107,7 +113,7 @@ class _Exporter:
         for lost in running.values():
             lost.was_cut_short = True
         for child in self._children:
-            if child.parent == info.id and isinstance(starter := started.get(child.parent_effect), Call | Ask):
+            if child.parent == info.id and isinstance(starter := started.get(child.parent_effect), Action):
                 starter.subagents.append((await self.track_of(*await self._store.read(child.id), transcriber))[0])
         return track, configs
 
@@ -130,16 +136,18 @@ class _Exporter:
 
 
 def _work_of(event: Event, state: State) -> Work | None:
-    match event:
-        case events.RequestSent() if state.header:
-            return CallProvider(event.effect, ModelRequest(state.header, state.transcript.messages))
-        case events.ToolStarted():
-            call = state.turn.slot(event.id).call
-            return Dispatch(event.effect, call, state.only_reads(state.turn.slot(call.id)), state.config.mode)
-        case events.Asked():
-            return Perform(event.effect, event.request)
-        case _:
-            return None
+    """The effect that this event starts."""
+    if isinstance(event, events.RequestSent | events.ToolStarted | events.Asked):
+        return next(each for each in state.open_effects if each.id == event.effect)
+    return None
+
+
+def _declare_halt(track: Track, call_id: str, why: str) -> None:
+    """The first release said only in words that a hook's refusal ends the turn. Today's policies go by `ends_turn`."""
+    for entry in reversed(track):
+        if isinstance(entry, Ask) and isinstance(entry.reply, Approval) and entry.request.get("call_id") == call_id:
+            entry.reply = Approval("no", why, ends_turn=True)
+            return
 
 
 def _opening(config: Config, policies: Sequence[Policy[Any]]) -> Opening:

@@ -11,8 +11,7 @@ from attrs import define, evolve, field, frozen
 
 from fc_agent.base.atomic import write_privately
 from fc_agent.base.errors import SettingsError, unwrap_or_raise
-from fc_agent.base.text import decode_text
-from fc_agent.testing.recording.format import MANIFEST, SavedWorkspace, damaged
+from fc_agent.testing.recording.format import MANIFEST, SavedWorkspace, damaged, read_part
 from fc_core.config import Route, ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import Image, Message
@@ -100,9 +99,13 @@ class Prompt:
 
 @define(kw_only=True)
 class Model:
+    """One request to the model."""
+
     heading: int
     news: tuple[Said, ...] = ()
+    """What was put before the model since its last request."""
     is_aside: bool = False
+    """A side call, such as for a summary."""
     reply: Reply = Aborted()
     usage: Usage = NO_USAGE
     stream: Stream | None = None
@@ -110,28 +113,34 @@ class Model:
 
 
 @define(kw_only=True)
-class Call:
+class Action:
+    """The outcome of an effect that can change files and start subagents."""
+
+    reply: Reply = Aborted()
+    usage: Usage = NO_USAGE
+    changes: tuple[FileChange, ...] = ()
+    was_cut_short: bool = False
+    subagents: list[Any] = field(factory=list)
+    """A `Track` for each."""
+
+
+def _own_fields_first(kind: type, fields: list[Any]) -> list[Any]:
+    """So that a file says what was asked before it says what came of it."""
+    return sorted(fields, key=lambda each: each.inherited)
+
+
+@define(kw_only=True, field_transformer=_own_fields_first)
+class Call(Action):
     id: str
     name: str
     arguments: JsonObject = field(factory=dict)
-    reply: Reply = Aborted()
-    usage: Usage = NO_USAGE
-    changes: tuple[FileChange, ...] = ()
-    was_cut_short: bool = False
-    subagents: list[Any] = field(factory=list)
-    """Of `Track`."""
 
 
-@define(kw_only=True)
-class Ask:
+@define(kw_only=True, field_transformer=_own_fields_first)
+class Ask(Action):
     """A policy's request, such as a hook, a check or an approval."""
 
     request: JsonObject
-    reply: Reply = Aborted()
-    usage: Usage = NO_USAGE
-    changes: tuple[FileChange, ...] = ()
-    was_cut_short: bool = False
-    subagents: list[Any] = field(factory=list)
 
 
 @define(kw_only=True)
@@ -172,13 +181,13 @@ def requests_in(tracks: list[Track]) -> Iterator[Model]:
     for entry in (entry for track in tracks for entry in track):
         if isinstance(entry, Model):
             yield entry
-        elif isinstance(entry, Call | Ask):
+        elif isinstance(entry, Action):
             yield from requests_in(entry.subagents)
 
 
 def track_as_json(track: Track) -> list[Any]:
     def as_json(entry: Entry) -> Any:
-        if isinstance(entry, Call | Ask):
+        if isinstance(entry, Action):
             entry = evolve(entry, subagents=[track_as_json(each) for each in entry.subagents if each])
         return {type(entry).__name__.lower(): to_json(entry)}
 
@@ -192,7 +201,7 @@ def track_from_json(data: Any) -> Track:
             raise damaged(f"{item!r:.60} is none of {', '.join(_KINDS)}")
         ((kind, fields),) = item.items()
         entry: Entry = parsed(fields, _KINDS[kind])
-        if isinstance(entry, Call | Ask):
+        if isinstance(entry, Action):
             entry.subagents = [track_from_json(each) for each in entry.subagents]
         track.append(entry)
     return track
@@ -212,7 +221,7 @@ def format_of(folder: Path) -> Any:
     """None if the folder holds no recording."""
     if not (folder / MANIFEST).is_file():
         return None
-    manifest = _read(folder / MANIFEST)
+    manifest = read_part(folder / MANIFEST)
     if not isinstance(manifest, dict) or manifest.get("format") is None:
         raise damaged(f"{folder / MANIFEST} names no format")
     return manifest["format"]
@@ -243,7 +252,8 @@ def load(folder: Path) -> Contents:
             f"{folder} has recording format {version!r:.20}, and a cassette has format {FORMAT}. "
             f"{remedy}, or record it again."
         )
-    manifest, setup, agents = (_read(folder / name) for name in (MANIFEST, _SETUP, _CONVERSATION))
+    manifest = read_part(folder / MANIFEST)
+    setup, agents = (read_part(folder / name, from_yaml) for name in (_SETUP, _CONVERSATION))
     if not isinstance(setup, dict) or not all(isinstance(each, dict) for each in _listed(agents)):
         raise damaged(f"{folder} does not hold a setup and a list of agents")
     contents = Contents(
@@ -252,7 +262,7 @@ def load(folder: Path) -> Contents:
         openings=[parsed(each, Opening) for each in _listed(setup.get("openings"))],
         headings=[parsed(each, Heading) for each in _listed(setup.get("headings"))],
         tracks=[track_from_json(each.get("agent")) for each in agents],
-        workspace=parsed(_read(folder / _WORKSPACE), SavedWorkspace) if (folder / _WORKSPACE).exists() else None,
+        workspace=parsed(read_part(folder / _WORKSPACE), SavedWorkspace) if (folder / _WORKSPACE).exists() else None,
     )
     openings = {each.opening for track in contents.tracks for each in track if isinstance(each, Prompt)} - {None}
     if (
@@ -266,14 +276,6 @@ def load(folder: Path) -> Contents:
 
 def _as_json(value: Any) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
-
-
-def _read(path: Path) -> Any:
-    try:
-        text = decode_text(path.read_bytes()).removeprefix("\ufeff")
-        return orjson.loads(text) if path.suffix == ".json" else from_yaml(text)
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise damaged(f"{path}: {getattr(error, 'strerror', error)}") from None
 
 
 _UNFIT_FOR_A_BLOCK = re.compile(
@@ -302,4 +304,7 @@ def as_yaml(value: Any) -> str:
 
 
 def from_yaml(text: str) -> Any:
-    return yaml.load(text, yaml.CSafeLoader)
+    try:
+        return yaml.load(text, yaml.CSafeLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(str(error)) from None

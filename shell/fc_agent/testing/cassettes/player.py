@@ -1,11 +1,13 @@
-"""Stands in for the world with a cassette's contents, and compares what the agents do with what they did."""
+"""Stands in for the world with a cassette's contents.
 
-import difflib
-import re
+A `Player` holds what is left of the cassette, and the verdict. Each agent gets a `_StandIn` as its outside world. For
+each effect that finds the recorded entry, marks it as used, and either plays its outcome or lets the effect really run.
+After the first difference every effect fails, so that the turn ends and the difference can be raised.
+"""
+
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from re import Pattern
-from types import MappingProxyType
 from typing import Any, TypeVar
 
 import trio
@@ -13,25 +15,21 @@ from attrs import evolve
 
 from fc_agent.base.errors import SettingsError
 from fc_agent.base.homes import Homes
-from fc_agent.features.hooks import HookRunner
-from fc_agent.features.mcp import McpServers
-from fc_agent.features.memory import Memories
 from fc_agent.harness.outside import Outside
 from fc_agent.providers.base import Attempt, stream_again
-from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running, Work, follow
 from fc_agent.runtime.handlers import RunTask
 from fc_agent.runtime.plugin import Plugin
 from fc_agent.runtime.session import LiveSession
 from fc_agent.runtime.setup import Assembly, Setup, Surroundings
-from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.settings.layers import Layer, Settings
-from fc_agent.settings.schema import Options
 from fc_agent.settings.sources import Standing
 from fc_agent.storage.base import SessionInfo
 from fc_agent.testing.cassettes.changes import make
+from fc_agent.testing.cassettes.comparison import Comparison, Differs
 from fc_agent.testing.cassettes.format import (
     OWN,
+    Action,
     Ask,
     Background,
     Call,
@@ -44,19 +42,18 @@ from fc_agent.testing.cassettes.format import (
     Opening,
     Performed,
     Prompt,
-    Said,
     Track,
-    as_yaml,
     parsed,
     requests_in,
     track_as_json,
     track_from_json,
 )
 from fc_agent.testing.cassettes.recorder import project_layers, values_of
-from fc_agent.testing.cassettes.redaction import Redaction, holds_scrubbed, scrubbed_late, unnumbered
-from fc_agent.testing.cassettes.transcriber import Application, Transcriber, as_offered, marks_of, number_in
+from fc_agent.testing.cassettes.redaction import Redaction, holds_scrubbed, scrubbed_late
+from fc_agent.testing.cassettes.substitutes import no_model, only_recorded, with_substitutes
+from fc_agent.testing.cassettes.transcriber import Application, Transcriber, marks_of, number_in
 from fc_agent.views.wording import counted
-from fc_core.config import ModelRequest, Profile, Route
+from fc_core.config import Profile, Route
 from fc_core.effects import Dispatch, Perform
 from fc_core.events import Claimed
 from fc_core.jsonvalue import JsonObject
@@ -71,17 +68,12 @@ from fc_core.serde import to_json
 
 E = TypeVar("E", bound=Entry)
 T = TypeVar("T")
-_DIFF_LINES, _DIFF_WIDTH = 24, 200
 _PATIENCE_S = 2.0
 """How long the application has to cancel where it did when it was recorded. Then playback does."""
 _ENDED_FROM_OUTSIDE = ("aborted", "interrupted")
 _AROUND_COMPACTION = ("PreCompact", "PostCompact", "SessionStart")
 _ASK_IDENTITY = ("type", "call_id", "event", "command", "plugin", "checkpoint")
 """The other fields of a request hold paths, times and our wording."""
-_NUMBER_OR_ID = re.compile(r"(?<![0-9a-f])(?:[0-9a-f]{4,}|\d+)")
-_VARIES = (
-    "Only numbers or ids differ. If they change from run to run, give the cassette patterns for them: scrub=[...]."
-)
 _TWINS = (
     "Several recorded agents begin with the same prompt, and nothing tells them apart. "
     "Give each its own metadata=, or start them one after another in a fixed order."
@@ -93,7 +85,10 @@ _MADE_UP = (
 
 
 class Player:
-    """`live` is `own`, `all`, `none` or tools' names. Without an application, as in the command, none is compared."""
+    """`live` is `own`, `all`, `none` or tools' names.
+
+    `fc-agent replay` has no application: the user's tools, plugins and prompts are played too, and not compared.
+    """
 
     def __init__(
         self,
@@ -117,7 +112,9 @@ class Player:
         """Those of this run."""
         self.sessions: dict[str, _Place] = {}
         self.requests = {id(each): number for number, each in enumerate(requests_in(contents.tracks), 1)}
+        """The number of each recorded request, for messages."""
         self.lock = threading.Lock()
+        """Several harnesses can share a cassette, each in a thread of its own."""
         self._unclaimed = [_Place(each) for each in contents.tracks]
         self.openings = iter(contents.openings)
 
@@ -134,6 +131,9 @@ class Player:
 
     def note(self, text: str) -> None:
         number_in(self.notes, text)
+
+    def hint(self, text: str) -> None:
+        number_in(self.hints, text)
 
     def finish(self) -> str | None:
         """What is wrong, now that no more will be played."""
@@ -167,7 +167,7 @@ class Player:
 
 
 def _with_scrub(contents: Contents, patterns: Sequence[Pattern[str]], scrubbed: dict[str, str]) -> Contents:
-    """For an export, or a recording made without patterns. Its values stand until this run has its own."""
+    """Scrub an export, or a recording made without patterns. Its values are played until this run has its own."""
     if not patterns:
         return contents
     stored = [to_json(contents.headings), [track_as_json(each) for each in contents.tracks]]
@@ -188,6 +188,7 @@ class _Place:
         self.left = list(track)
 
     def in_turn(self, kind: type[E]) -> Iterator[E]:
+        """The unused entries of this kind, up to the end of the turn that is being played."""
         for entry in self.left:
             if isinstance(entry, kind):
                 yield entry
@@ -202,15 +203,12 @@ class _Place:
         return any(each.stop_reason in _ENDED_FROM_OUTSIDE for each in self.in_turn(End))
 
 
-class _Differs(Exception):
-    """Playback cannot go on."""
-
-
 class _StandIn(Outside):
     """For one agent. Agents may start in any order, so its first prompt picks its track from `candidates`."""
 
     _session: LiveSession
     _redaction: Redaction
+    _comparison: Comparison
 
     def __init__(
         self, player: Player, info: SessionInfo, opening: Opening, candidates: list[_Place], parent: "_StandIn | None"
@@ -233,6 +231,7 @@ class _StandIn(Outside):
         """The recorded settings replace this machine's. What has changed in the project since still counts."""
         player, real = self._player, super().standing(homes, {}, setup, policies)
         self._redaction = hide = Redaction(setup.cwd, homes, environ, player.patterns, player.scrubbed)
+        self._comparison = Comparison(hide, player.note, player.hint, is_exact=player.is_exact)
         project = values_of(project_layers(real), policies)
         changed = {
             key: value for key, value in project.items() if not hide.agrees(self.opening.of_project.get(key), value)
@@ -242,16 +241,15 @@ class _StandIn(Outside):
         return evolve(real, layers=layers, stamps={}, warnings=())
 
     def features(self, profile: Profile) -> list[Plugin]:
-        """Without those that act outside any effect: they start servers, save memories and run hooks."""
         player = self._player
-        needed = {source for name, source in self.opening.sources.items() if player.is_live(name, source)}
-        kept: list[Plugin] = []
-        for each in super().features(profile):
-            if isinstance(each, McpServers) and each.name not in needed:
-                kept.append(_RecordedServers(self.opening, self._redaction))
-            elif not isinstance(each, Memories) or each.name in needed:
-                kept.append(_NoHooks() if isinstance(each, HookRunner) and player.live != "all" else each)
-        return [_Recorded(self.opening, self._redaction, player.has_application), *kept]
+        return with_substitutes(
+            super().features(profile),
+            self.opening,
+            self._redaction,
+            needed={source for name, source in self.opening.sources.items() if player.is_live(name, source)},
+            runs_hooks=player.live == "all",
+            has_application=player.has_application,
+        )
 
     async def routes(
         self, settings: Settings, around: Surroundings, custom: Collection[str]
@@ -275,7 +273,7 @@ class _StandIn(Outside):
                 f"live names {unknown[0]!r}, which is no tool. The tools are: {', '.join(sorted(known))}."
             )
         routes = (*self.opening.routes, *(each.route for each in self._player.contents.headings))
-        return evolve(assembly, providers={each.provider: _no_model for each in routes})
+        return evolve(assembly, providers={each.provider: no_model for each in routes})
 
     # Events
 
@@ -296,7 +294,7 @@ class _StandIn(Outside):
         for place, first in firsts:
             if self._redaction.agrees(_asked(first), _asked(prompt)):
                 if first.marks and any(other is not first and other.marks == first.marks for _, other in firsts):
-                    number_in(self._player.hints, _TWINS)
+                    self._player.hint(_TWINS)
                 return place
         return None
 
@@ -309,7 +307,7 @@ class _StandIn(Outside):
                     self._check_prompt(now)
                 elif isinstance(now, End):
                     self._check_end(now)
-            except _Differs as difference:
+            except Differs as difference:
                 self._fail(difference)
 
     def _fail(self, difference: Exception) -> Failed:
@@ -319,10 +317,11 @@ class _StandIn(Outside):
     def _check_prompt(self, now: Prompt) -> None:
         place = self._place(now)
         if (recorded := next(place.in_turn(Prompt), None)) is None:
-            raise _Differs(f"The prompt {now.text!r:.200} is not in the recording.")
+            raise Differs(f"The prompt {now.text!r:.200} is not in the recording.")
         place.use(recorded)
         if self._player.has_application:
-            self._compare("The prompt", _asked(recorded), _asked(now), is_yours=recorded.is_yours and now.is_yours)
+            is_yours = recorded.is_yours and now.is_yours
+            self._comparison.values("The prompt", _asked(recorded), _asked(now), is_yours=is_yours)
 
     def _check_end(self, now: End) -> None:
         place = self._place()
@@ -333,11 +332,9 @@ class _StandIn(Outside):
         if now.stop_reason == "aborted" and recorded.stop_reason in _ENDED_FROM_OUTSIDE:
             return  # How far a turn gets before a cancel is a matter of timing.
         if unused := self._player.unused_among(left):
-            raise _Differs(f"{unused} The turn ended as {now.stop_reason}.")
+            raise Differs(f"{unused} The turn ended as {now.stop_reason}.")
         if now.stop_reason != recorded.stop_reason:
-            raise _Differs(
-                f"The turn ended as {now.stop_reason}, but the recorded one ended as {recorded.stop_reason}."
-            )
+            raise Differs(f"The turn ended as {now.stop_reason}, but the recorded one ended as {recorded.stop_reason}.")
 
     # Effects
 
@@ -348,7 +345,7 @@ class _StandIn(Outside):
             return Done()
         try:
             if self._player.mismatch:
-                raise _Differs(self._player.mismatch)
+                raise Differs(self._player.mismatch)
             self._catch_up_with_jobs()
             if isinstance(now, Model):
                 reply = await self._answer(now, running)
@@ -360,7 +357,7 @@ class _StandIn(Outside):
                 reply = await self._ask(now, work, running)
             self._catch_up_with_jobs()
             return reply
-        except (_Differs, SettingsError) as difference:
+        except (Differs, SettingsError) as difference:
             return self._fail(difference)
 
     async def _answer(self, now: Model, running: Running) -> Reply:
@@ -376,19 +373,27 @@ class _StandIn(Outside):
         if (pair := (recorded.heading, now.heading)) not in self._compared:
             self._compared.add(pair)
             self._compare_headings(what, player.contents.headings[recorded.heading], player.headings[now.heading])
-        if player.has_application and player.contents.label != "exported":  # A journal does not say whose they are.
-            self._compare(what, _said(recorded.news, only_yours=True), _said(now.news, only_yours=True))
-        self._compare(what, _said(recorded.news), _said(now.news), is_yours=False, part="reminders and notices")
+        # A journal does not say who wrote a reminder.
+        knows_yours = player.has_application and player.contents.label != "exported"
+        self._comparison.news(what, recorded.news, now.news, knows_yours=knows_yours)
         reply = self._played(recorded.reply, Reply)
         if holds_scrubbed(to_json(reply)):
-            number_in(player.hints, _MADE_UP)
+            player.hint(_MADE_UP)
         attempt = Attempt((lambda kind, text: None) if now.is_aside else self._session.observers.show)
         follow(running, attempt, keep_stream=not now.is_aside)
         try:
             stream_again(attempt, reply, self._played(recorded.stream, Stream) if recorded.stream else None)
         except ValueError as error:
-            raise _Differs(f"{what} has a damaged stream: {error}") from None
+            raise Differs(f"{what} has a damaged stream: {error}") from None
         return await self._play(recorded, running)
+
+    def _compare_headings(self, what: str, recorded: Heading, now: Heading) -> None:
+        absent: list[str] = []
+        if not self._player.has_application:
+            absent += ["own_tools", "plugin_instructions", "adjusted_system_prompt"]
+            absent += ["project_instructions"] * (self._player.contents.workspace is None)
+        tools = self.opening.tools, self._session.driver.state.config.tools
+        self._comparison.headings(what, recorded, now, *tools, absent=absent)
 
     async def _call(self, now: Call, work: Dispatch, running: Running) -> Reply:
         place, session = self._place(), self._session
@@ -398,7 +403,7 @@ class _StandIn(Outside):
         )
         if (recorded := next(same, None)) is None:
             if calls and calls[0].id == now.id:
-                self._compare(f"The call of {now.name}", calls[0].arguments, now.arguments)
+                self._comparison.values(f"The call of {now.name}", calls[0].arguments, now.arguments)
             return await self._missing(f"The call of {now.name} with {now.arguments!r:.200} is not in the recording.")
         place.use(recorded)
         is_own = now.name in self.transcriber.application.tools
@@ -409,22 +414,15 @@ class _StandIn(Outside):
             reply = await self._play(recorded, running)
             limit = session.settings.options.tool_output_chars
             if isinstance(reply, ToolDone) and len(reply.output) > limit and not session.driver.state.turn.nested:
-                cut = session.outputs.fit(now.id, reply, limit)
-                self._compare(f"The result of {now.name}", _result(recorded.reply), _result(cut))
+                self._comparison.results(now.name, recorded.reply, session.outputs.fit(now.id, reply, limit))
             return reply
         reply = await self._run(recorded, work, running)
         if not (recorded.was_cut_short or running.scope.cancel_called):
-            what, before, after = f"The result of {now.name}", _result(recorded.reply), _result(reply)
-            try:
-                self._compare(what, before, after, is_yours=not delegates, part="subagents' reports")
-            except _Differs:
-                if _NUMBER_OR_ID.sub("0", repr(before)) == _NUMBER_OR_ID.sub("0", repr(after)):
-                    number_in(self._player.hints, _VARIES)
-                raise
+            self._comparison.results(now.name, recorded.reply, reply, is_yours=not delegates)
         return reply
 
     def _runs(self, name: str) -> bool:
-        has_body = self._session.tools[name].run is not _not_here
+        has_body = self._session.tools[name].run is not only_recorded
         return has_body and self._player.is_live(name, OWN if name in self.transcriber.application.tools else "")
 
     async def _ask(self, now: Ask, work: Perform, running: Running) -> Reply:
@@ -478,7 +476,7 @@ class _StandIn(Outside):
             case _:
                 return not self.transcriber.is_asked_by_us(effect) and (live != "none" or self._player.has_application)
 
-    async def _run(self, recorded: Call | Ask | None, work: Work, running: Running) -> Reply:
+    async def _run(self, recorded: Action | None, work: Work, running: Running) -> Reply:
         places = self.children[work.id] = [_Place(each) for each in (recorded.subagents if recorded else ())]
         async with trio.open_nursery() as nursery:
             if recorded and recorded.was_cut_short and not recorded.subagents:
@@ -493,7 +491,7 @@ class _StandIn(Outside):
             raise failure
         is_over = not (running.scope.cancel_called or (isinstance(reply, ToolDone) and "job" in reply.details))
         if is_over and (unused := self._player.unused_among([entry for each in places for entry in each.left])):
-            raise _Differs(unused)
+            raise Differs(unused)
         return reply
 
     async def _play(self, recorded: Performed, running: Running) -> Reply:
@@ -507,8 +505,9 @@ class _StandIn(Outside):
         return reply
 
     async def _missing(self, problem: str) -> Reply:
+        """An effect is not in the recording. That is no difference if the recorded turn was cancelled before it."""
         if not self._place().was_cancelled:
-            raise _Differs(problem)
+            raise Differs(problem)
         await self._be_cancelled()
         return Aborted(started=False)
 
@@ -539,95 +538,10 @@ class _StandIn(Outside):
             try:
                 make(self._played(change, FileChange), self._session.setup.cwd)
             except (OSError, ValueError) as error:
-                raise _Differs(f"The recorded change to {change.path} cannot be made: {error}") from None
+                raise Differs(f"The recorded change to {change.path} cannot be made: {error}") from None
 
     def _played(self, value: object, kind: type[T]) -> T:
         return parsed(self._redaction.played(to_json(value)), kind)
-
-    # Comparing
-
-    def _compare_headings(self, what: str, recorded: Heading, now: Heading) -> None:
-        before, after = dict(recorded.yours), dict(now.yours)
-        if not self._player.has_application:
-            absent = ["own_tools", "plugin_instructions", "adjusted_system_prompt"]
-            absent += ["project_instructions"] * (self._player.contents.workspace is None)
-            before, after = ({key: each[key] for key in each if key not in absent} for each in (before, after))
-        if recorded.is_exported:
-            before |= self._found_in_export(recorded, after)
-        self._compare(what, before, after)
-        self._compare(what, recorded.system, now.system, is_yours=False, part="system prompt")
-        names = sorted({*recorded.tools, *now.tools})
-        if changed := [name for name in names if recorded.tools.get(name) != now.tools.get(name)]:
-            then = {each.name: as_offered(each) for each in self.opening.tools if each.name in recorded.tools}
-            specs = {each.name: as_offered(each) for each in self._session.driver.state.config.tools}
-            then, specs = ({name: each[name] for name in changed if name in each} for each in (then, specs))
-            self._compare(what, then, specs, is_yours=False, part=f"tools ({', '.join(changed)})")
-
-    def _found_in_export(self, recorded: Heading, yours: JsonObject) -> JsonObject:
-        """A journal has the system prompt and the tools whole, so each part of the application is looked up there."""
-        specs = {each.name: as_offered(each) for each in self.opening.tools}
-        found: dict[str, Any] = {key: yours[key] for key in ("offered", "adjusted_system_prompt") if key in yours}
-        if "own_tools" in yours:
-            found["own_tools"] = {name: specs[name] for name in yours["own_tools"] if name in specs}
-        for key in yours.keys() & {"system_prompt", "project_instructions", "plugin_instructions"}:
-            text = (
-                yours[key].replace("{{model}}", recorded.route.model).replace("{{provider}}", recorded.route.provider)
-            )
-            is_there = self._redaction.shown(text.replace("{{cwd}}", "{{@workspace}}")) in unnumbered(recorded.system)
-            found[key] = yours[key] if is_there else recorded.system
-        return found
-
-    def _compare(self, what: str, recorded: Any, now: Any, *, is_yours: bool = True, part: str = "prompts") -> None:
-        if self._redaction.agrees(recorded, now):
-            return
-        if is_yours or self._player.is_exact:
-            diff = short_diff(unnumbered(recorded), self._redaction.shown(now))
-            raise _Differs(f"{what} differs from the recording:\n{diff}")
-        self._player.note(f"fc-agent's own wording differs from the recording, in its {part}.")
-
-
-class _Recorded(Plugin):
-    """Offers the tools that the recorded agent had. Any real tool of the same name comes later, and so wins."""
-
-    def __init__(self, opening: Opening, redaction: Redaction, has_application: bool) -> None:
-        self._values: Mapping[str, JsonObject] = redaction.played(opening.policy_values)
-        specs = [each for each in opening.tools if not has_application or opening.sources.get(each.name) != OWN]
-        self.tools = [Tool(spec, _not_here) for spec in specs if spec.role != "program"]
-
-    def policy_values(self, context: PluginContext) -> Mapping[str, JsonObject]:
-        values = {
-            policy: {name: value for name, value in fields.items() if not context.is_set(f"{policy}.{name}")}
-            for policy, fields in self._values.items()
-        }
-        return values | {"memory": {}} if context.is_subagent else values  # Only the main agent recalls.
-
-
-class _RecordedServers(Plugin):
-    """Shapes the request as the MCP servers did."""
-
-    def __init__(self, opening: Opening, redaction: Redaction) -> None:
-        self.instructions, self._on_demand = redaction.played(opening.mcp_instructions), opening.on_demand
-
-    def arrange_tools(self, tools: dict[str, Tool], options: Options, route: Route) -> dict[str, Tool]:
-        return tools | {name: evolve(tools[name], is_inner=True) for name in self._on_demand if name in tools}
-
-
-class _NoHooks(HookRunner):
-    """Has no way to run a hook, also not on the way to an approval."""
-
-    request_handlers = MappingProxyType({})
-
-    async def end_session(self) -> None:
-        """SessionEnd hooks are no effect of the machine's, so they are not recorded, and must not run."""
-
-
-async def _not_here(arguments: JsonObject, context: ToolContext) -> ToolDone:
-    raise ToolError("Only a recording of this tool is here.")
-
-
-async def _no_model(request: ModelRequest, attempt: Attempt) -> Failed:
-    """For a feature that asks outside any turn, as memory does."""
-    return Failed("internal", "No model is called while a cassette plays.")
 
 
 def _identity(ask: Ask) -> JsonObject:
@@ -636,34 +550,3 @@ def _identity(ask: Ask) -> JsonObject:
 
 def _asked(prompt: Prompt) -> Any:
     return to_json(evolve(prompt, opening=None, marks=(), is_yours=True))
-
-
-def _said(news: Sequence[Said], *, only_yours: bool = False) -> list[JsonObject]:
-    return [{each.by: each.text} for each in news if each.is_yours or not only_yours]
-
-
-def _result(reply: Reply) -> Any:
-    """What the model sees of it."""
-    if not isinstance(reply, ToolDone):
-        return to_json(reply)
-    return {"error" if reply.is_error else "output": reply.output} | (
-        {"images": to_json(reply.images)} if reply.images else {}
-    )
-
-
-def short_diff(recorded: Any, now: Any) -> str:
-    before, after = (as_yaml(each).splitlines() for each in (recorded, now))
-    lines = [
-        each for each in difflib.unified_diff(before, after, "recorded", "now", lineterm="", n=2) if each[:2] != "@@"
-    ]
-    # A long line is shown from just before where it parts from its counterpart.
-    old, new = (next((each[1:] for each in lines[2:] if each[0] == sign), "") for sign in "-+")
-    start = next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-
-    def clipped(line: str) -> str:
-        if len(line) > _DIFF_WIDTH and start > _DIFF_WIDTH // 2 and line[1:] in (old, new):
-            line = f"{line[0]}...{line[start - 40 :]}"
-        return line if len(line) <= _DIFF_WIDTH else f"{line[:_DIFF_WIDTH]}..."
-
-    more = [f"({len(lines) - _DIFF_LINES} more lines)"] * (len(lines) > _DIFF_LINES)
-    return "\n".join([*map(clipped, lines[:_DIFF_LINES]), *more])

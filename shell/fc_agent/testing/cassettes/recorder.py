@@ -21,9 +21,8 @@ from fc_agent.storage.base import SessionInfo
 from fc_agent.testing.cassettes.changes import changes_now
 from fc_agent.testing.cassettes.format import (
     OWN,
-    Ask,
+    Action,
     Background,
-    Call,
     Contents,
     Heading,
     Model,
@@ -139,7 +138,7 @@ class _Listener(Outside):
                 recorder.on_opening(session, redaction)
         else:
             self.take, self.track = parent.take, []
-            if isinstance(starter := parent.entries.get(self._info.parent_effect), Call | Ask):
+            if isinstance(starter := parent.entries.get(self._info.parent_effect), Action):
                 starter.subagents.append(self.track)
         number_of = partial(number_in, self.take.headings)
         self.transcriber = Transcriber(number_of, parent.transcriber if parent else None, self._info.parent_effect)
@@ -208,11 +207,11 @@ def fallbacks_in(policies: JsonObject) -> list[Route]:
 
 
 def project_layers(standing: Standing) -> Sequence[Layer]:
-    """They follow the user's own file."""
+    """The layers of the project's files, which follow that of the user's own file."""
     return standing.layers[1 : 1 + len(standing.files)]
 
 
 def values_of(layers: Sequence[Layer], policies: Sequence[Policy[Any]]) -> JsonObject:
-    """By dotted key. What trust let in is among them already."""
+    """The merged settings, by dotted key. `trust` is left out: what it let in is among them already."""
     settings = merge(layers, policies)
     return {key: settings.value_of(key) for key in settings.origins if key not in ("agents", "store", "trust")}

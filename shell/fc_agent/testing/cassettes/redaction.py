@@ -1,12 +1,12 @@
 """Keeps three things out of a cassette: secrets, this machine's paths, and whatever the test says may vary."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, unquote
 
 from fc_agent.base.errors import SettingsError
@@ -15,17 +15,26 @@ from fc_agent.base.text import decode_text
 from fc_agent.providers.keys import is_secret_name
 from fc_agent.providers.logins import logins
 from fc_agent.settings.files import read_json_object
-from fc_agent.testing.recording.masking import SECRET, Mask
-from fc_agent.testing.recording.workspace import project_root
+from fc_agent.testing.recording.masking import SECRET, SESSION_ID, Mask
+from fc_agent.workspace.gitfiles import repository_root
 from fc_agent.workspace.instructions import project_folders
 from fc_core.jsonvalue import JsonObject
 
+Scrub: TypeAlias = str | re.Pattern[str] | Collection[str | re.Pattern[str]]
+
+MAX_FILE_BYTES = 1_000_000
+SECRET_PATH = re.compile(
+    r"(?:^|/)(?:\.env(?:rc|\.(?!example$|sample$|template$)[^/]+)?|[^/]+\.(?:env|pem|key|p12|pfx|jks|keystore|tfvars)"
+    r"|id_(?:rsa|dsa|ecdsa|ed25519)|\.(?:netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials)"
+    r"|(?:credentials|secrets)(?:\.(?:json|ya?ml|toml))?|\.(?:ssh|aws|gnupg|kube|docker)/.*)$",
+    re.IGNORECASE,
+)
+"""The content of such a file is never stored."""
 _URL_PASSWORD = re.compile(r"(://[^\s/:@\"']*:)([^\s/\"']+)(?=@)")
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|\Z)", re.DOTALL)
-_ASSIGNMENT = re.compile(r"""^\s*(?:export )?(\w+) *= *(?:"([^"\n]*)"|'([^'\n]*)'|(\S+))""", re.MULTILINE)
+_ASSIGNMENT = re.compile(r"""^\s*(?:export )?(\w+) *= *(?:"([^"\n]*)"|'([^'\n]*)'|["']?(\S+))""", re.MULTILINE)
 _LIKE_A_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w.+/=-]{11,}|[\w+=-]{20,}")
 _BEARER = re.compile(r"\bBearer ([\w.~+/=-]+)")
-_SESSION_ID = re.compile(r"\b\d{8}-\d{6}-[0-9a-f]{8}\b")
 _SCRUBBED = re.compile(r"\{\{@scrubbed \d+\}\}")
 _UNNUMBERED = "{{@scrubbed}}"
 _PLACEHOLDER = re.compile(r"(\{\{@[\w ]+\}\})")
@@ -34,6 +43,18 @@ _STRUCTURE |= {"before", "after", "full_digest", "media_type", "data", "base64",
 _STRUCTURE |= {"status", "rejected", "route", "routes", "tools", "sources", "found", "given", "of_project", "marks"}
 """Keys of the format whose values a user's pattern, such as one for numbers, must not reach."""
 _FREE_FORM = {"arguments", "details", "yours"}
+"""Below these the keys are the user's, so a key such as "name" is no part of the format there."""
+
+
+def project_root(workspace: Path) -> Path:
+    return repository_root(workspace) or workspace
+
+
+def patterns_of(scrub: Scrub) -> list[re.Pattern[str]]:
+    try:
+        return [re.compile(each) for each in ([scrub] if isinstance(scrub, str | re.Pattern) else scrub)]
+    except re.error as error:
+        raise ValueError(f"scrub has {error.pattern!r}, which is not a regular expression: {error}.") from None
 
 
 class Redaction(Mask):
@@ -59,21 +80,28 @@ class Redaction(Mask):
             self.without_credentials(read_json_object(homes.config / "settings.json"))
 
     def learn_from_files(self) -> None:
-        """The model may come to read these, and a command to print them."""
+        """Learn the secrets in the project's files: the model may come to read them, or a command to print them."""
         for folder in project_folders(self._workspace):
             for path in (*folder.glob(".env*"), *folder.glob("*.env")):
-                # What cannot be read here, the agent cannot read either.
-                with suppress(FileNotFoundError, PermissionError, ValueError):
-                    if path.is_file() and path.suffix not in (".example", ".sample", ".template"):
-                        found = _ASSIGNMENT.findall(decode_text(path.read_bytes()).removeprefix("\ufeff"))
-                        self.add_secrets(_secrets_among((name, "".join(value)) for name, *value in found))
+                if path.suffix not in (".example", ".sample", ".template"):
+                    self.learn_from(path)
             for name, key in ((".mcp.json", "mcpServers"), (".fc-agent/settings.json", "mcp_servers")):
                 with suppress(SettingsError):
                     self.without_credentials({"mcp_servers": read_json_object(folder / name).get(key)})
 
-    def without_credentials(self, settings: JsonObject) -> JsonObject:
-        """No literal value of a server's `env` or `headers` stays. Those like a token are masked everywhere."""
+    def learn_from(self, path: Path) -> None:
+        """Learn the secrets in a file of `NAME=VALUE` lines."""
+        with suppress(FileNotFoundError, PermissionError):  # What cannot be read here, the agent cannot read either.
+            if path.is_file():
+                with path.open("rb") as file:
+                    found = _ASSIGNMENT.findall(decode_text(file.read(MAX_FILE_BYTES)))
+                self.add_secrets(_secrets_among((name, "".join(value)) for name, *value in found))
 
+    def without_credentials(self, settings: JsonObject) -> JsonObject:
+        """The settings without the literal values of a server's `env` and `headers`.
+
+        It also learns the secrets among them, which are masked everywhere from then on.
+        """
         self.add_secrets(_BEARER.findall(repr(settings)))  # As in a hook's command.
 
         def hidden(value: Any, table: str) -> Any:
@@ -108,7 +136,7 @@ class Redaction(Mask):
 
     def text(self, text: str) -> str:
         text = _URL_PASSWORD.sub(lambda found: found[1] + SECRET, _PRIVATE_KEY.sub(SECRET, text))
-        return super().text(_SESSION_ID.sub("{{@session}}", text))
+        return super().text(SESSION_ID.sub("{{@session}}", text))
 
     def stored(self, value: Any) -> Any:
         """JSON as a cassette holds it."""

@@ -78,6 +78,7 @@ class Transcriber:
     def __init__(self, number_of: Callable[[Heading], int], parent: "Transcriber | None", parent_effect: int) -> None:
         self.application = Application()
         self.opening: int | None = None
+        """Goes on the next prompt, and marks it as the first since the agent was opened."""
         self._number_of, self._is_subagent = number_of, parent is not None
         self._is_briefed_by_us = parent is not None and parent.is_asked_by_us(parent_effect)
         self._queued: dict[str, UserMessage] = {}
@@ -150,7 +151,7 @@ class Transcriber:
         return prompt
 
     def entry_for(self, work: Work, state: State) -> Model | Call | Ask | None:
-        """Without its outcome. A sleep has none."""
+        """The entry for an effect that starts, still without its outcome. A sleep gets none."""
         match work:
             case CallProvider():
                 # Results arrive in any order, and a request does not show which came first.

@@ -1,1 +1,4 @@
-"""Recordings of a turn: its HTTP exchanges, and all else that is needed to run it again."""
+"""Recordings of format 1, which hold one turn's HTTP exchanges. The first release wrote them, and they still replay.
+
+Cassettes took their place. They share the saved workspace in `format` and `workspace`, and the `Mask` in `masking`.
+"""

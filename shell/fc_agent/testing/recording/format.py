@@ -1,6 +1,6 @@
 """A recording of format 1: a folder of three JSON files, which is only read now. Cassettes share its workspace."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,13 +8,15 @@ import orjson
 from attrs import field, frozen
 
 from fc_agent.base.errors import SettingsError, unwrap_or_raise
+from fc_agent.base.text import decode_text
 from fc_core.jsonvalue import JsonObject
 from fc_core.messages import Image
 from fc_core.policies import Approval
 from fc_core.serde import from_json
 
-FORMAT = 1
 MANIFEST = "recording.json"
+MAX_ENTRIES = 10_000
+"""Of files and folders in a saved workspace."""
 _PARTS = ("exchanges", "workspace")
 
 
@@ -95,14 +97,8 @@ class Recording:
 
 
 def load(folder: Path) -> Recording:
-    manifest = _read(folder / MANIFEST)
-    version = manifest.get("format") if isinstance(manifest, dict) else None
-    if version != FORMAT:
-        raise SettingsError(
-            f"{folder} has recording format {version!r:.20}, and this fc-agent reads format {FORMAT}. "
-            "Upgrade fc-agent, or record it again."
-        )
-    parsed = from_json(manifest | {name: _read(folder / f"{name}.json") for name in _PARTS}, Recording)
+    parts = {name: read_part(folder / f"{name}.json") for name in _PARTS}
+    parsed = from_json(read_part(folder / MANIFEST) | parts, Recording)
     return unwrap_or_raise(parsed, lambda problem: damaged(f"{folder}: {problem}"))
 
 
@@ -110,8 +106,8 @@ def damaged(problem: str) -> SettingsError:
     return SettingsError(f"The recording is damaged ({problem}). Restore it, or record it again.")
 
 
-def _read(path: Path) -> Any:
+def read_part(path: Path, parse: Callable[[str], Any] = orjson.loads) -> Any:
     try:
-        return orjson.loads(path.read_text(encoding="utf-8-sig"))
+        return parse(decode_text(path.read_bytes()))
     except (OSError, ValueError) as error:
         raise damaged(f"{path}: {getattr(error, 'strerror', error)}") from None

@@ -8,7 +8,7 @@ from pathlib import Path
 SECRET = "{{@secret}}"
 _SHORTEST_SECRET = 8
 """A shorter key is a local server's placeholder, such as "local", and is likely to be an ordinary word."""
-_SESSION_ID = re.compile(r"\b\d{8}-\d{6}-[0-9a-f]{8}\b")
+SESSION_ID = re.compile(r"\b\d{8}-\d{6}-[0-9a-f]{8}\b")
 _SNAPSHOT_FACTS = re.compile(r'\\nPlatform: \w+\\nGit: .{0,2000}?\\nTime: [^\\"]*')
 
 
@@ -17,11 +17,16 @@ class Mask:
         """Of two places with one path, the first gives the name."""
         self._places = {f"{{{{@{name}}}}}": str(path) for name, path in places.items()}
         self._spellings: dict[str, str] = {}
-        for placeholder, path in self._places.items():
-            if path != "/":
-                for spelling in (*_spellings(path), path.replace(" ", "\\\\ ")):
-                    self._spellings.setdefault(spelling, placeholder)
         self._compile()
+        for name, path in places.items():
+            self.add_place(name, str(path))
+
+    def add_place(self, name: str, path: str) -> None:
+        """`path` gets the placeholder of this name. `expand` still gives the path that the mask was made with."""
+        if path not in ("", "/") and path not in self._spellings:
+            for spelling in (*_spellings(path), path.replace(" ", "\\\\ ")):
+                self._spellings.setdefault(spelling, f"{{{{@{name}}}}}")
+            self._compile()
 
     def add_secrets(self, values: Iterable[str]) -> None:
         secrets = [value.strip() for value in values if len(value.strip()) >= _SHORTEST_SECRET]
@@ -52,7 +57,7 @@ class Mask:
 
     def request(self, body: bytes) -> str:
         """Two requests are the same if this makes them so."""
-        text = self.text(_SESSION_ID.sub("{{@session}}", body.decode(errors="replace")))
+        text = self.text(SESSION_ID.sub("{{@session}}", body.decode(errors="replace")))
         return _SNAPSHOT_FACTS.sub(r"\\n{{@platform, git and time}}", text)
 
 
