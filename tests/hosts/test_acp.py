@@ -10,8 +10,12 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
+import trio
 from PIL import Image
 
+import fc_agent
+from fc_agent.testing import ScriptedModel
+from fc_core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from support.command import FC_AGENT
 from support.provider import Provider, call, http_error, say, stall
 
@@ -283,6 +287,22 @@ def test_bad_lines_get_errors_and_the_end_of_input_ends_the_turn(cli):
     assert long in provider.requests[0].text
     assert finished.returncode == 0
     assert finished.result == {"jsonrpc": "2.0", "id": "p", "result": {"stopReason": "cancelled"}}
+
+
+def test_a_history_with_todos_of_another_shape_is_loaded(cli):
+    listed = AssistantMessage((ToolCall("c", "todowrite", {"todos": '[{"content": "Fix"}]'}),))
+    history = [UserMessage("Plan."), listed, ToolResult("c", "todowrite", "Saved.")]
+
+    async def create():
+        parts = {"store": fc_agent.FileStore(cli.home / "sessions"), "providers": {"model": ScriptedModel([])}}
+        async with fc_agent.open_harness(environ=cli.env, **parts) as harness:
+            await harness.create(cli.workspace, session_id="s", history=history)
+
+    trio.run(create)
+    with Provider() as provider:
+        request = line("session/load", cwd=str(cli.workspace), mcpServers=[], sessionId="s")
+        finished = cli(*arguments(provider), stdin=request)
+    assert "result" in finished.result, finished
 
 
 def test_a_missing_key_is_an_error_when_the_session_is_created(cli):

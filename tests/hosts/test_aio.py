@@ -1,10 +1,12 @@
 """The full agent under plain `asyncio.run`."""
 
+import ast
 import asyncio
 import contextvars
 import functools
 import inspect
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -27,6 +29,9 @@ from fc_agent import (
     aio,
     tool,
 )
+from fc_agent.aio._plugins import plugin_on_loop
+from fc_agent.aio._portal import Portal
+from fc_agent.runtime.plugin import overriding
 from fc_core.events import TurnEnded
 from fc_core.policies import AskUser
 from fc_core.policy import Policy
@@ -197,14 +202,35 @@ async def test_progress_names_the_mcp_servers_on_the_loop_before_the_agent_exist
     assert told == [("Starting 2 MCP servers: db, docs", asyncio.get_running_loop(), 0)]
 
 
-def test_the_bridge_has_every_member_with_the_same_parameters():
+@pytest.mark.parametrize("name", ["Agent", "Harness"])
+def test_the_bridge_has_every_member_with_the_same_signature(name):
+    def members(kind):
+        public = {key: getattr(each, "fget", each) for key, each in inspect.getmembers(kind) if key[0] != "_"}
+        return {key: (spelt(each), inspect.iscoroutinefunction(each)) for key, each in public.items()}
+
+    def spelt(function):
+        return re.sub(r"(?:\w+\.)+|ForwardRef|['()]", "", str(inspect.signature(function)))
+
+    assert members(getattr(aio, name)) == members(getattr(fc_agent, name))
     assert inspect.signature(aio.open_harness).parameters == inspect.signature(fc_agent.open_harness).parameters
-    for bridged, plain in ((aio.Agent, fc_agent.Agent), (aio.Harness, fc_agent.Harness)):
-        for name, member in vars(plain).items():
-            if not name.startswith("_"):
-                twins = [getattr(each, "fget", each) for each in (member, getattr(bridged, name))]
-                theirs, ours = (str(inspect.signature(each).parameters) for each in twins)
-                assert ours == theirs
+
+
+@pytest.mark.parametrize("bridge", [aio.Agent, aio.Harness, aio.open_harness])
+def test_the_bridge_drops_no_argument(bridge):
+    for node in ast.walk(ast.parse(inspect.getsource(bridge))):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.name.startswith("_"):
+            used = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+            assert {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)} <= used, node.name
+
+
+@under_asyncio
+async def test_a_plugin_on_the_loop_loses_no_member():
+    methods = [name for name, _ in inspect.getmembers(fc_agent.Plugin, inspect.isfunction)]
+    plugin = type("Full", (fc_agent.Plugin,), dict.fromkeys(methods, lambda *_: None) | {"live_settings": ("a.b",)})()
+    async with Portal() as portal:
+        bridged = plugin_on_loop(portal, plugin)
+    assert bridged is not plugin and bridged.live_settings == ("a.b",)
+    assert [name for name in methods if not overriding([bridged], name)] == []
 
 
 @under_asyncio

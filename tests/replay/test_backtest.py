@@ -63,6 +63,14 @@ def test_with_nothing_changed_nothing_differs_in_the_releases_sessions():
     assert (report.sessions > 20, report.differences, report.skipped) == (True, (), {})
 
 
+def test_a_store_may_list_its_sessions_asynchronously():
+    class Async(fc_agent.FileStore):
+        async def sessions(self):
+            return [each for each in RELEASED.sessions() if each.id == SESSIONS["denial"]]
+
+    assert fc_agent.backtest(store=Async(RELEASED.root)).sessions == 1
+
+
 def test_with_nothing_changed_nothing_differs_amid_cancels_crashes_and_steering():
     def check(records, state):
         assert list(differences(records, default_policies(), lambda config: Change(), lambda *_: Access())) == []

@@ -169,7 +169,7 @@ class Agent:
 
 
 def face_of(portal: Portal, inner: agent.Agent) -> Agent:
-    """Under trio. Each agent has one, so that the application and its plugins hold the same."""
+    """Call it under trio. An agent has one face, so that the application and its plugins hold the same object."""
     if inner not in portal.faces:
         portal.faces[inner] = Agent(portal, inner)
     return cast(Agent, portal.faces[inner])

@@ -1,4 +1,4 @@
-"""Makes the application's own parts run on its loop.
+"""Makes the application's tools, providers and callbacks run on its loop.
 
 `setup` is handed parts that are wrapped already, and may call them. So a wrapper that finds itself on the loop steps
 aside, which also makes wrapping twice harmless.

@@ -1,13 +1,14 @@
 """Makes a plugin that is asyncio code run on the application's loop, where it gets the asyncio face of its agent."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, cast
 
 from fc_agent.aio._agent import face_of
-from fc_agent.aio._libraries import is_for_trio
 from fc_agent.aio._parts import context_on_loop, provider_on_loop, tool_context_on_loop, tool_on_loop
 from fc_agent.aio._portal import Portal
+from fc_agent.aio._runs_on import is_for_trio
 from fc_agent.runtime.agent import Agent
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.driver import Running
@@ -17,7 +18,9 @@ from fc_core.messages import ToolCall
 from fc_core.outcomes import ToolDone
 from fc_core.payloads import Request
 
-_NOT_ASYNC = ("fold_event", "subagent_settings", "slash_commands", "notice_for", "policy_values", "arrange_tools")
+_NOT_ASYNC = [
+    name for name, each in inspect.getmembers(Plugin, inspect.isfunction) if not inspect.iscoroutinefunction(each)
+]
 """These are called where the agent runs."""
 
 
@@ -59,7 +62,7 @@ class _OnLoop(Plugin):
     def __getattribute__(self, name: str) -> Any:
         """Its parts are the original's as they are now: a plugin may change them before it configures its agent."""
         match name:
-            case "policies" | "instructions":
+            case "policies" | "instructions" | "live_settings":
                 return getattr(self.original, name)
             case "tools":
                 return [tool_on_loop(self.portal, each) for each in self.original.tools]

@@ -53,7 +53,7 @@ class Portal:
 
     @property
     def is_in_trio(self) -> bool:
-        """Whether the caller is."""
+        """Whether the caller runs in trio's thread."""
         return threading.current_thread() is self._thread
 
     def post_to_trio(self, function: Callable[..., object], *arguments: object) -> None:

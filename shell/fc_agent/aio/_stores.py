@@ -4,8 +4,8 @@ import inspect
 from functools import partial, wraps
 from typing import Any, cast
 
-from fc_agent.aio._libraries import is_for_trio
 from fc_agent.aio._portal import Portal
+from fc_agent.aio._runs_on import is_for_trio
 from fc_agent.storage.base import Store
 
 _ALWAYS_ASYNC = ("create", "open", "read", "delete", "append", "sync", "close")

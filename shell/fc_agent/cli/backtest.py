@@ -74,7 +74,7 @@ def backtest(
 
 
 def _named_by(target: str, store: "OwnStore") -> list[str]:
-    from fc_agent.hosts.variation import journal_at
+    from fc_agent.hosts.journal_files import journal_at
 
     if journal_at(target):
         return [target]

@@ -12,8 +12,8 @@ from fc_agent.base.errors import SessionError, SettingsError
 from fc_agent.cli.session_choice import load_enabled_plugins
 from fc_agent.cli.stores import chosen_store
 from fc_agent.harness.features import built_in_tools
-from fc_agent.hosts.variation import change_for, journal_at, records_in
-from fc_agent.settings.layers import Layer, merge
+from fc_agent.hosts.journal_files import journal_at, records_in
+from fc_agent.hosts.overrides import change_for, check_overrides
 from fc_agent.views.calls import call_summary
 from fc_agent.views.printing import one_line, print_text
 from fc_agent.views.wording import counted
@@ -125,11 +125,9 @@ def _value(key: str, text: str) -> Any:
     refusals = []
     for value in (parse_json(text).value_or(text), text, [name.strip() for name in text.split(",") if name.strip()]):
         try:
-            warnings = merge([Layer("--set", {key: value})], load_enabled_plugins()).warnings
+            check_overrides({key: value}, load_enabled_plugins())
         except SettingsError as error:
             refusals.append(error)
-            continue
-        if warnings:
-            raise SettingsError(warnings[0].replace(" and is ignored", ""))
-        return value
+        else:
+            return value
     raise refusals[0]

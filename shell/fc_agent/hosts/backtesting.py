@@ -9,15 +9,15 @@ from typing import Any
 import trio
 from attrs import evolve, fields, frozen, has
 
-from fc_agent.base.errors import AgentError, SessionError, SettingsError
+from fc_agent.base.errors import AgentError, SessionError
 from fc_agent.features.permissions import access_now
 from fc_agent.harness.features import built_in_tools
 from fc_agent.hosts.atif import read_atif
-from fc_agent.hosts.variation import change_for, journal_at, records_in
+from fc_agent.hosts.journal_files import journal_at, records_in
+from fc_agent.hosts.overrides import change_for, check_overrides
 from fc_agent.providers.prices import price_of
 from fc_agent.runtime.tool import Tool
-from fc_agent.settings.layers import Layer, merge
-from fc_agent.storage.base import Store
+from fc_agent.storage.base import Store, sessions_in
 from fc_agent.storage.files import FileStore
 from fc_agent.views.calls import call_summary
 from fc_core import Record, State
@@ -92,14 +92,10 @@ def backtest(
     store = FileStore() if store is None else store
     if isinstance(sessions, str | os.PathLike):
         sessions = [sessions]
-    targets = every_session(store) if sessions is None else [os.fspath(each) for each in sessions]
+    elif sessions is None:
+        sessions = [info.id for info in trio.run(sessions_in, store, {})]
+    targets = [os.fspath(each) for each in sessions]
     return run_backtest(targets, settings or {}, default_policies(policies), policies, store)
-
-
-def every_session(store: Store) -> list[str]:
-    if (listing := getattr(store, "sessions", None)) is None:
-        raise SessionError("This store does not list its sessions. Give their ids.")
-    return [info.id for info in listing()]
 
 
 def run_backtest(
@@ -109,9 +105,8 @@ def run_backtest(
     on_trial: Sequence[Policy[Any]],
     store: Store,
 ) -> Backtest:
-    """`known` holds the policies `on_trial`, and all that a session may have had."""
-    if warnings := merge([Layer("settings", overrides)], known).warnings:
-        raise SettingsError(warnings[0].replace(" and is ignored", ""))
+    """`on_trial` are the policies to try. `known` holds those, and every policy that a session may have had."""
+    check_overrides(overrides, known)
     vary, tools = partial(_varied, overrides, known, on_trial), built_in_tools()
     # A setting that cannot be tried is refused once. Which tools there are depends on the session.
     change_for({key: value for key, value in overrides.items() if key != "tools"}, known, Config())
@@ -161,7 +156,7 @@ def _varied(
 
 
 def _settings_of(policy: Policy[Any], recorded: JsonObject) -> JsonObject:
-    """Its own, but for what the session's host told it, such as where the project is."""
+    """Its own settings, but with the recorded values of those that a host sets, such as the project's root."""
     declared = fields(kind) if has(kind := type(policy)) else ()
     by_host = {each.name for each in declared if each.metadata.get("set_by_host")}
     return {**policy.settings(), **{name: value for name, value in recorded.items() if name in by_host}}
@@ -173,7 +168,7 @@ def _price(provider: str, dialect: str, model: str, base_url: str) -> Price | No
 
 
 def _inspect(tools: Mapping[str, Tool], state: State, call: ToolCall) -> Access:
-    """A session in danger mode did not look, and neither did another agent."""
+    """What a call touches, where the journal does not say: after danger mode, and in another agent's run."""
     try:
         return access_now(tools[call.name], call, state)
     except (LookupError, TypeError, AttributeError):  # Not a built-in tool, or not with its arguments.

@@ -1,6 +1,7 @@
 """Turns a session's events and frames into the protocol's updates, live or from the journal."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -166,9 +167,13 @@ class Narrator:
             content = [*(finished.diffs or from_arguments(self.tools, finished.call, self._cwd)), *content]
         self._progress(tool_call_id=result.id, status="failed" if result.is_error else "completed", content=content)
         if role_in(self.tools, result.name) == "todos" and not result.is_error:
-            todos = finished.call.arguments.get("todos", ())
-            entries = [s.PlanEntry(content=each["content"], status=each["status"], priority="medium") for each in todos]
-            self._send(s.AgentPlanUpdate(session_update="plan", entries=entries))
+            # In a history that the session started from, or with a user's own tool, they may have any shape.
+            with suppress(LookupError, TypeError, ValueError):
+                entries = [
+                    s.PlanEntry(content=each["content"], status=each["status"], priority="medium")
+                    for each in finished.call.arguments.get("todos", ())
+                ]
+                self._send(s.AgentPlanUpdate(session_update="plan", entries=entries))
 
 
 def described(tools: Tools, call: ToolCall, cwd: Path) -> dict[str, Any]:

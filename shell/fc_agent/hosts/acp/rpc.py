@@ -1,6 +1,7 @@
 """JSON-RPC 2.0, one message a line. The protocol's own package has connections for asyncio only."""
 
 import json
+import logging
 import os
 import select
 from collections.abc import Awaitable, Callable, Mapping
@@ -148,7 +149,5 @@ def _as_request_error(error: Exception) -> RequestError:
             message = str(error).encode(errors="replace").decode()
             return RequestError(NOT_FOUND if isinstance(error, NoSuchSession) else FAILED, message)
         case _:
-            import logging
-
             logging.getLogger("fc_agent").error("A request failed.", exc_info=error)
             return RequestError(FAILED, f"Internal error: {error!a}. The agent's stderr has the details.")

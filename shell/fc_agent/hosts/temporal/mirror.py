@@ -1,4 +1,8 @@
-"""A worker's copies of sessions. Each follows the shared journal, so the shell's handlers can run on it. All trio."""
+"""A worker's copies of sessions, under trio.
+
+The shell's handlers need an agent to run on, but only the workflow may step a session. So a worker keeps a mirror: an
+ordinary agent whose state follows the shared journal, and whose inputs are sent to the workflow.
+"""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -160,7 +164,7 @@ class Mirrors:
         return True
 
     async def drop_the_unused(self) -> None:
-        """For ever. Only the worker that closes a session hears of its end."""
+        """Runs for ever. Only one worker is told that a session has ended, so the others must let it expire."""
         while True:
             await trio.sleep(_KEPT_S / 10)
             for key, mirror in list(self._mirrors.items()):
@@ -227,7 +231,7 @@ class Mirrors:
 
 
 def outcome_of(running: Running, reply: Reply | None) -> str:
-    """With no reply, it was aborted."""
+    """As it passes through Temporal. An effect with no reply was aborted."""
     return dump(outcome_for(running, reply or running.if_aborted()))
 
 

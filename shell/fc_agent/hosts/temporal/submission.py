@@ -130,7 +130,7 @@ async def _prepare(store: FileStore, session_id: str, asked: Submission, is_runn
 
 
 class Follower:
-    """Make it before sending, so that it can tell what is new."""
+    """Shows a turn as it reaches the journal. Make it before sending the prompt, so that it can tell what is new."""
 
     def __init__(self, session_id: str, homes: Homes, output: str, printer: Printer, asks: bool) -> None:
         self._id, self._homes, self._output, self._printer, self._asks = session_id, homes, output, printer, asks

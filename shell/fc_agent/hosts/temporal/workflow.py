@@ -12,7 +12,6 @@ from datetime import timedelta
 from functools import reduce
 from typing import Any, cast
 
-import orjson
 from attrs import evolve
 from temporalio import workflow
 from temporalio.common import RetryPolicy
@@ -194,7 +193,7 @@ class SessionWorkflow:
         await workflow.wait_condition(lambda: activity.done() or job.id in self._aborted)
         activity.cancel()
         try:
-            return from_json(orjson.loads(await activity), Outcome).unwrap()
+            return load(await activity, Outcome)
         except ActivityError as error:
             return Outcome(job.id, _reply_for(job, error.cause))
 

@@ -1,20 +1,15 @@
-"""What replay and backtest share: finding a journal, and changing the settings that it holds."""
+"""Applies the `--set` of replay and backtest to the configurations that a journal holds."""
 
-import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import evolve, fields_dict
 
-from fc_agent.base.errors import SessionError, SettingsError
+from fc_agent.base.errors import SettingsError
 from fc_agent.harness.features import built_in_tools
 from fc_agent.settings.layers import Layer, merge
 from fc_agent.settings.presets import PRESETS
 from fc_agent.settings.schema import Options
-from fc_agent.storage.files import ARCHIVE, JOURNAL, open_journal
-from fc_agent.storage.journal_format import parse_journal
-from fc_core import Record
 from fc_core.config import CallOptions, Change, Config, Route, ToolSpec
 from fc_core.jsonvalue import JsonObject
 from fc_core.policy import Policy
@@ -29,24 +24,10 @@ _OF_ROUTE = {
 _JOURNALLED = (*_OF_ROUTE, *fields_dict(CallOptions), "mode", "max_parallel_tool_calls", "system_prompt", "tools")
 
 
-def journal_at(target: str) -> Path | None:
-    """The file that `target` names, itself or as a session's folder."""
-    path = Path(target)
-    return next((each for each in (path, path / JOURNAL, path / ARCHIVE) if os.path.isfile(each)), None)
-
-
-def records_in(journal: Path, otherwise: Callable[[Path], Sequence[Record]] | None = None) -> Sequence[Record]:
-    """`otherwise` reads a file that is no journal."""
-    try:
-        with open_journal(journal) if journal.suffix == ".zst" else journal.open("rb") as file:
-            data = file.read()
-    except OSError as error:
-        raise SessionError(f"Cannot read {journal}: {error.strerror}.") from None
-    if not data.startswith(b'{"crc":'):
-        if otherwise:
-            return otherwise(journal)
-        raise SessionError(f"{journal} is not a journal. Give a session's id, its folder, or a recording's folder.")
-    return parse_journal(data, journal.absolute().parent.name, str(journal)).records
+def check_overrides(overrides: JsonObject, known: Sequence[Policy[Any]]) -> None:
+    """What a settings file would only warn of is an error here, since the outcome would answer another question."""
+    if warnings := merge([Layer("--set", overrides)], known).warnings:
+        raise SettingsError(warnings[0].replace(" and is ignored", ""))
 
 
 def change_for(overrides: JsonObject, known: Sequence[Policy[Any]], config: Config) -> Change:
@@ -87,7 +68,6 @@ def _route(route: Route, given: JsonObject) -> Route:
 def _tools(config: Config, names: Sequence[str] | None) -> tuple[ToolSpec, ...] | None:
     if names is None:
         return None
-
     known = {spec.name: spec for spec in (*(tool.spec for tool in built_in_tools().values()), *config.tools)}
     if unknown := [name for name in names if name not in known]:
         raise SettingsError(f"--set: there is no tool {unknown[0]!r}. The tools are: {', '.join(sorted(known))}.")

@@ -1,4 +1,8 @@
-"""Tells a plugin or store that was written for trio, as all had to be at first, from one that may be asyncio code."""
+"""Tells whether a plugin or store was written for trio or for asyncio.
+
+The first release ran them all under trio, and those must go on working. So one that does not say is judged by the
+modules that its code names.
+"""
 
 import inspect
 import sys
@@ -8,6 +12,8 @@ from functools import lru_cache
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import cast
+
+_OUR_STORES = {"fc_agent.storage.files", "fc_agent.storage.sql"}
 
 
 def is_for_trio(part: object, functions: Iterable[object] = ()) -> bool:
@@ -25,12 +31,9 @@ def is_for_trio(part: object, functions: Iterable[object] = ()) -> bool:
     return "trio" in libraries or (bool(modules & _OUR_STORES) and "asyncio" not in libraries)
 
 
-_OUR_STORES = {"fc_agent.storage.files", "fc_agent.storage.sql"}
-
-
 @lru_cache(maxsize=256)
 def _modules_behind(start: object) -> frozenset[str]:
-    """Of all that a class or function names, following the classes and functions that are its author's too."""
+    """The modules of all that a class or function names, directly or through other code of its author's."""
     found, seen, waiting = {start.__module__}, {id(start)}, [] if _is_ours(start) else [start]
     while waiting:
         for named in _named_by(waiting.pop()):
@@ -44,7 +47,10 @@ def _modules_behind(start: object) -> frozenset[str]:
 
 
 def _is_beside(module: str, start: str) -> bool:
-    """In one package, or in none that was installed. A library that serves both names trio without needing it."""
+    """Whether `module` has the author of `start`: it is in the same package, or is not an installed library.
+
+    Libraries are not followed, since one that serves both loops names trio without needing it.
+    """
     package = module.partition(".")[0]
     if package == start.partition(".")[0]:
         return True
