@@ -1,23 +1,24 @@
-"""The way to one server: through which proxy, trusting which certificates, and over a connection that still lives."""
+"""The way to one server: through which proxy, trusting which certificates, and what to say when that fails."""
 
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
-from functools import partial
-from typing import Any
+from collections.abc import AsyncIterator
+from importlib.util import find_spec
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+import httpcore
 import httpx
 import trio
 
+from fc_agent.providers.pool import Pool, core_url
 from fc_core.outcomes import Failed
 
 NETWORK_ERRORS = (httpx.RequestError, httpx.InvalidURL, OSError, UnicodeError)
 
 _SIP_BYTES = 128
-_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=1, keepalive_expiry=120)
+_IDLE_S = 120
 # Probes keep a router from forgetting a quiet connection, and reveal one that it has forgotten.
 _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     (socket.IPPROTO_TCP, getattr(socket, name), value)
@@ -38,14 +39,19 @@ def new_transport(url: str) -> httpx.AsyncBaseTransport:
     """A bad proxy or certificate setting fails on first use, so it cannot stop a demo or replay, which use neither."""
     try:
         # Loading the certificate store takes 30 ms, which a client that only speaks plain HTTP need not spend.
-        verify = _certificates() if urlsplit(url).scheme == "https" else False
-        return _Pool(
-            partial(_Resending, verify=verify, proxy=proxy_for(url), limits=_LIMITS, socket_options=_KEEP_ALIVE)
-        )
+        certificates = _certificates() if urlsplit(url).scheme == "https" else None
+        proxy = proxy_for(url)
     except _MisconfiguredError as error:
         return _Refusing(str(error))
-    except ImportError:
+    if proxy and proxy.url.scheme.startswith("socks") and not find_spec("socksio"):
         return _Refusing("A SOCKS proxy needs one more package. Install httpx[socks], or use an HTTP proxy.")
+    connector = httpcore.AsyncConnectionPool(
+        certificates,
+        httpcore.Proxy(core_url(proxy.url), proxy.raw_auth) if proxy else None,
+        keepalive_expiry=_IDLE_S,
+        socket_options=_KEEP_ALIVE,
+    )
+    return Pool(connector.create_connection)
 
 
 def _certificates() -> ssl.SSLContext:
@@ -90,49 +96,6 @@ class _Refusing(httpx.AsyncBaseTransport):
         raise _MisconfiguredError(self._reason)
 
 
-class _Pool(httpx.AsyncBaseTransport):
-    """A transport for each connection, because httpcore's pool looks at all of its connections on every request."""
-
-    def __init__(self, new_lane: Callable[[], httpx.AsyncBaseTransport]) -> None:
-        self._new_lane = new_lane
-        self._lanes = [new_lane()]
-        self._idle = self._lanes.copy()
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        if not self._idle:
-            self._lanes.append(self._new_lane())
-            self._idle.append(self._lanes[-1])
-        lane = self._idle.pop()  # The one used last is the likeliest to be alive.
-        try:
-            response = await lane.handle_async_request(request)
-        except BaseException:
-            self._idle.append(lane)
-            raise
-        response.stream = _Releasing(response.stream, partial(self._idle.append, lane))
-        return response
-
-    async def aclose(self) -> None:
-        for lane in self._lanes:
-            await lane.aclose()
-
-
-class _Releasing(httpx.AsyncByteStream):
-    """httpx closes a response's stream once."""
-
-    def __init__(self, stream: object, release: Callable[[], None]) -> None:
-        assert isinstance(stream, httpx.AsyncByteStream)
-        self._stream, self._release = stream, release
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return aiter(self._stream)
-
-    async def aclose(self) -> None:
-        try:
-            await self._stream.aclose()
-        finally:
-            self._release()
-
-
 async def decompressed(response: httpx.Response) -> AsyncIterator[bytes]:
     """The body, in pieces of a few megabytes at most, so that a reader can stop at its limit."""
     if encoding := response.headers.get("content-encoding"):
@@ -158,25 +121,6 @@ class _Sipped(httpx.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
-
-
-class _Resending(httpx.AsyncHTTPTransport):
-    """A server may drop an idle connection just as it is reused. That is no failure, so the request goes out again."""
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        is_fresh = False
-
-        async def notice(event: str, _: Any) -> None:
-            nonlocal is_fresh
-            is_fresh = is_fresh or event.endswith("connect_tcp.started")
-
-        request.extensions = {**request.extensions, "trace": notice}
-        while True:  # Each round uses up one idle connection.
-            try:
-                return await super().handle_async_request(request)
-            except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
-                if is_fresh:
-                    raise
 
 
 def connection_failure(error: Exception, url: str) -> Failed:
