@@ -5,7 +5,8 @@ A policy folds events into a state of its own, and answers at checkpoints with v
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from functools import lru_cache
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, cast
 
 import attrs
 from returns.result import Failure, Result, Success
@@ -124,14 +125,24 @@ class Policy(Generic[Own]):
             return Failure(str(error.args[0]))
 
 
+_Numbered: TypeAlias = tuple[int, Policy[Any]]
+"""A policy, after its place in the roster."""
+
+
+@lru_cache(maxsize=256)
+def _overridden_by(kind: type) -> tuple[str, ...]:
+    methods = ((name, value) for name, value in vars(Policy).items() if callable(value) and not name.startswith("_"))
+    return tuple(name for name, method in methods if getattr(kind, name) is not method)
+
+
 @attrs.frozen
 class Roster:
     """A session's policies in their order, and who has a say where."""
 
     policies: tuple[Policy[Any], ...]
     active: frozenset[str]
-    _by_method: Mapping[str, tuple[tuple[int, Policy[Any]], ...]] = attrs.field(eq=False, repr=False)
-    _by_event: dict[type, tuple[tuple[int, Policy[Any]], ...]] = attrs.field(factory=dict, eq=False, repr=False)
+    _by_method: Mapping[str, tuple[_Numbered, ...]] = attrs.field(eq=False, repr=False)
+    _by_event: dict[type, tuple[_Numbered, ...]] = attrs.field(factory=dict, eq=False, repr=False)
     """Only a memo."""
 
     @classmethod
@@ -140,17 +151,14 @@ class Roster:
         if repeated := {name for name in names if names.count(name) > 1}:
             raise ValueError(f"Two policies are named {repeated.pop()!r}. Give each its own name.")
         active = frozenset(names) if active is None else active & frozenset(names)
-        by_method = {
-            method: tuple(
-                (index, policy)
-                for index, policy in enumerate(policies)
+        numbered = list(enumerate(policies))
+        by_method: dict[str, list[_Numbered]] = {}
+        for index, policy in numbered:
+            for method in _overridden_by(type(policy)):
                 # An inactive policy still folds, so that it is up to date if it is switched on.
-                if getattr(type(policy), method) is not function and (method == "fold" or policy.name in active)
-            )
-            for method, function in vars(Policy).items()
-            if callable(function) and not method.startswith("_")
-        }
-        return cls(tuple(policies), active, by_method)
+                if method == "fold" or policy.name in active:
+                    by_method.setdefault(method, []).append(numbered[index])
+        return cls(tuple(policies), active, {method: tuple(found) for method, found in by_method.items()})
 
     def configured(self, settings: Mapping[str, JsonObject]) -> "Roster":
         policies = [
@@ -158,11 +166,11 @@ class Roster:
         ]
         return Roster.of(policies, frozenset(settings))
 
-    def folding(self, event: type) -> tuple[tuple[int, Policy[Any]], ...]:
+    def folding(self, event: type) -> tuple[_Numbered, ...]:
         if event not in self._by_event:
-            folding = self._by_method["fold"]
+            folding = self._by_method.get("fold", ())
             self._by_event[event] = tuple(each for each in folding if issubclass(event, each[1].folds or object))
         return self._by_event[event]
 
-    def deciding(self, checkpoint: type[Checkpoint]) -> tuple[tuple[int, Policy[Any]], ...]:
-        return self._by_method[checkpoint.name]
+    def deciding(self, checkpoint: type[Checkpoint]) -> tuple[_Numbered, ...]:
+        return self._by_method.get(checkpoint.name, ())

@@ -62,40 +62,42 @@ __all__ = [
     "default_policies",
 ]
 
+# Policies are immutable, so all sessions share these.
+_EARLY: tuple[Policy[Any], ...] = (CacheWatch(), Coercion(), Hooks(), Listeners())
+_LATE: tuple[Policy[Any], ...] = (
+    Validation(),
+    Permissions(),
+    Limits(),
+    Health(),
+    Redirection(),
+    Pruning(),
+    ReadDedup(),
+    Compaction(),
+    Adaptation(),
+    Recovery(),
+    ModeNotice(),
+    Memory(),
+    ResultGate(),
+    Calendar(),
+    RealAnswer(),
+    JobGate(),
+    Todos(),
+    Syntax(),
+    Verify(),
+    Verifier(),
+    Receipts(),
+    Restating(),
+    FileInstructions(),
+    Pooling(),
+)
+
 
 def default_policies(extra: Sequence[Policy[Any]] = ()) -> tuple[Policy[Any], ...]:
     """The built-in policies in their order. One in `extra` replaces the built-in of its name.
 
     The others go before validation and permissions, so that no arguments they revise escape either.
     """
-    early: tuple[Policy[Any], ...] = (CacheWatch(), Coercion(), Hooks(), Listeners())
-    late: tuple[Policy[Any], ...] = (
-        Validation(),
-        Permissions(),
-        Limits(),
-        Health(),
-        Redirection(),
-        Pruning(),
-        ReadDedup(),
-        Compaction(),
-        Adaptation(),
-        Recovery(),
-        ModeNotice(),
-        Memory(),
-        ResultGate(),
-        Calendar(),
-        RealAnswer(),
-        JobGate(),
-        Todos(),
-        Syntax(),
-        Verify(),
-        Verifier(),
-        Receipts(),
-        Restating(),
-        FileInstructions(),
-        Pooling(),
-    )
-    built_in = {policy.name for policy in early + late}
+    built_in = {policy.name for policy in _EARLY + _LATE}
     replacing = {policy.name: policy for policy in extra if policy.name in built_in}
     added = [policy for policy in extra if policy.name not in built_in]
-    return tuple(replacing.get(policy.name, policy) for policy in (*early, *added, *late))
+    return tuple(replacing.get(policy.name, policy) for policy in (*_EARLY, *added, *_LATE))

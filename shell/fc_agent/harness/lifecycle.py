@@ -20,6 +20,7 @@ from fc_agent.harness.outside import Outside, Tape
 from fc_agent.harness.profiles import profile_of
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.driver import Driver
+from fc_agent.runtime.garbage import COLLECTOR
 from fc_agent.runtime.pacing import Pacer
 from fc_agent.runtime.plugin import Announcement, Plugin
 from fc_agent.runtime.session import LiveSession
@@ -219,7 +220,8 @@ class Lifecycle:
         session.outputs.keep_in(self.store, opened.journal, info.id)
         session.closing.push_async_callback(session.outputs.save)
         self._outsides[session] = outside
-        session.closing.callback(self._outsides.pop, session)
+        COLLECTOR.count_agents(1)
+        session.closing.callback(self._forget, session)
         undo.push_async_callback(session.closing.aclose)
         state = session.folded(initial_state(policies_of(setup)), events_of(opened.records))
         session.driver = driver_for(session, state)
@@ -227,6 +229,10 @@ class Lifecycle:
             await plugin.prepare_agent(session.context)
         session.adopt(await self.assemble(session, setup))
         return session, last_check
+
+    def _forget(self, session: LiveSession) -> None:
+        del self._outsides[session]
+        COLLECTOR.count_agents(-1)
 
     async def _build(
         self, opened: Opened, settings: Mapping[str, Any], customise: SetupFunction | None, undo: AsyncExitStack

@@ -453,7 +453,8 @@ class _TurnWatch(PromptWatch):
 
     def observe(self, update: Update) -> None:
         super().observe(update)
-        if update == _WAITING and self._id is not None and not self.done.is_set() and self._state().is_waiting:
+        is_open = isinstance(update, Status) and self._id is not None and not self.done.is_set()
+        if is_open and update == _WAITING and self._state().is_waiting:
             self.waiting = self._state()
             self.done.set()
 

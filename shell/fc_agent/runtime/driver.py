@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import trio
 from attrs import define, evolve, field
@@ -88,7 +88,7 @@ class Driver:
         self._running: dict[int, Running] = {}
         self._unwritten: deque[Record] = deque()
         self._quiet = trio.Event()
-        self._told = Status("waiting" if state.is_waiting else "idle")
+        self._told = "waiting" if state.is_waiting else "idle"
         self._escaped: BaseException | None = None
         self._is_halted = False
         observers.on_escape = self._escape
@@ -183,7 +183,7 @@ class Driver:
         is_durable = await self._persist(transition)
         self.state = transition.state
         if not (self.state.is_idle or self.state.is_waiting):
-            self._tell(Status("running"))
+            self._tell("running")
         for event in transition.events:
             self._observers.publish(event)
         for effect in transition.effects:
@@ -286,12 +286,12 @@ class Driver:
     def _note_idleness(self) -> None:
         if self.is_idle:
             self._quiet.set()
-            self._tell(Status("waiting" if self.state.is_waiting else "idle"))
+            self._tell("waiting" if self.state.is_waiting else "idle")
 
-    def _tell(self, status: Status) -> None:
+    def _tell(self, status: Literal["running", "waiting", "idle"]) -> None:
         if status != self._told:
             self._told = status
-            self._observers.publish(status)
+            self._observers.publish(Status(status))
 
 
 def log_error(who: str, error: BaseException) -> None:

@@ -5,11 +5,15 @@ lockstep would hold it for as long as all their steps take together.
 """
 
 from collections.abc import Callable
+from itertools import count
 
 import trio
 
+from fc_agent.runtime.garbage import COLLECTOR
+
 _CROWD = 32
 _AT_ONCE = 8
+_ROUNDS_BETWEEN_COLLECTIONS = 32
 
 
 class Pacer:
@@ -19,6 +23,7 @@ class Pacer:
         self._count_agents = count_agents
         self._waiting = trio.lowlevel.ParkingLot()
         self._is_admitting = False
+        self._rounds = count(1)
 
     async def wait(self) -> None:
         """Not a point of cancellation: its callers are about to finish something, or to check for themselves."""
@@ -34,4 +39,6 @@ class Pacer:
         while self._waiting:
             self._waiting.unpark(count=_AT_ONCE)
             await trio.lowlevel.cancel_shielded_checkpoint()
+            if next(self._rounds) % _ROUNDS_BETWEEN_COLLECTIONS == 0:
+                COLLECTOR.tidy()
         self._is_admitting = False

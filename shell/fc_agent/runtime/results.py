@@ -111,7 +111,7 @@ class PromptWatch:
             self._early.append(update)
         elif self.done.is_set():
             return
-        elif update == Status("closed"):
+        elif isinstance(update, Status) and update.value == "closed":
             self.done.set()
         elif self.is_claimed:
             if isinstance(update, TurnEnded):

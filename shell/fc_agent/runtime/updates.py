@@ -157,6 +157,6 @@ class UpdateStream:
             if self._frames >= _MAX_WAITING_FRAMES:
                 return
             self._frames += 1
-        self._closed |= update == Status("closed")
+        self._closed |= isinstance(update, Status) and update.value == "closed"
         self._waiting.append(update)
         self._arrived.set()
