@@ -2,7 +2,7 @@
 
 A full collection stops the process while it visits every object, which takes seconds with ten thousand agents. Python
 starts one whenever the heap has grown by a quarter, although growth that new agents explain is no sign of garbage. So
-in a crowd we wait until the heap is twice what it should be. 
+in a crowd we wait until the heap is twice what it should be.
 
 The collector belongs to the whole process, and therefore so does the count of agents.
 """
