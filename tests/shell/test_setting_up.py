@@ -13,6 +13,7 @@ from fc_agent.settings.editing import save_entry, save_settings
 from fc_agent.settings.files import read_json_object
 from fc_agent.settings.presets import PRESETS
 from fc_agent.settings.schema import Options
+from fc_agent.settings.trust import script_paths
 from fc_core.policies import default_policies
 
 KEY = "sk-test-4f9a2c71d0b84e65"
@@ -101,3 +102,8 @@ def test_a_variable_beats_a_login_only_at_its_own_address(tmp_path):
         save_login(Homes.find(environ), url, KEY)
     assert key_for(preset, preset.base_url, environ).value == "from-the-variable"
     assert key_for(preset, "https://gateway.test/v1", environ).value == KEY
+
+
+def test_a_huge_command_still_shows_its_script(tmp_path):
+    (script := tmp_path / "check.sh").touch()
+    assert script_paths(f"sh check.sh {'a/' * 450_000}", tmp_path) == [script]

@@ -27,6 +27,8 @@ _OWN_FOLDER = re.compile(
     r"""["']?\$(?:(?:CLAUDE_PROJECT_DIR|PWD)\b|\{(?:CLAUDE_PROJECT_DIR|PWD)(?::-[^}]{0,200})?\}"""
     r"""|\((?:pwd|git rev-parse[^)]{0,200})\))["']?"""
 )
+_LONGEST_PATH, _LONGEST_COMMAND = 4096, 2**17
+"""Linux can open or run nothing longer, and `realpath` and `shlex` take quadratic time on what a stranger wrote."""
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 
 
@@ -96,7 +98,9 @@ def script_paths(commands: Any, folder: Path) -> list[Path]:
     """The project's scripts that the texts in this JSON name, run from `folder`. What they run in turn is unseen."""
     root, found = repository_root(folder) or folder, set()
     for word in set(_words_in(commands)):
-        path = Path(os.path.realpath(folder / _OWN_FOLDER.sub(".", word).replace("\0", "")))
+        if len(name := _OWN_FOLDER.sub(".", word).replace("\0", "")) > _LONGEST_PATH:
+            continue
+        path = Path(os.path.realpath(folder / name))
         if path.is_relative_to(root) and os.path.isfile(path) and _is_script(path):
             found |= {path, *_shadows_beside(path)}
     return sorted(found)
@@ -118,7 +122,7 @@ def _words_in(value: Any) -> Iterator[str]:
         yield value
         yield from re.findall(r"[\w./@+-]+", _OWN_FOLDER.sub(".", value))
         with suppress(ValueError):
-            yield from shlex.split(value)
+            yield from shlex.split(value) if len(value) <= _LONGEST_COMMAND else ()
     elif isinstance(value, Mapping):
         yield from _words_in(list(value.values()))
         if isinstance(cwd := value.get("cwd"), str):
