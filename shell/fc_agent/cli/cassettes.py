@@ -11,9 +11,9 @@ import trio
 from attrs import evolve
 
 from fc_agent.base.errors import SettingsError
-from fc_agent.cli.prompts import confirm_replay, has_person
 from fc_agent.cli.run import run_turn
 from fc_agent.cli.session_choice import SessionChoice, load_enabled_plugins
+from fc_agent.cli.setup_questions import confirm_replay, has_person
 from fc_agent.cli.stores import chosen_store
 from fc_agent.harness.outside import Outside
 from fc_agent.runtime.agent import Agent

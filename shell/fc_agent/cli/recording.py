@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeAlias
 import orjson
 
 from fc_agent.base.errors import AgentError
-from fc_agent.cli.prompts import confirm_replay, has_person
 from fc_agent.cli.run import run_turn
 from fc_agent.cli.session_choice import SessionChoice
+from fc_agent.cli.setup_questions import confirm_replay, has_person
 from fc_agent.providers.connections import Connections
 from fc_agent.runtime.agent import Agent, session_of
 from fc_agent.runtime.plugin import Plugin

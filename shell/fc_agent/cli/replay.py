@@ -41,8 +41,8 @@ def replay(target: str, assignments: tuple[str, ...], live: bool, exact: bool, u
         return update_recording(folder, overrides, ask_first=not yes)
     if format_of(folder) != 1:
         return replay_cassette(folder, overrides, live=live, exact=exact, ask_first=not yes)
-    from fc_agent.cli.prompts import has_person
     from fc_agent.cli.recording import replay_recording
+    from fc_agent.cli.setup_questions import has_person
 
     # Where nobody can be asked, --live is consent.
     return replay_recording(folder, overrides, ask_first=not yes and (has_person() or not live), exact=exact)
