@@ -19,13 +19,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fc_agent import FileStore, tool
+from fc_agent.features.jobs import Jobs
 from fc_agent.storage.diffs import session_diff
 from fc_agent.storage.rewind import held
 from fc_agent.workspace import inventory, watcher
 from fc_agent.workspace.snapshot import project_snapshot
 from fc_agent.workspace.walk import walk
 from fc_core.messages import ToolCall
-from support.embedding import Model, harness_for
+from support.embedding import Model, feature, harness_for
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(not shutil.which("git"), reason="needs git")]
 SETTINGS = {"mode": "danger", "verify.enabled": False, "verifier.enabled": False}
@@ -357,3 +358,17 @@ async def test_the_workspace_is_surveyed_while_the_model_writes_its_command(tmp_
         assert list((await agent.run("go")).files_changed) == ["a"]
         await harness.rewind(agent.session_id, conversation=False)
     assert [(workspace / name).read_text() for name in "ab"] == ["mine\n", "mine\n"]
+
+
+async def test_after_a_job_that_could_not_start_the_users_edits_are_theirs(tmp_path, workspace):
+    async def when_it_has_failed(request, attempt):
+        await next(iter(feature(agent, Jobs).all.values())).ended.wait()
+        return "Done."
+
+    model = Model(bash("true", run_in_background=True), when_it_has_failed)
+    async with harness_for(tmp_path, model, SETTINGS, {"NO=NAME": "1"}, store=FileStore(tmp_path / "s")) as harness:
+        await (agent := await harness.create(workspace)).run("go")
+        assert "Could not start" in next(iter(feature(agent, Jobs).all.values())).status
+        sh(workspace, "echo mine > mine")
+        await agent.aclose()
+        assert outcomes(await harness.rewind(agent.session_id, conversation=False)) == []

@@ -210,7 +210,7 @@ async def test_other_tasks_run_while_the_snapshot_waits_for_a_program(tmp_path, 
     os.mkfifo(pipe := tmp_path / "pipe")
     (tmp_path / "ruby").write_text(f"#!/bin/sh\nread version < {pipe}\necho $version\n")
     (tmp_path / "ruby").chmod(0o755)
-    monkeypatch.setattr("fc_agent.workspace.toolchain._PATIENCE_S", 10)
+    monkeypatch.setattr("fc_agent.workspace.probes._PATIENCE_S", 10)
 
     async def tell_the_version():
         # Opening waits for the program. Writing then takes a turn of the event loop.

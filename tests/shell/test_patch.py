@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fc_agent.base.diff import unified
+from fc_agent.features.files import Files
 from fc_agent.runtime.tool import ToolError
 from support.file_tools import FileTools
 
@@ -101,3 +102,9 @@ def test_a_write_that_fails_takes_the_earlier_ones_back(tmp_path):
     done = tools.patch("*** Add File: d/e/new\n+n\n*** Update File: f.txt\n-a\n+b\n*** Update File: locked\n-o\n+x")
     assert done.is_error and "read-only" in done.output and not done.files
     assert tree(tmp_path) == before
+
+
+def test_a_path_through_a_file_does_not_break_the_preview(tmp_path):
+    (tmp_path / "f").touch()
+    patch = "*** Begin Patch\n*** Add File: f/x\n+a\n*** End Patch"
+    assert Files().tools[3].preview({"input": patch}, tmp_path).endswith("*** Add File: f/x\n+a")

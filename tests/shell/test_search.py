@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 
@@ -191,3 +192,27 @@ async def test_globs_do_not_backtrack(tmp_path):
     (tmp_path / ("a" * 200)).touch()
     for pattern in ("*a" * 40 + "b", "**/" * 300 + "b", "{" + "," * 900):
         assert (await call(GLOB, tmp_path, pattern)).startswith("No files match")
+
+
+@pytest.mark.parametrize("path", [os.environ["PATH"], ""], ids=["rg", "plain"])
+async def test_the_users_own_ignore_rules_hold(root, path, tmp_path_factory, monkeypatch):
+    (config := tmp_path_factory.mktemp("config") / "git").mkdir()
+    (config / "ignore").write_text("*.txt\n")
+    (root / ".git").mkdir()
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(config.parent))
+    monkeypatch.setenv("HOME", str(config.parent))
+    assert await call(GREP, root, "^foo$", {"env": {"PATH": path}}) == "src/a.py:2:foo"
+
+
+@pytest.mark.parametrize(("tool", "pattern"), [(GLOB, "**/*.ts"), (GREP, "(?=c)café")])
+async def test_a_folder_that_cannot_be_listed_is_named(root, tool, pattern, monkeypatch):
+    closed, scandir, access = str(root / "src/deep"), os.scandir, os.access
+
+    def refusing(path):  # No mode keeps root out.
+        if path == closed:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    monkeypatch.setattr(os, "access", lambda path, mode: path != closed and access(path, mode))
+    assert "could not be listed: src/deep." in await call(tool, root, pattern)

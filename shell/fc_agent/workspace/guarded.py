@@ -47,7 +47,10 @@ def real(path: Path) -> Path:
 
 
 def git_storage(workspace: Path) -> Path | None:
-    """Where a worktree or a submodule commits to. That must point back, or a `.git` file could open up any folder."""
+    """The git folder that a worktree or a submodule commits to.
+
+    It counts only if it points back to the workspace. Otherwise a `.git` file could make any folder writable.
+    """
     own = real(git_dir_of(workspace))
     if own.parent.name == "worktrees" and real(own / read_small(own / "gitdir").strip()) == workspace / ".git":
         return own.parent.parent
@@ -56,7 +59,7 @@ def git_storage(workspace: Path) -> Path | None:
 
 
 def guarded_in(folder: Path, home: Path) -> Iterator[Path]:
-    """They need not exist."""
+    """The guarded paths of a workspace or an added folder. They need not exist."""
     root = repository_root(folder)
     for each in (folder, *(parent for parent in lineage(folder)[1:] if root in lineage(parent))):
         yield from (as_path(each, name) for name in _IN_A_PROJECT)
@@ -105,6 +108,7 @@ def nested_repositories(workspace: Path) -> list[Path]:
 
 
 def _with_dependants(git_dir: Path) -> Iterator[Path]:
+    """The git folder, and those of its worktrees and submodules."""
     yield git_dir
     for kind in ("worktrees", "modules"):
         for folder, below, files in os.walk(git_dir / kind):
@@ -164,7 +168,7 @@ def _target(path: Path) -> str:
 
 
 def _unsafe_in(new: Path) -> Iterator[Path]:
-    """A plain `git init` may stay."""
+    """What could run code in a `.git` that a command has made. A plain `git init` leaves nothing of the kind."""
     if os.path.islink(new) or not os.path.isdir(new):
         yield new
         return

@@ -1,4 +1,4 @@
-"""Turns any picture into one that every provider takes. One that is refused later would spoil its whole session."""
+"""Turns any picture into one that every provider takes. A refused picture would fail every later request too."""
 
 import re
 import warnings

@@ -38,8 +38,9 @@ _LINGER_S = 0.1
 _GRACE_S = 2.0
 """From TERM to KILL."""
 
-# Its stdin is a pipe that only we hold, so the second `read` returns when we die, however we die.
-_WATCHER = """
+# Ends a program and all that it started if we are killed. Its stdin is a pipe that only we hold, so the second `read`
+# returns when we die, however we die.
+_WATCHDOG = """
 read group || exit; read _; kill -s KILL -- "-$group"
 for round in 1 2 3; do
     for file in $(grep -lsF "$0" /proc/[0-9]*/environ); do file=${file%/*}; kill -s KILL "${file##*/}"; done
@@ -110,8 +111,8 @@ async def run_process(
     async with AsyncExitStack() as cleanup:
         try:
             pipes = [cleanup.enter_context(_Pipe(deliver)) for deliver in (on_output, on_stderr) if deliver]
-            watcher = await _start(
-                cleanup, ("/bin/sh", "-c", _WATCHER, family.mark), stdin=subprocess.PIPE, cwd="/", env={}
+            watchdog = await _start(
+                cleanup, ("/bin/sh", "-c", _WATCHDOG, family.mark), stdin=subprocess.PIPE, cwd="/", env={}
             )
             process = await _start(
                 cleanup,
@@ -128,7 +129,7 @@ async def run_process(
         pumps = [pipe.pump for pipe in pipes]
         try:
             with trio.CancelScope(shield=True):
-                await _send(watcher, b"%d\n" % process.pid, close=False)
+                await _send(watchdog, b"%d\n" % process.pid, close=False)
             with trio.move_on_after(float("inf") if timeout_s is None else timeout_s) as clock:
                 await _beside([*pumps, partial(_send, process, stdin or b"")], process.wait)
         finally:

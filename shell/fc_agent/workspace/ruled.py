@@ -81,7 +81,7 @@ class Finder:
             if not (is_inside or folder.seeks_secrets or any(node.wild or node.is_deep for node in folder.position)):
                 names = {name for node in folder.position for name in node.spellings}
                 there = [(name, path) for name in names if os.path.lexists(path := f"{folder.path}/{name}")]
-                return self._sorted(folder, None, ((name, os.path.isdir(path), False) for name, path in there))
+                return self._sifted(folder, None, ((name, os.path.isdir(path), False) for name, path in there))
             status = os.stat(folder.path or "/")
             stamp = (status.st_ino, status.st_ctime_ns)
             if (known := self._listings.get(folder)) and known.stamp == stamp:
@@ -95,13 +95,13 @@ class Finder:
                 ]
             if not os.access(folder.path or "/", os.X_OK):
                 raise PermissionError
-            return self._sorted(folder, stamp if is_settled else None, entries)
+            return self._sifted(folder, stamp if is_settled else None, entries)
         except (FileNotFoundError, NotADirectoryError):
             return _Listing(None, [], [])
         except PermissionError:
             return _Listing(None, [], [], is_closed=True)
 
-    def _sorted(
+    def _sifted(
         self, folder: _Folder, stamp: tuple[int, int] | None, entries: Iterable[tuple[str, bool, bool]]
     ) -> _Listing:
         """Each entry is a name, whether it leads to a folder, and whether it is a link."""

@@ -335,7 +335,7 @@ class Sandbox:
         return variables
 
     def _unreadable_like(self, path: Path) -> str:
-        """Opening it fails. An empty one would pass for the truth, and git would commit it."""
+        """A stand-in that cannot be opened. An empty one would pass for the real file, and git would commit it."""
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
             return str(self._own("sealed", 0))
@@ -417,7 +417,7 @@ class _Plan:
         self.guarded: list[Path] = []
         """What could get code run later, and lies where the command can write."""
         self.sealed: set[Path] = set()
-        """Hidden by a rule, or as a secret file."""
+        """What is hidden by a rule, or as a secret file. These get a stand-in that cannot be opened."""
         self.sources: dict[Path, str] = {}
         """What is shown in place of a path."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fc_agent.workspace.gitfiles import describe_head, repository_root
 from fc_agent.workspace.links import described, linked_folders
-from fc_agent.workspace.toolchain import Probes
+from fc_agent.workspace.probes import Probes
 from fc_agent.workspace.walk import Folder, Listing, one_line
 
 _TREE_CHARS = 2_500
@@ -49,8 +49,8 @@ def _tree(workspace: Path) -> list[str]:
     """One row a folder, breadth first, so that a cut costs depth and never the outline."""
     rows = ["Files by folder, without those that git ignores:"]
     room = _TREE_CHARS - len(rows[0]) - _NOTE_CHARS
-    pending = deque([Folder.open(Path(os.path.realpath(workspace)), Path(os.path.realpath(workspace)))])
-    listed = set()
+    top = Path(os.path.realpath(workspace))
+    pending, listed = deque([Folder.open(top, top)]), set()
     for _ in range(_MAX_FOLDERS):
         if not pending:
             break
@@ -75,7 +75,7 @@ def _tree(workspace: Path) -> list[str]:
 
 
 def _without_translations(listing: Listing) -> list[Folder]:
-    """Folders for languages are all alike inside. Only their company tells `de` from a name such as `db`."""
+    """Folders of translations are all alike. A name such as `de` counts as one only beside other languages' names."""
     locales = {name for name in map(_name, listing.folders) if re.fullmatch(_LOCALE, name)}
     are_languages = len({re.split("[-_@/]", name)[0] for name in locales} & _COMMON_LANGUAGES) >= 3
     return [child for child in listing.folders if not (are_languages and _name(child) in locales)]

@@ -8,7 +8,6 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
-from fc_agent.features.bash.frames import LastFrames
 from fc_agent.features.jobs import Job, Jobs, noting_changes
 from fc_agent.runtime.context import PluginContext
 from fc_agent.runtime.plugin import Plugin
@@ -37,8 +36,7 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     if arguments.get("run_in_background"):
 
         async def body(job: Job) -> ToolDone:
-            frames = LastFrames(holds_displays=False)
-            return await _execute(argv, stdin, timeout_ms, leaves_sandbox, context, job.write, frames)
+            return await _execute(argv, stdin, timeout_ms, leaves_sandbox, context, job.write, is_job=True)
 
         jobs = context.session.plugin(Jobs)
         return jobs.start("bash", arguments["command"], noting_changes(context.session, body), context)
@@ -47,9 +45,8 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     def write(text: str) -> None:
         context.show(sink.write(text.encode()))
 
-    frames = LastFrames(holds_displays=True)
     try:
-        ending = await _execute(argv, stdin, timeout_ms or _DEFAULT_TIMEOUT_MS, leaves_sandbox, context, write, frames)
+        ending = await _execute(argv, stdin, timeout_ms or _DEFAULT_TIMEOUT_MS, leaves_sandbox, context, write)
     except BaseException:
         sink.finish()
         raise
@@ -63,10 +60,13 @@ async def _execute(
     leaves_sandbox: bool,
     context: ToolContext,
     write: Callable[[str], None],
-    frames: LastFrames,
+    *,
+    is_job: bool = False,
 ) -> ToolDone:
-    """The output goes through `frames` to `write`. The result only says how the command ended."""
-    has_output = False
+    """The output goes to `write`. The result only says how the command ended."""
+    from fc_agent.features.bash.frames import LastFrames
+
+    has_output, frames = False, LastFrames(holds_displays=not is_job)
 
     def take(text: str) -> None:
         nonlocal has_output

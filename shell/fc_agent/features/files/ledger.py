@@ -20,6 +20,7 @@ class FileLedger:
         self._parts: dict[str, tuple[str, list[tuple[Place, Place]]]] = {}
         """For a file that was read in pages: its digest, and from where to where."""
         self._expected: dict[str, str] = {}
+        """The digest of each file as this agent last saw or left it."""
 
     def record(self, role: Role, touches: Iterable[FileTouch], details: JsonObject) -> None:
         for touch in touches:
@@ -51,6 +52,7 @@ class FileLedger:
         return self._expected.get(path, current) != current
 
     def _add_page(self, touch: FileTouch, details: JsonObject) -> bool:
+        """Returns whether the pages now cover the whole file."""
         version, spans = self._parts.get(touch.path, ("", []))
         shown = [((line, column), (end_line, end_column)) for line, column, end_line, end_column in details["shown"]]
         self._parts[touch.path] = touch.after, sorted({*shown, *(spans if version == touch.after else ())})

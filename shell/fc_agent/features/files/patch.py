@@ -12,7 +12,6 @@ import trio
 from attrs import define
 
 from fc_agent.base.atomic import write_atomically
-from fc_agent.features.files.document import Document
 from fc_agent.features.files.ledger import FileLedger
 from fc_agent.features.files.target import Target, diff_of, explained, spelt_out
 from fc_agent.features.files.write import replacement
@@ -39,7 +38,7 @@ class _Change:
 
 
 def _sections(arguments: JsonObject) -> list["Section"]:
-    """With their paths taken from the workspace."""
+    """The patch's sections, with `workdir` put before their paths."""
     from fc_agent.features.files.patch_format import parse
 
     def placed(path: str) -> str:
@@ -74,6 +73,7 @@ def _plan(ledger: FileLedger, arguments: JsonObject, workspace: Path) -> list[_C
 
 
 def _patched(ledger: FileLedger, change: _Change, section: "Section") -> bytes | None:
+    from fc_agent.features.files.document import Document
     from fc_agent.features.files.hunks import splices_for
 
     target, data = change.target, change.new
@@ -180,7 +180,7 @@ def _proposal(ledger: FileLedger, arguments: JsonObject, workspace: Path) -> dic
 
 def _preview(ledger: FileLedger, arguments: JsonObject, workspace: Path | None) -> str:
     lines = arguments["input"].strip().split("\n")[1:-1]
-    with suppress(ToolError):  # Then the call will fail too, or a file is too large to compare at once.
+    with suppress(ToolError, OSError):  # The call will fail in the same way, and say why.
         if workspace and all(Target.find(workspace, each.path).is_small for each in _sections(arguments)):
             changes = _plan(ledger, arguments, workspace)
             lines = [

@@ -22,7 +22,6 @@ from fc_agent.features.files.target import (
 )
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.views.wording import counted
-from fc_agent.workspace.images import MAX_FILE_BYTES, UnusableImage, fit, looks_like_image
 from fc_core.config import ToolSpec
 from fc_core.jsonvalue import JsonObject, digest
 from fc_core.outcomes import FileTouch, ToolDone
@@ -42,7 +41,7 @@ class _Page:
         self._column = int(arguments.get("column") or 1)
         self._limit = int(arguments.get("limit", _DEFAULT_LINES))
         self._room = max_chars - _FOOTER_CHARS
-        # Long lines are cut so that they do not crowd out the others. Here they cannot, or are what was asked for.
+        # A long line is cut so that it leaves room for others, unless the file is small or that line is what is wanted.
         has_room = size <= self._room // 2 or "column" in arguments or self._limit == 1
         self._width = max(self._room, 1) if has_room else _LINE_CHARS
         self.longest_needed = self._column + self._width + 1
@@ -91,7 +90,7 @@ class _Page:
 
     @property
     def details(self) -> JsonObject:
-        """For the ledger, unless this is the whole file: each stretch shown, from a line and column up to another."""
+        """Tells the ledger each stretch shown, from one line and column to another. Empty for a whole file."""
         starts = [(self._first, self._column), *((number + 1, 1) for number in self._cuts)]
         ends = [*self._cuts.items(), (self._first + len(self._shown), 1)]
         if not self._total or (starts, ends) == ([(1, 1)], [(self._total + 1, 1)]):
@@ -100,7 +99,7 @@ class _Page:
 
 
 class _Chunks:
-    """A file's bytes, hashed as they pass in the way of `jsonvalue.digest`."""
+    """A file's bytes. They are hashed on the way, to the same digest that `jsonvalue.digest` gives."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -130,6 +129,8 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
 
 
 def _show(name: str, data: bytes, can_see: bool) -> ToolDone:
+    from fc_agent.workspace.images import MAX_FILE_BYTES, UnusableImage, fit
+
     seen = digest(data)
     files = (FileTouch(name, seen, seen),) if len(data) <= MAX_FILE_BYTES else ()
     if not can_see:
@@ -146,6 +147,8 @@ def _show(name: str, data: bytes, can_see: bool) -> ToolDone:
 
 
 def _read(target: Target, arguments: JsonObject, context: ToolContext) -> ToolDone:
+    from fc_agent.workspace.images import MAX_FILE_BYTES, looks_like_image
+
     size = target.status.st_size if target.status else 0
     page = _Page(arguments, context.max_chars, numbered=not target.is_directory, size=size)
     if target.is_directory:

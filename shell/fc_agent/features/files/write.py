@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from fc_agent.features.files.document import Document
 from fc_agent.features.files.ledger import FileLedger
 from fc_agent.features.files.target import OTHER_ARGUMENTS, PATH_SCHEMA, Target, diff_of, run_on_file, writes_file
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
@@ -37,6 +36,8 @@ def _write(ledger: FileLedger, target: Target, arguments: JsonObject, context: T
 
 def replacement(ledger: FileLedger, name: str, data: bytes, content: str) -> bytes:
     """The bytes that take the place of `data`. Refuses to lose what the model has not seen, or means to keep."""
+    from fc_agent.features.files.document import Document
+
     document = Document.parse(data)
     old = document.view if document else None
     is_harmless = old is not None and (old == content or not old or old.isspace())

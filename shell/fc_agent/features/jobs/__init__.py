@@ -284,14 +284,13 @@ class Jobs(Plugin):
         self._session.tell_model(_news(job, news), "job")
 
     def _observe(self, update: Update) -> None:
-        if isinstance(update, TurnEnded) and update.stop_reason not in ("completed", "unverified"):
-            for job in self.all.values():
-                job.is_awaited = False  # What the user or a limit has stopped must not start again by itself.
-        if isinstance(update, TurnEnded) and update.stop_reason == "budget":
-            for job in self.all.values():
-                if job.kind == "agent" and job.result is None and not job.scope.cancel_called:
-                    job.scope.cancel()
-                    self._tell(job, "was killed, because the turn went over its budget.")
+        if not isinstance(update, TurnEnded) or update.stop_reason in ("completed", "unverified"):
+            return
+        for job in self.running():
+            job.is_awaited = False  # What the user or a limit has stopped must not start again by itself.
+            if update.stop_reason == "budget" and job.kind == "agent" and not job.scope.cancel_called:
+                job.scope.cancel()
+                self._tell(job, "was killed, because the turn went over its budget.")
 
 
 def _news(job: Job, news: str) -> str:
@@ -311,13 +310,13 @@ def noting_changes(session: PluginContext, body: Body) -> Body:
         unsubscribe = session.watch(note)
         try:
             mark = await session.mutations.before()
-            done = await body(job)
-            if session.is_closing:
-                return done
-            with trio.CancelScope(shield=True):
-                touches = await session.mutations.after(mark)
-            return evolve(done, files=tuple(each for each in touches if (each.path, each.after) not in reported))
+            try:
+                done = await body(job)
+            finally:  # Also if it failed to start, or the user's later edits would pass for the job's.
+                with trio.CancelScope(shield=True):
+                    touches = () if session.is_closing else await session.mutations.after(mark)
         finally:
             unsubscribe()
+        return evolve(done, files=tuple(each for each in touches if (each.path, each.after) not in reported))
 
     return run

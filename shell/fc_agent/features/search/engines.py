@@ -1,4 +1,4 @@
-"""Carries out a search: by `rg` where it is installed and can, else by a walk and a Python process."""
+"""Carries out a search: by `rg` if it is installed and able, else by the plain engine, a walk and a Python process."""
 
 import json
 import os
@@ -134,7 +134,7 @@ class Search:
 
 
 def _suits_rg(root: Path) -> bool:
-    """A file that is named is searched however it was saved."""
+    """`rg` misreads some encodings and line ends. A file that the call names then goes to the plain engine."""
     if not root.is_file():
         return root.is_dir()
     try:

@@ -10,7 +10,7 @@ from fc_agent.features.search.globbing import (
     Glob,
     expand_braces,
     files_in,
-    link_notes,
+    folder_notes,
     plan,
     reads,
     shown,
@@ -55,7 +55,7 @@ def _find(arguments: JsonObject, context: ToolContext) -> str:
     workspace, pattern = context.workspace, arguments["pattern"]
     places, entered = _plan(arguments, workspace), set[str]()
     files = sorted({file for root, glob in places.items() for file in files_in(workspace, root, glob, entered)})
-    note = "".join(f"\n{each}" for each in link_notes(workspace, places, entered))
+    note = "".join(f"\n{each}" for each in folder_notes(workspace, places, entered))
     if files:
         limit = min(arguments.get("limit", _MAX_FILES), _MAX_FILES)
         return _listing([shown(workspace, file) for file in files], limit, context.max_chars - len(note)) + note

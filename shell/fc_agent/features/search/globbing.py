@@ -23,7 +23,7 @@ OTHER_ARGUMENTS = {
 }
 _MAX_ALTERNATIVES = 256
 _MAX_PATTERN_CHARS = 1000
-_NAMED_LINKS = 3
+_NAMED_FOLDERS = 3
 _WILDCARD = re.compile(r"[*?\[\\]")
 _INNERMOST_BRACES = re.compile(r"(?<!\\)\{([^{},]*+,[^{}]*+)\}")
 
@@ -135,7 +135,7 @@ def reads(make_plan: Callable[[], dict[Path, Glob]]) -> Access:
 
 
 def files_in(workspace: Path, root: Path, glob: Glob, entered: set[str]) -> Iterator[str]:
-    """Absolute paths, like those that it adds to `entered`. For a worker thread, which a cancel stops."""
+    """Yields absolute paths, and adds each folder that it enters to `entered`. Call it in a thread of trio's."""
     if os.path.isfile(root):
         if () in glob.patterns or ("**",) in glob.patterns:
             yield str(root)
@@ -154,8 +154,8 @@ def files_in(workspace: Path, root: Path, glob: Glob, entered: set[str]) -> Iter
     yield from (prefix + file for file in walk(root, workspace, enter) if takes(file))
 
 
-def link_notes(workspace: Path, places: dict[Path, Glob], folders: set[str]) -> list[str]:
-    """Names the links to folders that the search would have entered, unless it covers those folders anyway."""
+def folder_notes(workspace: Path, places: dict[Path, Glob], folders: set[str]) -> list[str]:
+    """Names what a search of `folders` has missed: those that may not be listed, and links to any others."""
     enters = {root: glob.matcher()[0] for root, glob in places.items()}
     links = [
         link
@@ -163,9 +163,19 @@ def link_notes(workspace: Path, places: dict[Path, Glob], folders: set[str]) -> 
         if os.path.realpath(link) not in folders
         and any(Path(link).is_relative_to(root) and enters[root](os.path.relpath(link, root)) for root in places)
     ]
-    named = ", ".join(described(link, shown(workspace, link))[:200] for link in links[:_NAMED_LINKS])
-    more = f" and {len(links) - _NAMED_LINKS} more" if len(links) > _NAMED_LINKS else ""
-    return [f"[Linked folders are searched only when `path` names them: {named}{more}.]"] if links else []
+    closed = sorted(folder for folder in folders if not os.access(folder, os.R_OK | os.X_OK))
+    notes = {
+        "Linked folders are searched only when `path` names them": [
+            described(link, shown(workspace, link)) for link in links
+        ],
+        "These folders could not be listed": [shown(workspace, folder) for folder in closed],
+    }
+    return [f"[{heading}: {_first_few(names)}.]" for heading, names in notes.items() if names]
+
+
+def _first_few(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED_FOLDERS} more" if len(names) > _NAMED_FOLDERS else ""
+    return ", ".join(name[:200] for name in names[:_NAMED_FOLDERS]) + more
 
 
 def shown(workspace: Path, file: str) -> str:

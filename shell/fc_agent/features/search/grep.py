@@ -9,7 +9,7 @@ from pathlib import Path
 import trio
 
 from fc_agent.features.permissions import readable
-from fc_agent.features.search.globbing import OTHER_ARGUMENTS, Glob, expand_braces, link_notes, plan, reads, shown
+from fc_agent.features.search.globbing import OTHER_ARGUMENTS, Glob, expand_braces, folder_notes, plan, reads, shown
 from fc_agent.features.search.query import Findings, Query
 from fc_agent.runtime.tool import Tool, ToolContext, ToolError
 from fc_agent.views.wording import counted
@@ -137,12 +137,11 @@ async def _run(arguments: JsonObject, context: ToolContext) -> ToolDone:
     offset, limit = arguments.get("offset", 0), min(arguments.get("limit", _DEFAULT_LIMIT) or _MAX_LIMIT, _MAX_LIMIT)
     query, places = _query(arguments, offset + limit if mode == "content" else 0), _plan(arguments, workspace)
     may_read = readable(context.session, lambda: tuple(map(str, places)))
+    search = Search(query, workspace, places, _excluder(arguments, [*places, workspace]), may_read, context.env)
     notes = []
     with trio.move_on_after(_TIME_LIMIT_S) as clock:
-        await Search(query, workspace, places, _excluder(arguments, [*places, workspace]), may_read, context.env).run(
-            found
-        )
-        notes = await trio.to_thread.run_sync(link_notes, workspace, places, found.folders, abandon_on_cancel=True)
+        await search.run(found)
+        notes = await trio.to_thread.run_sync(folder_notes, workspace, places, found.folders, abandon_on_cancel=True)
     counts = Counter({file: count for file, count in sorted(dict(found.counts).items()) if count})
     notes += _skip_notes(found, mention_binary=not counts)
     if clock.cancelled_caught:
@@ -193,7 +192,7 @@ def _lines(found: Findings, counts: Counter[str], workspace: Path, query: Query)
 def _listing(
     rows: Iterator[tuple[str, int, str]], counts: Counter[str], workspace: Path, wanted: range, room: int
 ) -> list[str]:
-    """Each row has its file, how many matching lines it stands for, and its text. `wanted` counts those with any."""
+    """A row is a file, the number of matching lines it stands for, and a text. `wanted` does not count context rows."""
     unseen, passed = counts.copy(), 0
     lines: list[str] = []
     for file, matches, row in rows:

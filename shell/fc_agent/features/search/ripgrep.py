@@ -14,7 +14,7 @@ import trio
 
 from fc_agent.features.search.grep_worker import clipped
 from fc_agent.features.search.query import Findings, Query
-from fc_agent.workspace.gitfiles import repository_root
+from fc_agent.workspace.gitfiles import excludes_file, repository_root
 from fc_agent.workspace.walk import Folder
 
 _MAX_OUTPUT_BYTES = 256 * 2**20
@@ -106,8 +106,10 @@ def place(root: Path, workspace: Path, last_names: Sequence[str]) -> list[str]:
     options = ["--hidden", "--glob=!.git", "--no-ignore-dot", "--no-ignore-global"]
     if Folder.open(root, workspace).ignores_nothing:
         options.append("--no-ignore")
-    elif repository_root(root) is None:
+    elif (top := repository_root(root)) is None:
         options += ["--no-require-git", *["--no-ignore-parent"] * (root == workspace)]
+    elif os.path.isfile(users_rules := excludes_file(top)):
+        options.append(f"--ignore-file={users_rules}")
     # A type narrows the search as `--glob` would, but brings back nothing that is ignored.
     if all(re.fullmatch(r"[\w.*-]+", name) and "**" not in name for name in last_names):
         options += [*(f"--type-add=wanted:{name}" for name in last_names), "--type=wanted"]

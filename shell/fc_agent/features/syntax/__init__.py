@@ -24,8 +24,8 @@ _ODD_SAMPLE = r"invalid|broken|malformed|corrupt|bad|error|fail|/(data|cases|inp
 _TEST_PROGRAM = r"(^|/)(test_[^/]*|conftest)\.py$|[._](test|spec)\.(py|go|[cm]?[jt]sx?)$"
 
 
-def looks_like_fixture(path: str) -> bool:
-    """A test is none, even if it is named for the errors that it tests."""
+def _looks_like_fixture(path: str) -> bool:
+    """A fixture may be broken on purpose. A test program is no fixture, even if it is named for the errors it tests."""
     path = path.lower()
     is_sample = re.search(_SAMPLES, path) or (re.search(_TESTS, path) and re.search(_ODD_SAMPLE, path))
     return bool(is_sample) and not re.search(_TEST_PROGRAM, path)
@@ -55,7 +55,7 @@ async def _check(request: CheckSyntax, context: PluginContext, effect: Running) 
     for path, before in files.items():
         fault = await trio.to_thread.run_sync(_new_fault, context.workspace / path, before, context.main.undo.content)
         if fault:
-            broken.append(Breakage(path, fault.line, fault.message, looks_like_fixture(path)))
+            broken.append(Breakage(path, fault.line, fault.message, _looks_like_fixture(path)))
     return Parsed(tuple(broken))
 
 
