@@ -85,8 +85,9 @@ def pi(program):
 class HeldServer(ReadingServer):
     """Holds each request until it is told what to answer, so that several agents can take turns step by step."""
 
-    def __init__(self):
+    def __init__(self, writing_s):
         super().__init__(0)
+        self._writing_s = writing_s
         self._arrived = threading.Semaphore(0)
 
     def answer(self, connection, step, request):
@@ -104,6 +105,10 @@ class HeldServer(ReadingServer):
         while is_paced and len(frames) > 4:
             connection.sendall(frames.pop(0))
             time.sleep(PACE_S)
+        if self._writing_s:  # The last four frames end the reply.
+            connection.sendall(b"".join(frames[:-4]))
+            del frames[:-4]
+            time.sleep(self._writing_s)
         sent = time.perf_counter()
         connection.sendall(b"".join(frames))
         return sent
@@ -118,8 +123,8 @@ class HeldServer(ReadingServer):
 
 
 class Contender:
-    def __init__(self, who, argv, workspace, home):
-        self._who, self._server = who, HeldServer().__enter__()
+    def __init__(self, who, argv, workspace, home, writing_s=0):
+        self._who, self._server = who, HeldServer(writing_s).__enter__()
         (workspace / NOTES.format(who=who)).write_text("version 0.\n" + "A line of the notes.\n" * 100)
         home.mkdir()
         env = {"PATH": os.environ["PATH"], "HOME": str(home), "FC_AGENT_HOME": str(home / "fc"), "PI_OFFLINE": "1"}
@@ -169,7 +174,7 @@ def make_repository(folder, many_files):
     commit_all(folder)
 
 
-def measure(names, rounds, pi_program, workspace, homes):
+def measure(names, rounds, pi_program, workspace, homes, writing_s):
     """For each step and contender, its times. They share the workspace, so each also meets the others' changes."""
     starts = {"pi": pi(pi_program)} if pi_program else {}
     starts |= {mode: fc_agent("--mode", mode) for mode in MODES}
@@ -177,7 +182,7 @@ def measure(names, rounds, pi_program, workspace, homes):
     contenders = {}
     try:
         for who, argv in starts.items():
-            contenders[who] = Contender(who, argv, workspace, homes / who)
+            contenders[who] = Contender(who, argv, workspace, homes / who, writing_s)
         for contender in contenders.values():
             contender.begin()
         for name in names:
@@ -206,7 +211,9 @@ def report(times):
 
 
 def report_first_command(times, workspace):
-    if row := next((row for name, row in times.items() if STEPS[name].tool == "bash"), None):
+    """Only if no other command ran before the first that changes a file, for any would have begun the survey."""
+    if next((name for name in times if STEPS[name].tool == "bash"), None) == "bash-change":
+        row = times["bash-change"]
         status = median(time_bare(["git", "status"], workspace) for _ in range(5))
         firsts = (f"{row[mode][0]:.2f} s in {mode} ({row[mode][0] / status:.1f}x)" for mode in MODES)
         print(f"`git status` takes {status:.3f} s, and the first command {' and '.join(firsts)}.")
@@ -219,6 +226,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=40, choices=range(4, 81), metavar="4..80")
     parser.add_argument("--files", type=int, help="use this many tiny files instead of the standard library")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="make the repository here, or use it again")
+    parser.add_argument(
+        "--writing", type=float, default=0, metavar="SECONDS", help="from a tool's name to its call's end"
+    )
     given = parser.parse_args()
     if unknown := set(given.steps) - set(STEPS):
         parser.error(f"no such step: {', '.join(sorted(unknown))}")
@@ -226,7 +236,7 @@ def main():
         workspace = given.keep or Path(scratch, "repository")
         if not workspace.exists():
             make_repository(workspace, given.files)
-        times = measure(given.steps or list(STEPS), given.rounds, given.pi, workspace, Path(scratch))
+        times = measure(given.steps or list(STEPS), given.rounds, given.pi, workspace, Path(scratch), given.writing)
         report(times)
         report_first_command(times, workspace)
 
