@@ -154,7 +154,7 @@ class Roster:
         numbered = list(enumerate(policies))
         by_method: dict[str, list[_Numbered]] = {}
         for index, policy in numbered:
-            for method in _overridden_by(type(policy)):
+            for method in _overridden_by(cast(type, type(policy))):
                 # An inactive policy still folds, so that it is up to date if it is switched on.
                 if method == "fold" or policy.name in active:
                     by_method.setdefault(method, []).append(numbered[index])
