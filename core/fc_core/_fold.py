@@ -32,7 +32,7 @@ def _reducer(function: _Reducer) -> _Reducer:
 
 
 def _turn(state: State, **changes: Any) -> Changes:
-    return {"turn": Turn(*(vars(state.turn) | changes).values())}  # As in `apply`.
+    return {"turn": Turn(*(vars(state.turn) | changes).values())}  # Quicker than `evolve`.
 
 
 def _appending(state: State, *messages: Message) -> Changes:
@@ -321,8 +321,7 @@ def _tool_amended(state: State, event: e.ToolAmended) -> Changes:
 def _tool_committed(state: State, event: e.ToolCommitted) -> Changes:
     turn, slot = state.turn, state.turn.slot(event.id)
     assert slot.result is not None
-    output = slot.result.output if slot.amended is None else slot.amended
-    result = ToolResult(event.id, slot.called_as or slot.call.name, output, slot.result.is_error)
+    result = ToolResult(event.id, slot.called_as or slot.call.name, slot.shown, slot.result.is_error)
     held = turn.held
     if slot.result.images:
         held += (UserMessage(f"From the {slot.call.name} call {event.id}:", slot.result.images, source="tool"),)

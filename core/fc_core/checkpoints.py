@@ -44,7 +44,7 @@ MaintenanceVerdict: TypeAlias = Pass | Note | Ask | Rewrite | Handled
 @frozen
 class Checkpoint:
     name: ClassVar[str]
-    """Of the policy's method."""
+    """The name of the policy's method that is called here."""
     takes: ClassVar[tuple[type, ...]]
 
     state: State

@@ -217,7 +217,7 @@ class Reminded(Tagged):
 
 @frozen
 class Adjusted(Tagged):
-    """For the rest of this turn."""
+    """A policy has changed the request's settings for the rest of this turn."""
 
     type = "request/adjusted"
     policy: str

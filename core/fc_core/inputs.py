@@ -56,7 +56,7 @@ class Outcome(_Timed):
     reply: Reply
     usage: Usage = NO_USAGE
     stream: Stream | None = field(default=None, kw_only=True)
-    """Of a request to the model, if any of its response was streamed."""
+    """How the model's response arrived, if any of it was streamed."""
 
 
 @frozen

@@ -48,7 +48,7 @@ class Stream:
     deltas: str
     """Each delta's kind, length and time, packed as docs/machine.md describes."""
     text: str = ""
-    """What was streamed, only where the reply does not hold it, as after a failure. Likewise the next two."""
+    """`text`, `reasoning` and `tool` hold what was streamed only if the reply does not, as after a failure."""
     reasoning: str = ""
     tool: str = ""
 
@@ -119,9 +119,9 @@ class ToolDone(Reply):
     images: tuple[Image, ...] = ()
     files: tuple[FileTouch, ...] = ()
     full_digest: str = ""
-    """Of the whole output, if `output` is only a part of it."""
+    """The digest of the whole output, if `output` is only a part of it."""
     denials: tuple[Denial, ...] = ()
-    """Of calls made on this one's behalf, as by a subagent."""
+    """The denied calls that were made on this one's behalf, as by a subagent."""
     details: JsonObject = field(factory=dict, hash=False)
     """Facts for policies and views, such as a command's `exit_code`. The model does not see them."""
 

@@ -23,7 +23,7 @@ _SIZABLE = (str, *_NESTING)
 @frozen
 class Record:
     seq: int
-    """Of its first event. Events are numbered from 1 through the whole session."""
+    """The number of its first event. Events are numbered from 1 through the whole session."""
     input: Input
     events: tuple[Event, ...]
     effects: tuple[str, ...] = ()

@@ -95,12 +95,12 @@ class Pending:
     reported: Usage = NO_USAGE
     is_postponed: bool = False
     seconds: float = 0.0
-    """Of a sleep."""
+    """How long a sleep lasts."""
     needs: tuple[str, ...] = ()
-    """Of a postponed ask: those of its `Deferred`."""
+    """What the host said it needs to answer a postponed ask. See `Deferred.needs`."""
     read_only: bool = False
     mode: Mode = "build"
-    """Of a tool, like `read_only`: as it was when the call was permitted."""
+    """For a running tool, `read_only` and `mode` stay as they were when the call was permitted."""
 
 
 @frozen(slots=False)
@@ -111,7 +111,7 @@ class Turn:
     step: int = 0
     steps_sent: int = 0
     attempt: int = 0
-    """Of this step's request, from 1."""
+    """How often this step's request has been sent."""
     continuations: int = 0
     claimed: Inbox = ()
     answer: e.Answered | None = None
@@ -175,7 +175,7 @@ class State:
     phase: Phase = Phase.IDLE
     config: Config = Config()
     header: Header | None = None
-    """Of the last request."""
+    """The header that the last request had."""
     header_due: str = ""
     inbox: Inbox = ()
     transcript: Transcript = Transcript()

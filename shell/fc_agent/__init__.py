@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fc_agent.base.errors import AgentError, NoSuchSession, SessionError, SettingsError, StorageError
-    from fc_agent.harness.harness import Harness, answer, open_harness, run
+    from fc_agent.harness.blocking import answer, run
+    from fc_agent.harness.harness import Harness, open_harness
     from fc_agent.harness.lifecycle import SetupFunction
     from fc_agent.hosts.backtesting import Backtest, backtest
     from fc_agent.providers.base import Attempt, Provider
@@ -90,6 +91,7 @@ _MODULES = (
     "runtime.plugin",
     "runtime.context",
     "harness.harness",
+    "harness.blocking",
     "runtime.function_tools",
     "views.json_views",
     "storage.rewind",

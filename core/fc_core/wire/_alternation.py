@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from fc_core.messages import AssistantMessage, Message, SystemMessage, Text, ToolResult, UserMessage
-from fc_core.wire._dialect import NO_REPLY, has_text, system_as_user_text
+from fc_core.wire._dialect import GO_ON, NO_REPLY, as_user_message, has_text
 
 _NO_REPLY = AssistantMessage((Text(NO_REPLY),))
-_GO_ON = UserMessage("(continue)")
+_GO_ON = UserMessage(GO_ON)
 
 
 def alternated(messages: Sequence[Message], last_time: Sequence[Message]) -> tuple[Message, ...]:
@@ -19,7 +19,7 @@ def alternated(messages: Sequence[Message], last_time: Sequence[Message]) -> tup
     turns: list[Message] = []
     is_users_turn = True
     for given in messages:
-        message = _as_user(given) if isinstance(given, SystemMessage) else given
+        message = as_user_message(given) if isinstance(given, SystemMessage) else given
         if isinstance(message, ToolResult):
             turns.append(message)
         elif isinstance(message, AssistantMessage):
@@ -39,7 +39,3 @@ def alternated(messages: Sequence[Message], last_time: Sequence[Message]) -> tup
         if isinstance(new, UserMessage) and new == old:
             turns[place] = old
     return tuple(turns)
-
-
-def _as_user(message: SystemMessage) -> UserMessage:
-    return UserMessage(system_as_user_text(message.text) if has_text(message.text) else "")

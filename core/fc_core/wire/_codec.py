@@ -12,7 +12,7 @@ from returns.functions import raise_exception
 from fc_core.config import Header, ModelRequest, Route
 from fc_core.messages import Message, SystemMessage, UserMessage
 from fc_core.wire._alternation import alternated
-from fc_core.wire._dialect import Cursor, Envelope, has_text, load, system_as_user_text
+from fc_core.wire._dialect import Cursor, Envelope, as_user_message, has_text, load
 from fc_core.wire._quirks import EFFORTS, Quirks
 from fc_core.wire._schemas import standard
 
@@ -140,7 +140,7 @@ def _fit_header(header: Header, quirks: Quirks) -> Header:
 
 def _fit_message(message: Message, route: Route) -> Message:
     if isinstance(message, SystemMessage) and not (route.system_in_history and has_text(message.text)):
-        return UserMessage(system_as_user_text(message.text) if has_text(message.text) else "")
+        return as_user_message(message)
     if route.vision or not isinstance(message, UserMessage) or not message.images:
         return message
     return evolve(message, text=(f"{_UNSEEN_IMAGE}\n" * len(message.images) + message.text).rstrip(), images=())

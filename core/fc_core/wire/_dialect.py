@@ -10,7 +10,7 @@ from attrs import field, frozen
 
 from fc_core.config import Header, Route
 from fc_core.jsonvalue import JsonObject, digest
-from fc_core.messages import Message, ToolResult
+from fc_core.messages import Message, SystemMessage, ToolResult, UserMessage
 from fc_core.wire._quirks import Quirks
 from fc_core.wire._reader import Reader
 
@@ -24,6 +24,8 @@ DIALECTS: tuple[str, ...] = tuple(_MODULES)
 
 NO_REPLY = "(no reply)"
 """Said for the assistant between two messages that an endpoint refuses to see side by side."""
+GO_ON = "(continue)"
+"""Said for the user where an endpoint refuses to let the assistant speak next."""
 
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 32_768}
 
@@ -34,7 +36,7 @@ class Cursor:
 
     size: int = 0
     role: str = ""
-    """Of the last message written."""
+    """The role of the last message written."""
     breakpoints: tuple[int, ...] = ()
     """The offsets at which a request that ends here gets cache markers, in rising order."""
     calls: Mapping[str, JsonObject] = field(factory=dict)
@@ -98,6 +100,11 @@ def result_text(result: ToolResult) -> str:
 
 def system_as_user_text(text: str) -> str:
     return f"<system-reminder>\nThese instructions replace the system prompt:\n\n{text}\n</system-reminder>"
+
+
+def as_user_message(message: SystemMessage) -> UserMessage:
+    """For a route that takes no system message in the history."""
+    return UserMessage(system_as_user_text(message.text) if has_text(message.text) else "")
 
 
 def output_cap(header: Header) -> int:

@@ -15,6 +15,7 @@ from fc_core.jsonvalue import JsonObject, clean_text
 from fc_core.outcomes import Failed
 from fc_core.usage import Usage
 from fc_core.wire._dialect import (
+    GO_ON,
     Cursor,
     Dialect,
     Envelope,
@@ -77,7 +78,7 @@ def _append(cursor: Cursor, message: m.Message, route: Route, quirks: Quirks) ->
         return b"", cursor
     data, previous = b"", cursor.role
     if kind == "model" and not previous:  # The model may not speak first.
-        data, previous = _opening("", "user") + dumps({"text": "(continue)"}), "user"
+        data, previous = _opening("", "user") + dumps({"text": GO_ON}), "user"
     data += _opening(previous, kind) + dumps(parts)[1:-1]
     calls = _names_by_id(message, parts) if isinstance(message, m.AssistantMessage) else cursor.calls
     return data, Cursor(cursor.size + len(data), kind, calls=calls)

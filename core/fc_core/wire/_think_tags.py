@@ -45,7 +45,7 @@ class ThinkTags:
 
 
 def with_thought_apart(given: Iterable[Part]) -> tuple[Part, ...]:
-    """The same for a whole reply. A thought that is never closed takes all of the text."""
+    """Moves the thought out of a whole reply's text. A thought that is never closed takes all of the text."""
     parts = tuple(given)
     index, first = next(((n, part) for n, part in enumerate(parts) if isinstance(part, Text)), (0, None))
     if first is None or not (text := first.text.lstrip()).startswith(_OPEN):

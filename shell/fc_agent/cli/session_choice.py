@@ -13,7 +13,8 @@ from fc_agent.base.errors import SessionError, SettingsError
 from fc_agent.base.homes import Homes
 from fc_agent.cli.stores import chosen_store
 from fc_agent.harness.assembly import policies_of, settle_plugins, setup_at
-from fc_agent.harness.harness import Harness, declared_agents, lifecycle_of, start_declared
+from fc_agent.harness.declared import declared_agents, start_declared
+from fc_agent.harness.harness import Harness, lifecycle_of
 from fc_agent.harness.lifecycle import workspace_at
 from fc_agent.runtime.agent import Agent
 from fc_agent.storage.base import DamagedJournal, SessionInfo

@@ -31,7 +31,7 @@ from fc_core.policies.listeners import Listeners
 from fc_core.policy import Policy
 from fc_core.serde import to_json
 
-GROUP = "fc_agent.plugins"
+_ENTRY_POINTS = "fc_agent.plugins"
 _FEATURES = new_features()
 """Only for their names and policies, which are the same for every agent."""
 
@@ -54,12 +54,12 @@ async def assemble(session: LiveSession, setup: Setup, outside: Outside) -> Asse
         raise SettingsError(f"This session's profile is {profile}, and cannot change. Create a new session.")
     is_bare = profile == "bare"
     layers = [*standing.layers, Layer("options", setup.settings)]
-    # Before the first assembly, the session's settings are this very merge.
-    settings = merge(layers, policies) if hasattr(session, "assembly") else session.settings
+    is_first = not hasattr(session, "assembly")
+    settings = session.settings if is_first else merge(layers, policies)  # A new session has just merged these.
     if earlier.route is not None:
         settings = merge([_carried_over(earlier, settings), *layers], policies)
     settings = evolve(settings, options=(options := evolve(settings.options, profile=profile)))
-    if hasattr(session, "assembly") and settings.value_of("memory.scope") != session.settings.value_of("memory.scope"):
+    if not is_first and settings.value_of("memory.scope") != session.settings.value_of("memory.scope"):
         raise SettingsError("memory.scope cannot change in a live agent. Give it to create or resume.")
     providers = {name: each for plugin in session.plugins for name, each in plugin.providers.items()} | setup.providers
     route, fallbacks, unusable = await outside.routes(settings, around, providers)
@@ -195,7 +195,7 @@ def setup_at(workspace: Path, given: JsonObject) -> Setup:
 def _load_plugin(name: str, origin: str) -> Plugin:
     from importlib.metadata import entry_points
 
-    installed = entry_points(group=GROUP)
+    installed = entry_points(group=_ENTRY_POINTS)
     if name not in installed.names:
         others = f"Installed are: {', '.join(sorted(installed.names))}." if installed else "None is installed."
         raise SettingsError(

@@ -2,19 +2,17 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
-from functools import partial
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import trio
-from attrs import evolve
 
-from fc_agent.base.errors import NoSuchSession, SessionError, SettingsError
+from fc_agent.base.errors import SessionError
 from fc_agent.base.homes import Homes
 from fc_agent.features.hooks import HookRunner
-from fc_agent.harness.assembly import policies_of
+from fc_agent.harness.declared import declared_agents, start_declared
 from fc_agent.harness.lifecycle import (
     Lifecycle,
     Opened,
@@ -25,23 +23,17 @@ from fc_agent.harness.lifecycle import (
     workspace_at,
     workspace_of,
 )
-from fc_agent.harness.outside import Outside, Tape
+from fc_agent.harness.outside import Tape
 from fc_agent.providers.base import Provider
 from fc_agent.runtime.agent import Agent, session_of
-from fc_agent.runtime.approvals import DEFER, Defer
 from fc_agent.runtime.driver import escaping
 from fc_agent.runtime.plugin import Plugin
-from fc_agent.runtime.results import Output, TurnResult
 from fc_agent.runtime.setup import Approver, Asker, Setup, Surroundings, check_parts, refuse_unless_store
 from fc_agent.runtime.tool import Tool
-from fc_agent.settings.layers import Layer, merge, overlaid
-from fc_agent.settings.schema import DeclaredAgent
 from fc_agent.storage.base import MemoryJournal, SessionInfo, Store, has_metadata, sessions_in
 from fc_agent.storage.forks import copy_session, records_until, salvage
 from fc_agent.storage.sql import SqlStore
-from fc_core.jsonvalue import JsonObject
-from fc_core.messages import Message, UserMessage
-from fc_core.policies import Approval
+from fc_core.messages import Message
 from fc_core.policy import Policy
 from fc_core.records import Record
 from fc_core.serde import storable
@@ -326,101 +318,3 @@ async def _nursery() -> AsyncIterator[trio.Nursery]:
         if (escaped := escaping(group)) is None:
             raise
         raise escaped from escaped.__cause__
-
-
-def run(
-    prompt: str | UserMessage,
-    cwd: str | Path = ".",
-    *,
-    settings: Mapping[str, Any] | None = None,
-    tools: Sequence[Tool] = (),
-    policies: Sequence[Policy[Any]] = (),
-    plugins: Sequence[Plugin] = (),
-    providers: Mapping[str, Provider] | None = None,
-    store: Store | None = None,
-    approve: Approver | None = None,
-    ask: Asker | None = None,
-    environ: Mapping[str, str] | None = None,
-    cassette: Tape | None = None,
-    output_type: type[Output] | None = None,
-    deps: object = None,
-) -> TurnResult[Output]:
-    """One turn in a new session, from code that is not async. The arguments mean what they do in `open_harness`."""
-    opening = partial(open_harness, settings, tools=tools, policies=policies, plugins=plugins, providers=providers)
-
-    async def one_turn() -> TurnResult:
-        async with opening(store=store, approve=approve, ask=ask, environ=environ, cassette=cassette) as harness:
-            agent = await harness.create(cwd, settings={"job_gate.headless": True})
-            return await agent.run(prompt, output_type=output_type, deps=deps)
-
-    # Ctrl-C must reach the caller's task, never the driver in the middle of a transition.
-    return trio.run(one_turn, restrict_keyboard_interrupt_to_checkpoints=True)
-
-
-def answer(
-    session_id: str,
-    call_id: str,
-    approval: bool | Approval | Defer,
-    *,
-    settings: Mapping[str, Any] | None = None,
-    tools: Sequence[Tool] = (),
-    policies: Sequence[Policy[Any]] = (),
-    plugins: Sequence[Plugin] = (),
-    providers: Mapping[str, Provider] | None = None,
-    store: Store | None = None,
-    approve: Approver | None = DEFER,
-    ask: Asker | None = None,
-    environ: Mapping[str, str] | None = None,
-    cassette: Tape | None = None,
-    output_type: type[Output] | None = None,
-    deps: object = None,
-) -> TurnResult[Output]:
-    """Go on with a turn that `run` left `waiting`, from code that is not async. Pass the parts that `run` had."""
-    opening = partial(open_harness, settings, tools=tools, policies=policies, plugins=plugins, providers=providers)
-
-    async def rest_of_turn() -> TurnResult:
-        async with opening(store=store, approve=approve, ask=ask, environ=environ, cassette=cassette) as harness:
-            return await (await harness.resume(session_id)).answer(
-                call_id, approval, output_type=output_type, deps=deps
-            )
-
-    return trio.run(rest_of_turn, restrict_keyboard_interrupt_to_checkpoints=True)
-
-
-def declared_agents(around: Surroundings, common: Setup, cwd: str = ".") -> tuple[DeclaredAgent, ...]:
-    """All are checked before any starts."""
-    policies = policies_of(common)
-    standing = Outside().standing(around.homes, around.environ, evolve(common, cwd=workspace_at(cwd)), policies)
-    settings = merge([*standing.layers, Layer("options", common.settings)], policies)
-    agents, where = settings.options.agents, settings.origins.get("agents")
-    ids = [agent.id for agent in agents]
-    sessions = [agent.session_id or agent.resume_session_id for agent in agents]
-    for agent, session in zip(agents, sessions, strict=True):
-        if agent.session_id and agent.resume_session_id:
-            raise SettingsError(f"{where}: the agent {agent.id!r} has both session_id and resume_session_id. Keep one.")
-        if ids.count(agent.id) > 1:
-            raise SettingsError(f"{where}: two agents have the id {agent.id!r}. Give each its own.")
-        if session and sessions.count(session) > 1:
-            raise SettingsError(f"{where}: two agents name the session {session!r}. Give each its own.")
-    return agents
-
-
-async def start_declared(
-    harness: Harness,
-    declared: DeclaredAgent,
-    cwd: str | None = None,
-    overrides: JsonObject | None = None,
-    *,
-    is_stored: bool,
-) -> Agent:
-    own: dict[str, Any] = {
-        name: getattr(declared, name) for name in ("provider", "model", "effort", "max_output_tokens")
-    }
-    settings = overlaid({name: value for name, value in own.items() if value is not None}, overrides or {})
-    cwd = cwd or declared.cwd
-    if declared.resume_session_id:
-        return await harness.resume(declared.resume_session_id, cwd=cwd, settings=settings)
-    if declared.session_id and is_stored:
-        with suppress(NoSuchSession):
-            return await harness.resume(declared.session_id, cwd=cwd, settings=settings)
-    return await harness.create(cwd or ".", session_id=declared.session_id, settings=settings)

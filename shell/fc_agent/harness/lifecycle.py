@@ -353,7 +353,7 @@ async def _load_http() -> None:
 
 
 def workspace_of(records: Sequence[Record], given: str | Path) -> Path:
-    """Of a stored session. A bare one needs no folder, so it opens on any machine."""
+    """Where a stored session goes on. A bare one needs no folder, so it opens on any machine."""
     return Path(given).absolute() if profile_of(records) == "bare" else workspace_at(given)
 
 

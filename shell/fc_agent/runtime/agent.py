@@ -477,11 +477,12 @@ def run_streaming(
     observer: Callable[[Update], None],
     left: trio.CancelScope,
 ) -> Awaitable[TurnResult]:
-    """For the asyncio bridge, as are the next two."""
+    """`Agent.run`, which also tells `observer` of the prompt's updates. The asyncio bridge builds `stream` on it."""
     return agent._run(prompt, output_type, deps, observer, left)  # noqa: SLF001
 
 
 def told_by(agent: Agent) -> int:
+    """The number of the last event that the agent's observers have heard of."""
     return agent._told  # noqa: SLF001
 
 

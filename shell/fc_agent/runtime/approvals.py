@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Final, Self
 import trio
 
 from fc_agent.base.errors import SessionError, SettingsError
+from fc_agent.settings.sources import remember
 from fc_core.messages import ToolCall
 from fc_core.outcomes import Deferred
 from fc_core.policies import Approval, Approve
@@ -70,8 +71,6 @@ def as_approval(answer: object) -> Approval:
 
 
 async def remember_approval(context: "PluginContext", approval: Approval, rules: tuple[str, ...]) -> Approval:
-    from fc_agent.settings.sources import remember
-
     if approval.answer not in ("session", "project"):
         return approval
     if not (rules := approval.rules or rules):

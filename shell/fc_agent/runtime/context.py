@@ -211,7 +211,7 @@ class _ForFeatures:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """Of providers. They must reach neither a command nor the model."""
+        """The providers' keys. They must reach neither a command nor the model."""
         return self._session.keys
 
     @property
@@ -277,7 +277,7 @@ class PluginContext(_ForFeatures):
         """Absolute, with links resolved."""
         self.is_subagent = session.info.depth > 0
         self.main: PluginContext = session.parent.context.main if session.parent else self
-        """Of the agent that the user talks to, however deep this subagent is."""
+        """The context of the agent that the user talks to, however deep this subagent is."""
 
     @property
     def state(self) -> State:
@@ -294,7 +294,7 @@ class PluginContext(_ForFeatures):
         return self.given.deps
 
     def setting(self, key: str) -> Any:
-        """As JSON. The key is spelt as in `settings.json`, with dots."""
+        """Gives its value as JSON. The key is spelt as in `settings.json`, with dots."""
         return self._session.settings.value_of(key)
 
     def notify(self, text: str) -> None:

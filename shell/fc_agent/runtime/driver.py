@@ -5,6 +5,7 @@ An `Exception` from a provider, tool or plugin is a failure that the machine hea
 """
 
 import errno
+import logging
 import math
 import time
 from collections import deque
@@ -43,7 +44,7 @@ class Running:
     scope: trio.CancelScope = field(factory=trio.CancelScope)
     usage: Usage = NO_USAGE
     denials: tuple[Denial, ...] = ()
-    """Of calls that a subagent made on its behalf."""
+    """The denied calls that a subagent made on its behalf."""
     if_aborted: Callable[[], Reply] = Aborted
     _stream_of: Callable[[Reply], Stream | None] | None = field(default=None, init=False)
 
@@ -298,8 +299,6 @@ def log_error(who: str, error: BaseException) -> None:
     """The model and the turn's result get one line of it. Whoever wrote the code needs the traceback."""
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         return  # Running out of descriptors can strike any line, even an import, and is not that line's fault.
-    import logging
-
     logging.getLogger("fc_agent").error("%s raised an exception.", who, exc_info=error)
 
 

@@ -47,7 +47,7 @@ class TurnResult(Generic[Output]):
 
     @classmethod
     def waiting(cls, session_id: str, state: State, cost_usd: float | None) -> "TurnResult":
-        """Of a turn that has not ended, so its figures are those so far."""
+        """The turn has not ended, so its figures are those so far."""
         turn, asked = state.turn, deferred_in(state).values()
         return cls(
             session_id=session_id,
@@ -92,7 +92,7 @@ class PromptWatch:
         self._answer: str | None = None
 
     def result(self, session_id: str, cost_usd: float | None) -> TurnResult:
-        """Of the turn that has ended, with what its policies noted at the end."""
+        """Includes what the policies noted as the turn ended."""
         assert self.ended is not None
         result = TurnResult.of(session_id, self.ended, cost_usd)
         return evolve(result, text=self._answer or result.text, checks=self._checks)

@@ -12,12 +12,12 @@ from fc_core.outcomes import ToolDone
 from fc_core.policies import Access
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeVar as _Defaulted
+
     from fc_agent.runtime.context import PluginContext
     from fc_agent.runtime.driver import Running
 
-if TYPE_CHECKING:  # Python 3.11 has no default for a type variable, and only a type checker needs one.
-    from typing_extensions import TypeVar as _Defaulted
-
+    # Python 3.11 has no default for a type variable, and only a type checker needs one.
     Deps = _Defaulted("Deps", covariant=True, default=Any)
 else:
     Deps = TypeVar("Deps", covariant=True)
@@ -33,7 +33,7 @@ class ToolContext(Generic[Deps]):
 
     call_id: str
     session: "PluginContext" = field(repr=False)
-    """Of the agent that made the call. It may be a subagent, which shares its parent's tools."""
+    """The agent that made the call. It may be a subagent, which shares its parent's tools."""
     effect: "Running" = field(repr=False)
     max_chars: int = 30_000
     """How much of the result the model will see. The pipeline stores and cuts a longer one."""

@@ -1,5 +1,6 @@
 """What observers are told as it happens. No observer can slow an agent down or break its turn."""
 
+import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, Protocol, Self, TypeAlias
@@ -96,8 +97,6 @@ class Observers:
 
 
 def log_failure(who: str) -> None:
-    import logging
-
     logging.getLogger("fc_agent").exception("%s raised an exception, which is ignored.", who)
 
 
