@@ -16,15 +16,13 @@ from pathlib import Path
 
 from fc_agent.workspace.gitfiles import common_dir, git_dir_of, lineage, read_small, repository_root
 from fc_agent.workspace.handover import handed_over
-from fc_agent.workspace.walk import Folder
+from fc_agent.workspace.ignores import rules_above
 
 _IN_A_PROJECT = (".fc-agent", ".mcp.json", ".claude/settings.json", ".claude/settings.local.json", ".claude/hooks")
 _RUNS_FOR_A_VIEW = (
     r"(?im)(?:^|\])\s*(external|textconv|command|clean|smudge|process|program|path|uploadpack|sshcommand)\s*="
     r"(?! *git-lfs [\w -]+(%f)?$)"
 )
-_MAX_FOLDERS = 1_000
-_MAX_ENTRIES = 500
 _MAX_NESTED = 32
 """Each adds mounts to every command."""
 _IN_A_GIT_DIR = ("config", "config.worktree", "commondir", "hooks")
@@ -96,15 +94,11 @@ def git_may_run_programs(folder: Path) -> bool:
     return False
 
 
-def nested_repositories(workspace: Path) -> list[Path]:
-    """The shallowest ones. Ignored folders are left out: a build must be able to delete the clones that it keeps."""
-    found: list[Path] = []
-    folders = [Folder.open(workspace, workspace)]  # It grows as it is read, a level at a time.
-    for folder in islice(folders, _MAX_FOLDERS):
-        folders += folder.list(_MAX_ENTRIES).folders
-        if folder.relative and os.path.exists(os.path.join(folder.path, ".git")):
-            found.append(Path(folder.path))
-    return found[:_MAX_NESTED]
+def nested_repositories(workspace: Path, repositories: Iterable[str]) -> list[Path]:
+    """The first of these that lie below the workspace. Not ignored ones: a build must be able to delete its clones."""
+    top = repository_root(workspace) or workspace
+    below = (root for root in map(Path, repositories) if workspace in root.parents)
+    return list(islice((root for root in below if rules_above(root, top, workspace) is not None), _MAX_NESTED))
 
 
 def _with_dependants(git_dir: Path) -> Iterator[Path]:

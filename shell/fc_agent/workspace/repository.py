@@ -17,7 +17,7 @@ _TIMEOUT_S = 30
 _INERT = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_REPLACE_OBJECTS": "1"}
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_LITERAL_PATHSPECS")
 _CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
-_ENTRY = re.compile(r" (\w++) 0\t([^\0]++)\0  ctime: (\d++):(\d++)\n.*+\n[^\t]++\tino: (\d++)\n.*+\n.*+")
+_ENTRY = re.compile(r" ([^ ]++) 0\t([^\0]++)\0  ctime: ([^:]++):(.++)[^\t]++\tino: (.++)\n.++\n.++")
 _INODE_BITS = 2**32 - 1
 """The index keeps no more of an inode's number."""
 

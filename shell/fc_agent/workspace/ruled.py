@@ -33,6 +33,7 @@ class _Listing(NamedTuple):
     below: list[_Folder]
     found: list[str]
     is_closed: bool = False
+    has_git: bool = False
 
 
 class Found(NamedTuple):
@@ -41,6 +42,8 @@ class Found(NamedTuple):
     closed: list[str]
     """Folders of the workspace that may not be listed, and so could hold anything."""
     is_complete: bool
+    repositories: Sequence[str] = ()
+    """The folders with a `.git` that were passed on the way, the shallowest first."""
 
 
 class Finder:
@@ -55,6 +58,7 @@ class Finder:
         """It blocks. Raises OSError."""
         paths: list[str] = [] if ending(self._patterns.start) is None else ["/"]
         closed: list[str] = []
+        repositories: list[str] = []
         around = [_Folder("", self._patterns.start, False), *map(self._start_at, filter(None, [self._project]))]
         is_complete, kept = True, {}
         with self._lock:
@@ -66,9 +70,11 @@ class Finder:
                     paths += listing.found
                     if listing.is_closed and is_inside:
                         closed.append(folder.path)
+                    if listing.has_git and is_inside and folder.seeks_secrets:
+                        repositories.append(folder.path)
                 is_complete &= len(folders) <= limit or not any(each.position for each in folders[limit:])
             self._listings = kept
-        return Found(paths, closed, is_complete)
+        return Found(paths, closed, is_complete, repositories)
 
     def _start_at(self, root: str) -> _Folder:
         position = self._patterns.start
@@ -95,7 +101,8 @@ class Finder:
                 ]
             if not os.access(folder.path or "/", os.X_OK):
                 raise PermissionError
-            return self._sifted(folder, stamp if is_settled else None, entries)
+            listing = self._sifted(folder, stamp if is_settled else None, entries)
+            return listing._replace(has_git=os.path.exists(f"{folder.path}/.git"))
         except (FileNotFoundError, NotADirectoryError):
             return _Listing(None, [], [])
         except PermissionError:

@@ -158,11 +158,13 @@ class Sandbox:
         with self._preparing, _before_the_start():
             if self._loopback is None and not (settings.network or terms.is_read_only):
                 self._loopback = Loopback(self.bwrap)
-            if self._nested is None and terms.may_write:
-                self._nested = nested_repositories(self._workspace)
             if self._finder is None or self._finder[0] != (patterns, judge.places):
                 self._finder = (patterns, judge.places), Finder(patterns, judge.places)
-            return terms._replace(found=self._finder[1].search())
+            found = self._finder[1].search()
+            # Only once: a repository that a command makes is the command's to configure.
+            if self._nested is None and terms.may_write:
+                self._nested = nested_repositories(self._workspace, found.repositories)
+            return terms._replace(found=found)
 
     @contextmanager
     def around(
