@@ -95,6 +95,8 @@ class Transition:
     """3. Start these, and feed back each one's outcome when it ends."""
     raised: tuple[tuple[str, Exception], ...] = field(default=(), eq=False, repr=False)
     """What policies raised while deciding, by name. The events tell of it; this is for a log with tracebacks."""
+    was_waiting: bool = field(default=False, repr=False)
+    """The turn waited for an answer when this input came."""
 
     @property
     def record(self) -> Record:
@@ -102,11 +104,14 @@ class Transition:
 
     @property
     def needs_sync(self) -> bool:
-        """The world is about to be changed or billed, or the user to be told that their work is safe."""
+        """The world is about to be changed or billed, or the user to be told that their work is safe.
+
+        A wait's beginning and its end both count, or a power cut could bring back a question that has been answered.
+        """
         return (
             any(map(_reaches_out, self.effects))
             or any(isinstance(event, e.TurnEnded | e.MaintenanceEnded | e.Inserted) for event in self.events)
-            or (bool(self.events) and self.state.is_waiting)
+            or (bool(self.events) and (self.was_waiting or self.state.is_waiting))
         )
 
 
@@ -150,6 +155,7 @@ def step(state: State, given: i.Input) -> Transition:
 
 def decide(draft: Draft, given: i.Input) -> Transition:
     """`step`, into a draft of the caller's. Replay's draft follows a journal."""
+    was_waiting = draft.state.is_waiting
     _accept(draft, given)
     phase = None
     while draft.events and phase is not draft.state.phase:
@@ -158,7 +164,7 @@ def decide(draft: Draft, given: i.Input) -> Transition:
             _end(draft, v.End("error", error=draft.state.fault.error))
         else:
             _HANDLERS[phase](draft)
-    return Transition(given, tuple(draft.events), draft.state, tuple(draft.effects), tuple(draft.raised))
+    return Transition(given, tuple(draft.events), draft.state, tuple(draft.effects), tuple(draft.raised), was_waiting)
 
 
 # Accepting an input

@@ -3,6 +3,8 @@
 import pytest
 from attrs import evolve, frozen
 
+from fc_core.inputs import Outcome
+from fc_core.outcomes import Deferred, Done
 from fc_core.payloads import Request
 from fc_core.policy import Policy
 from fc_core.testing import ScriptedHost, answer, call, check_journal
@@ -61,3 +63,18 @@ def test_a_running_barrier_stays_one_when_its_tool_is_replaced():
     assert host.running_calls == ["a"]
     host.finish("a")
     assert host.running_calls == ["b"]
+
+
+def test_the_answer_that_ends_a_wait_is_synced_even_if_its_call_only_reads():
+    class Asking(Policy):
+        name = "asking"
+
+        def before_tool(self, own, at):
+            return Pass() if at.reply else Ask(Wait())
+
+    host = ScriptedHost([Asking()])
+    host.send("go")
+    host.respond(call("read", "a"))
+    assert host.reply(Deferred()).needs_sync
+    answered = host.feed(Outcome(host.state.pending[0].id, Done()))
+    assert (host.running_calls, answered.needs_sync) == (["a"], True)

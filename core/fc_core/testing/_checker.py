@@ -47,13 +47,15 @@ class Checker:
     def observe(self, record: Record, effects: Sequence[Effect] = ()) -> None:
         """A live host can add the `effects`, to have them compared with the journal."""
         require(record.seq == self.state.seq + 1, "nesting", f"record {record.seq} follows event {self.state.seq}")
-        before, invalidations, must_last = self.state, self._invalidations, False
+        before, invalidations = self.state, self._invalidations
+        must_last = self._effects.is_waiting
         self._effects.begin(record)
         for event in _stored(record).events if record.events else ():
             self._model(event, record)
             self._load(event, record, effects)
             must_last |= self._must_last(event)
         self._end(record)
+        must_last |= self._effects.is_waiting
         queued = [item.id for item in self.state.inbox]
         if queued != list(self._queue.waiting):
             raise Violation("inbox", f"{queued} are queued, not {list(self._queue.waiting)}")
@@ -146,7 +148,7 @@ class Checker:
             case e.Asked():
                 return not event.request.read_only
             case _:
-                return isinstance(event, (e.RequestSent, e.Inserted, e.TurnEnded)) or self._effects.is_waiting
+                return isinstance(event, (e.RequestSent, e.Inserted, e.TurnEnded))
 
 
 def _stored(record: Record) -> Record:
