@@ -16,6 +16,13 @@ from fc_core.testing import ScriptedHost, answer, call
 TOOLS = tuple(ToolSpec(name, "", {"type": "object"}) for name in ("read", "write", "todowrite"))
 REPORT = "The leak is in pool.py: release() is skipped when the query raises, so each failure costs a connection."
 OPEN, DONE = (call("todowrite", todos=[{"content": "a", "status": each}]) for each in ("pending", "completed"))
+STRICTLY_NO_ANSWERS = (
+    "<thinking>I should read it.\nThen answer.</thinking>\n<thinking>Yes.</thinking><|im_end|>",
+    '<thinking>Hm.</thinking>\n[read(path="a")]',
+    'I will look.\n\n{\n  "name": "read",\n  "arguments": {"path": "a"}\n}',
+    'Let me look: {"name": "read", "arguments": {"path": "a"}}',
+    'Both:\n[\n  {"name": "read", "arguments": {}},\n  {"name": "read", "arguments": {}}\n]',
+)
 
 
 def played(*replies, policy=None):
@@ -43,6 +50,7 @@ def played(*replies, policy=None):
         '{"name": "read", "parameters": {"path": "a"}}',
         '[{"type": "function", "function": {"name": "read", "arguments": "{}"}}]',
         'I will look.\n<tool_call>{"name": "read", "arguments": {}}</tool_call>',
+        *STRICTLY_NO_ANSWERS,
     ],
 )
 def test_a_reply_that_is_no_answer_is_asked_for_twice_more(reply):
@@ -64,10 +72,20 @@ def test_a_reply_that_is_no_answer_is_asked_for_twice_more(reply):
         "<ul><li>Hello</li></ul>",
         "print(end='')",
         "[]",
+        "<thinking>Hm.</thinking>It is 4.<thinking>Done.</thinking>",
+        "<thinking> is a tag.",
+        'Like so:\n```json\n{"name": "read", "arguments": {}}\n```',
+        'It would send {"name": "read", "arguments": {}}',
+        'The record:\n{"name": "Ada", "arguments": 3}',
     ],
 )
 def test_an_example_is_an_answer(text):
     assert played(text).result.stop_reason == "completed"
+
+
+@pytest.mark.parametrize("text", STRICTLY_NO_ANSWERS)
+def test_a_journal_from_before_strictness_keeps_its_answer(text):
+    assert played(text, policy=RealAnswer().as_journalled({})).result.stop_reason == "completed"
 
 
 @pytest.mark.parametrize(

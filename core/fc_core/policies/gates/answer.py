@@ -16,7 +16,7 @@ from fc_core.jsonvalue import parse_json
 from fc_core.outcomes import Failed
 from fc_core.payloads import Note, Wording
 from fc_core.policies.roles import role_of
-from fc_core.policy import Policy, set_by_host
+from fc_core.policy import Policy, added_setting, set_by_host
 from fc_core.state import State
 from fc_core.verdicts import Continue, End, Pass
 
@@ -40,6 +40,9 @@ _NAMED_CALL = (
     r"|(?:<\|\w+\|>|\w|\s)*?to=functions\.(?P<recipient>\w+).*[>}]"
 )
 """Forms that are a call only if the name in them is a tool's."""
+_JSON_AFTER_PROSE = r'(?m)(?:^|(?<=[^"][.:!] ))(?:\[\s*)?\{\s*"'
+"""It starts a line, or follows the end of a sentence."""
+_THOUGHTS = r"(?s)\A(?:<(think|thinking|thought)>.*?</\1>\s*)+"
 _NOTHING = r"(?:[\s\u200b-\u200f\u2060\ufeff]|<[|\uff5c][\w\u2581]+[|\uff5c]>|</s>|</think>|<end_of_turn>)*"
 _POINTS_BACK = (
     r"(?i)\b(?:(?:see|as|is|are|given|provided|described|reported|report|summary|answer|findings|details|the) above"
@@ -87,6 +90,8 @@ class RealAnswer(Policy[Replies]):
     folds = (TurnStarted, Claimed, Answered, Continued)
     enabled: bool = True
     max_rounds: int = field(default=2, validator=ge(0))
+    strict: bool = added_setting(True, before=False)
+    """A `<thinking>` block is no answer, and neither is prose that ends in a JSON call."""
     is_for_parent: bool = set_by_host(False)
     """An agent reads the answer, and has seen nothing else of the turn. To it a spare remark does no harm."""
 
@@ -107,7 +112,7 @@ class RealAnswer(Policy[Replies]):
                 return Replies(0, interrupted, said or (own.beside_calls if only_todos else None))
             case Continued(policy=self.name):
                 return evolve(own, asked_again=own.asked_again + 1)
-            case Continued() if (answer := state.turn.answer) and not _flaw_in(answer, state.config):
+            case Continued() if (answer := state.turn.answer) and not self._flaw_in(answer, state.config):
                 said = Said(answer.message.text.strip(), event.policy in _GATES_ON_WORK)
                 return Replies(0, (*own.interrupted, *filter(None, [own.beside_calls]), said))
             case _:
@@ -115,7 +120,7 @@ class RealAnswer(Policy[Replies]):
 
     def stopping(self, own: Replies, at: Stopping) -> Pass | Continue | End:
         answer = at.state.turn.answer
-        if not (self.enabled and answer and (flaw := _flaw_in(answer, at.state.config))):
+        if not (self.enabled and answer and (flaw := self._flaw_in(answer, at.state.config))):
             return Pass()
         if own.asked_again < self.max_rounds:
             return Continue(f"Your last reply {flaw}. {_ADVICE[flaw]}")
@@ -133,17 +138,18 @@ class RealAnswer(Policy[Replies]):
             return Delivered(f"{report.text}\n\n{last}")
         return Delivered(f"{report.text}\n\n{last}") if report.stands and len(report.text) >= least else Pass()
 
-
-def _flaw_in(answer: Answered, config: Config) -> str:
-    """Why a reply without calls is no answer, or ""."""
-    text = answer.message.text.strip()
-    if answer.message.calls:  # It gave a typed result.
-        return ""
-    if re.fullmatch(_NOTHING, text):
-        return _EMPTY
-    if config.tools and _is_call(text, config):
-        return _TEXT_CALL
-    return _LOST_CALL if answer.finish == "tool_calls" else ""
+    def _flaw_in(self, answer: Answered, config: Config) -> str:
+        """Why a reply without calls is no answer, or ""."""
+        if answer.message.calls:  # It gave a typed result.
+            return ""
+        text = answer.message.text.strip()
+        if self.strict and text.startswith("<"):
+            text = re.sub(_THOUGHTS, "", text)
+        if re.fullmatch(_NOTHING, text):
+            return _EMPTY
+        if config.tools and (_is_call(text, config) or (self.strict and _ends_in_json_call(text, config))):
+            return _TEXT_CALL
+        return _LOST_CALL if answer.finish == "tool_calls" else ""
 
 
 def _is_call(text: str, config: Config) -> bool:
@@ -157,7 +163,16 @@ def _is_call(text: str, config: Config) -> bool:
     if text[-1] == ">" and (found := re.search(f"(?m)^{_CALL_MARKUP}", text)):
         before, rest = text[: found.start()], text[found.start() :]
         return not before.count("```") % 2 and any(tool.name in rest for tool in config.tools)
-    value = parse_json(text).value_or(None) if text[0] in "{[" else None
+    return text[0] in "{[" and _is_json_call(text, config)
+
+
+def _ends_in_json_call(text: str, config: Config) -> bool:
+    starts = [found.start() for found in re.finditer(_JSON_AFTER_PROSE, text)] if text[-1] in "}]" else []
+    return bool(starts) and not text.count("```", 0, starts[-1]) % 2 and _is_json_call(text[starts[-1] :], config)
+
+
+def _is_json_call(text: str, config: Config) -> bool:
+    value = parse_json(text).value_or(None)
     call = value[0] if isinstance(value, list) and value else value
     if isinstance(call, dict) and isinstance(call.get("function"), dict):
         call = call["function"]
