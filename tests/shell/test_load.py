@@ -7,18 +7,20 @@ from itertools import product
 import pytest
 
 from fc_agent import FileStore, open_harness, tool
+from fc_agent.runtime.shapes import Misfit, shape_of_schema
 from fc_agent.storage.base import DamagedJournal
 from fc_agent.storage.journal_format import StreamedRecords
 from fc_agent.testing import ScriptedModel
 from fc_agent.workspace.instructions import _is_in_scope
-from fc_core.patterns import may_match
+from fc_core import patterns
 from fc_core.policies.hooks.entries import matching
 from fc_core.testing import call
 
 pytestmark = pytest.mark.anyio
 
 
-def test_a_matcher_is_read_as_re_reads_it():
+def test_a_pattern_that_is_walked_is_read_as_re_reads_it(monkeypatch):
+    monkeypatch.setattr(patterns, "_cost_of_search", lambda tree, length: 10**9)  # Or `re` would be asked.
     dice = random.Random(1)
 
     def pattern(depth):
@@ -29,7 +31,9 @@ def test_a_matcher_is_read_as_re_reads_it():
 
     names = ["".join(letters) for length in (1, 2, 4) for letters in product("ab", repeat=length)]
     for each in (f"^(?:{pattern(3)})$" for _ in range(150)):
-        assert [may_match(each, name) for name in names] == [bool(re.search(each, name)) for name in names], each
+        assert [patterns.Searcher().finds(each, name) for name in names] == [
+            bool(re.search(each, name)) for name in names
+        ], each
 
 
 @pytest.mark.parametrize("matcher", ["(.*)*!", r"(\w+)+!", "(a|a)*!", "(a?){60}!", ".*" * 40 + "!"])
@@ -37,6 +41,36 @@ def test_no_matcher_backtracks(matcher):
     entries = ({"matcher": matcher, "hooks": [{"type": "command", "command": "true"}]},)
     assert not matching(entries, ["a" * 64])
     assert matching(entries, ["a" * 63 + "!"])
+
+
+def test_a_matcher_that_cannot_be_decided_fits():
+    assert patterns.may_match(r"(a+)+\1!", "a" * 64)
+    assert not patterns.may_match(r"(a)\1", "ab")
+
+
+RESULT_SCHEMA = {
+    "$schema": "https://json-schema.org/draft/2020-12/schema",
+    "properties": {"pair": {"prefixItems": [{"pattern": "(a+)+$"}, {"pattern": r"(a+)+\1$"}]}, "inner": {"$ref": "#"}},
+    "patternProperties": {"(b+)+$": {"type": "integer"}, "^b+$": {"minimum": 1}},
+    "unevaluatedProperties": False,
+}
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"),
+    [
+        ({"inner": {"pair": ["a" * 60 + "!"]}}, "does not match"),
+        ({"pair": ["a", "a" * 60 + "!"]}, "would take too long"),
+        ({"b" * 60 + "!": 1}, "Unevaluated properties"),
+        ({"b" * 60: "one"}, "not of type"),
+        ({"b" * 60: 0}, "minimum"),
+    ],
+)
+def test_no_pattern_of_a_result_backtracks(value, complaint):
+    parse, good = shape_of_schema(RESULT_SCHEMA).parse, {"inner": {"pair": ["a" * 60, "aa"]}, "b" * 60: 1}
+    assert parse(good) == good
+    with pytest.raises(Misfit, match=complaint):
+        parse(value)
 
 
 @pytest.mark.parametrize(

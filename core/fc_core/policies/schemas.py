@@ -1,9 +1,17 @@
-"""Rewriting JSON Schemas."""
+"""Walking and rewriting JSON Schemas."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fc_core.jsonvalue import JsonObject
+
+
+def objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    """Every object in a JSON value. A `$ref` can make a schema of any of them."""
+    if isinstance(value, dict):
+        yield value
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from objects_in(each)
 
 
 def with_refs(schema: Any, change: Callable[[str], JsonObject]) -> Any:

@@ -5,7 +5,8 @@ JSON's own types and plain records are read here. All else is pydantic's, which 
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 from pathlib import PurePath
 from types import NoneType, UnionType
@@ -28,8 +29,9 @@ import cattrs
 import orjson
 
 from fc_core.jsonvalue import JsonObject, clean_json
+from fc_core.patterns import Searcher, UndecidedError
 from fc_core.policies.arguments import validator_for
-from fc_core.policies.schemas import with_refs
+from fc_core.policies.schemas import objects_in, with_refs
 
 NO_DEFAULT: Any = inspect.Parameter.empty
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
@@ -277,6 +279,46 @@ def _means_something_to_pydantic(note: object) -> bool:
     return bool(modules & {"pydantic", "annotated_types"}) or hasattr(note, "__get_pydantic_core_schema__")
 
 
+class _MatchedKeys(str):
+    """A pattern that only lists the keys which another one fits. In messages it reads as that other one."""
+
+    original: str
+
+    def __repr__(self) -> str:
+        return repr(self.original)
+
+
+def _with_bounded_patterns(checker: Any, schema: JsonObject, value: Any) -> tuple[Any, JsonObject]:
+    """A checker and a schema for this one value, with which jsonschema gives `re` none of the schema's patterns.
+
+    `pattern` is a keyword that can be replaced. Three keywords read `patternProperties`, so those are settled first.
+    """
+    import jsonschema
+
+    if b'"pattern' not in (spelling := orjson.dumps(schema, default=dict)):
+        return checker, schema
+    searcher, copy = Searcher(), orjson.loads(spelling)
+    keys = sorted({key for each in objects_in(value) for key in each})
+
+    def pattern(_: object, wanted: str, text: object, __: object) -> Iterator[jsonschema.ValidationError]:
+        if isinstance(text, str) and not searcher.finds(wanted, text):
+            yield jsonschema.ValidationError(f"{text!r:.100} does not match {wanted!r}")
+
+    def settled(number: int, wanted: str) -> str:
+        fitting = "|".join(re.escape(key) + r"\Z" for key in keys if searcher.finds(wanted, key))
+        listed = _MatchedKeys(f"(?#{number})^(?:{fitting or '(?!)'})")  # Two patterns may fit the same keys.
+        listed.original = wanted
+        return listed
+
+    for each in list(objects_in(copy)):
+        if isinstance(dialect := each.get("$schema"), str) and "//json-schema.org/" in dialect:
+            del each["$schema"]  # It would bring the library's own checker back.
+        rules = each.get("patternProperties")
+        if isinstance(rules, dict) and all(isinstance(rule, dict | bool) for rule in rules.values()):
+            each["patternProperties"] = {settled(number, wanted): rules[wanted] for number, wanted in enumerate(rules)}
+    return jsonschema.validators.extend(checker, {"pattern": pattern}), copy  # type: ignore[no-untyped-call]
+
+
 def shape_of_schema(schema: JsonObject) -> Shape:
     """For a result that has no Python type. The machine's check knows no keyword after draft 7; this knows all."""
     import jsonschema
@@ -289,9 +331,14 @@ def shape_of_schema(schema: JsonObject) -> Shape:
         raise ValueError(f"{error.json_path}: {error.message:.200}") from None
 
     def parse(value: Any) -> Any:
-        # With an empty registry, nothing is ever downloaded for a `$ref`.
-        errors = checker(schema, registry=Registry(), format_checker=checker.FORMAT_CHECKER).iter_errors(value)
-        if error := jsonschema.exceptions.best_match(errors):
+        try:
+            bounded, rules = _with_bounded_patterns(checker, schema, value)
+            # With an empty registry, nothing is ever downloaded for a `$ref`.
+            errors = bounded(rules, registry=Registry(), format_checker=checker.FORMAT_CHECKER).iter_errors(value)
+            error = jsonschema.exceptions.best_match(errors)
+        except UndecidedError as undecided:
+            raise Misfit(f"It could not be checked: {undecided}") from None
+        if error:
             raise Misfit(f"{error.message:.300}", tuple(error.absolute_path))
         return value
 
