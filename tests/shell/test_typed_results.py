@@ -170,6 +170,13 @@ def test_the_command_prints_only_the_value_on_every_dialect(cli, dialect):
     assert (finished.returncode, json.loads(finished.stdout), provider.refused) == (0, ["é ok", ["in"]], [])
 
 
+def test_a_pattern_that_would_backtrack_is_checked_and_the_value_sent_back(cli):
+    (cli.workspace / "schema.json").write_text('{"type": "string", "pattern": "^(a+)+$"}')
+    with Provider([call("final_result", value="a" * 80 + "!"), call("final_result", value="a" * 80)]) as provider:
+        finished = cli.run(provider, "--output-schema", "schema.json", "Go.")
+    assert (finished.returncode, finished.result["output"]) == (0, "a" * 80)
+
+
 def test_the_command_fails_without_a_value_or_with_a_bad_schema(cli):
     (cli.workspace / "schema.json").write_text('{"type": "object"}')
     (cli.workspace / "bad.json").write_text('{"type": "thing"}')
