@@ -52,7 +52,7 @@ def private_uses(source):
                 pass
             case ast.Attribute() if node.attr in PRIVATE:
                 yield node.attr
-            case ast.MatchClass():
+            case ast.MatchClass() if ast.unparse(node.cls).endswith(tuple(kind.__name__ for kind in OWNERS.values())):
                 yield from PRIVATE.intersection(node.kwd_attrs)
 
 

@@ -14,7 +14,7 @@ from fc_core.verdicts import Pass, Remind
 
 @frozen
 class Days:
-    """Each is counted from 1970."""
+    """Days since 1970: that of the snapshot, the last that the model was told of, and that of the running turn."""
 
     has_snapshot: bool = False
     first: int | None = None

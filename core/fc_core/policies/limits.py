@@ -43,7 +43,7 @@ class Limits(Policy[Spent]):
     max_turn_tokens: int = field(default=10_000_000, validator=ge(0))
     max_cost: float = field(default=0.0, validator=ge(0))
     cache_read_weight: float = field(default=0.1, validator=ge(0))
-    """Re-reading the history is what a long turn mostly does, and it costs a tenth."""
+    """What a token read from the cache counts as. Most tokens of a long turn are such, and cost about a tenth."""
 
     def initial(self) -> Spent:
         return Spent()

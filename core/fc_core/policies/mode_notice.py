@@ -28,7 +28,7 @@ _MAX_RULES_CHARS = 600
 class _Told(NamedTuple):
     mode: Mode
     terms: object
-    """What a resumed session may have changed."""
+    """What else the notice said that a resume may change: so far, whether the sandbox has a network."""
     text: str
     said_unattended: bool
 

@@ -1,6 +1,6 @@
 """What a tool is and what its result says, as the tool declared them.
 
-Journals of format 1 may hold tools that declared neither. Only here is that made up for, from names and from prose.
+Journals of format 1 may hold tools that declared neither. This is the one place that guesses from names and prose.
 """
 
 import re
@@ -35,7 +35,7 @@ def tool_for(config: Config, role: Role) -> str | None:
 
 
 def details_of(config: Config, result: ToolFinished) -> JsonObject:
-    """A job's are `job`, its id, and `running`. A command's is `exit_code`, once it has exited."""
+    """A result's details. A job has `job`, which is its id, and `running`. A command that exited has `exit_code`."""
     spec = config.tool(result.name)
     if spec and spec.role is None and result.name in ("bash", "agent", "job"):
         found = _UNDECLARED_JOB.match(result.output)

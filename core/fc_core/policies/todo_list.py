@@ -9,8 +9,6 @@ from fc_core.events import Event, ToolFinished
 from fc_core.policies.roles import role_of
 from fc_core.state import State
 
-"""What the shell calls its own. Policies go by the role."""
-
 
 @frozen
 class Todo:

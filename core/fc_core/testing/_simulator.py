@@ -29,10 +29,9 @@ from fc_core.testing._checker import Checker
 from fc_core.testing._dice import Dice
 from fc_core.testing._invariants import Violation, require
 from fc_core.testing._scripted_host import Work
-from fc_core.testing._watching import WatchedHost, given_in
+from fc_core.testing._watching import OUTCOMES_TO_REST, WatchedHost, given_in
 from fc_core.usage import NO_USAGE
 
-_OUTCOMES_TO_REST = 1_000
 _TAIL = 12
 
 
@@ -134,7 +133,7 @@ class Setup:
 
     @property
     def is_users(self) -> bool:
-        """Their own tools and checks expect no typed result and no snapshot, so they meet none."""
+        """A user gave tools or a check. Those expect no typed result and no snapshot, so they meet none."""
         return self.config.tools is not None or self.check is not None
 
 
@@ -245,11 +244,11 @@ class Schedule(WatchedHost):
         self._checker.compare(self.state)
 
     def _rest(self) -> None:
-        for _ in range(_OUTCOMES_TO_REST):
+        for _ in range(OUTCOMES_TO_REST):
             if not self.running:
                 break
             self._complete()
-        require(self.state.is_idle, "progress", f"not idle within {_OUTCOMES_TO_REST} outcomes")
+        require(self.state.is_idle, "progress", f"not idle within {OUTCOMES_TO_REST} outcomes")
 
     # Moves
 

@@ -23,6 +23,8 @@ from fc_core.testing._invariants import Violation, require
 from fc_core.testing._scripted_host import ScriptedHost
 from fc_core.verdicts import Final, Pass, Rewrite
 
+OUTCOMES_TO_REST = 1_000
+"""Once the faults stop, a session must be idle within so many outcomes."""
 _PURE = "A policy may use only its settings, `own` and `at`: no clock, randomness, files or other state."
 
 

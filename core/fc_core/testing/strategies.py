@@ -26,7 +26,7 @@ from fc_core.testing._invariants import Violation, require
 from fc_core.testing._script import spelled
 from fc_core.testing._scripted_host import answer
 from fc_core.testing._turns import TurnLog, turns
-from fc_core.testing._watching import WatchedHost, given_in
+from fc_core.testing._watching import OUTCOMES_TO_REST, WatchedHost, given_in
 from fc_core.usage import Usage
 
 try:
@@ -38,8 +38,6 @@ except ModuleNotFoundError as error:
     ) from error
 
 __all__ = ["Story", "stories"]
-
-_OUTCOMES_TO_REST = 1_000
 
 
 def _tool(name: str, argument: str, values: Sequence[Any], **declared: Any) -> ToolSpec:
@@ -151,11 +149,11 @@ class _Teller:
         self._dice.calm = True
         if not self._story.state.turn.number:
             self._prompt()
-        for _ in range(_OUTCOMES_TO_REST):
+        for _ in range(OUTCOMES_TO_REST):
             if not self._story.running:
                 break
             (self.say if self._awaits_model else self._end_effect)()
-        require(self._story.state.is_idle, "progress", f"not idle within {_OUTCOMES_TO_REST} outcomes")
+        require(self._story.state.is_idle, "progress", f"not idle within {OUTCOMES_TO_REST} outcomes")
         self._story.check_purity()
 
     # Moves. The model has a request to answer when one begins.
@@ -225,7 +223,7 @@ class _Teller:
             self._do("send", next(self._prompts))
             self._settle()
 
-    def _settle(self, outcomes: int = _OUTCOMES_TO_REST) -> None:
+    def _settle(self, outcomes: int = OUTCOMES_TO_REST) -> None:
         for _ in range(outcomes):
             if not self._story.running or self._awaits_model:
                 return

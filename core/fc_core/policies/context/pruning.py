@@ -40,7 +40,7 @@ class Pruning(CompactionPartner[float | None]):
         return Rewrite("prune", edit) if edit else Pass()
 
     def cheaper_edit(self, own: float | None, state: State, window: int) -> Edit | None:
-        """A full window thaws the results too. As many characters as it has tokens are about a quarter of it."""
+        """A full window thaws the results too. They may keep `window` characters, which is about a quarter of it."""
         return _pruned(state, min(self.budget_chars, window))
 
 

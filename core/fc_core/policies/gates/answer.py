@@ -37,7 +37,7 @@ _OPENS_WITH_CALL = rf"{_CALL_MARKUP}(?:.*[>}}\]]\Z|\s*(?:[<{{\[]|\Z|[\w.-]+\s*[:
 _NAMED_CALL = (
     r"<(?P<tag>\w+)>\s*<\w+>.*</(?P=tag)>"
     r"|\[?(?P<function>\w+)\(\w+=.*\)\]?"
-    r"|(?:<\|\w+\|>|\w|\s)*?to=functions\.(?P<recipient>\w+).*[>}]"
+    r"|(?:<\|\w+\|>|\w|\s)*?to=functions\.(?P<recipient>\w++).*[>}]"
 )
 """Forms that are a call only if the name in them is a tool's."""
 _JSON_AFTER_PROSE = r'(?m)(?:^|(?<=[^"][.:!] ))(?:\[\s*)?\{\s*"'
@@ -93,7 +93,7 @@ class RealAnswer(Policy[Replies]):
     strict: bool = added_setting(True, before=False)
     """A `<thinking>` block is no answer, and neither is prose that ends in a JSON call."""
     is_for_parent: bool = set_by_host(False)
-    """An agent reads the answer, and has seen nothing else of the turn. To it a spare remark does no harm."""
+    """A parent agent reads the answer and has seen nothing else of the turn, so more of what was said is kept."""
 
     def initial(self) -> Replies:
         return Replies()

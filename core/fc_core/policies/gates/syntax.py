@@ -21,7 +21,7 @@ from fc_core.state import State
 from fc_core.verdicts import Amend, Ask, Continue, Pass
 
 MAX_NEW_FILES = 20
-"""A call that makes more has unpacked, cloned or generated them. Their faults are somebody else's."""
+"""A call that creates more files has unpacked, cloned or generated them. Their faults are somebody else's."""
 _MAX_FILES, _MAX_SHOWN = 500, 10
 _ON_PURPOSE = "Broken on purpose:"
 _ASKS_FOR_INVALID = (

@@ -142,7 +142,7 @@ def _judged(reply: Reply) -> Judged:
     is_of_one_mind = len({line.strip() for line in lines} & _LINES.keys()) == 1
     finding = _LINES.get(lines[-1].strip(), "garbled") if is_of_one_mind else "garbled"
     if finding in ("pass", "partial") and reply.stop_reason != "completed":
-        finding = "garbled"  # One that was cut short can have seen a fault, but not that there is none.
+        finding = "garbled"  # A verifier that was cut short can prove a fault, but not that there is none.
     report = "\n".join(line for line in lines if line.strip() not in _LINES)
     return Judged(finding, _clipped(report.strip(), _MAX_REPORT_CHARS))
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from fc_core.jsonvalue import JsonObject
-from fc_core.patterns import may_match
 from fc_core.policies.permissions.rules import parsed
 
 Entries: TypeAlias = tuple[JsonObject, ...]
@@ -75,6 +74,8 @@ def _matches(matcher: str | None, names: Sequence[str]) -> bool:
         return True
     if re.fullmatch(r"[\w|, -]+", matcher):
         return any(each in names for each in re.split(r"[|, ]+", matcher))
+    from fc_core.patterns import may_match  # Few runs have such a matcher.
+
     return any(may_match(matcher, name) for name in names)
 
 

@@ -1,11 +1,14 @@
-"""What in a result is chance, and whether it tells of success."""
+"""Reads a command's output: what in it differs by chance, and whether it tells of success.
+
+The patterns are compiled on first use, since a run without commands needs none.
+"""
 
 import re
 
 from fc_core.events import ToolFinished
 
 _TAIL_CHARS = 1_000
-# Each is found by its first characters, which is faster than one pattern for all.
+# How test runners end a report of failure. Searching for each in turn is faster than one pattern for all.
 _CLOSING_LINES = (
     r" (?<=\d )(?:failed|errors?)\b.* in \d+\.\d+s",  # pytest
     r"\nFAILED \(",  # unittest
@@ -25,7 +28,6 @@ _NOISE = (
     r"' \(\d+\) panicked",  # Rust's id of a thread
     r"===+",  # A rule, which is shorter around a longer time
 )
-# These too are compiled on first use, which a run without commands never comes to.
 _TIMES_AND_IDS = r"""(?x)
     (?=[\da-f])(?:
       \b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b               # A UUID

@@ -29,7 +29,10 @@ Pages: TypeAlias = tuple[_File, ...]
 def after_page(
     pages: Pages, call: ToolCall, result: ToolFinished, role: Role, rewrites: int, rereads: int
 ) -> tuple[Pages, bool]:
-    """Also says whether the result was a page of known lines. A rewrite of history makes them new, `rereads` times."""
+    """The pages with this result, and whether it held only known lines.
+
+    A rewrite of history makes a file's lines new again, but at most `rereads` times.
+    """
     if result.is_error or result.images or not (subject := _subject(call, result, role)):
         return pages, False
     page = printed(result)
@@ -41,7 +44,7 @@ def after_page(
     else:
         known, lines = _lines(last.read) if isinstance(last.read, str) else last.read, _lines(page)
         new = lines - known
-        # One more line of a log is news. One more line of a file that has not changed is creeping.
+        # One more line of a log is news. One more line of an unchanged file is only a shifted range.
         is_known = bool(lines) and len(new) <= (_NEW_SHARE * len(lines) if result.files else 0)
         file = last._replace(read=known | new if new and len(known) < _LINES_KEPT else known)
     return (*(each for each in pages if each is not last), file)[-_FILES_KEPT:], is_known

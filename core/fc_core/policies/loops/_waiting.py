@@ -7,7 +7,7 @@ _SLEEPS = re.compile(r"(?:^|[;&|({\n]|\b(?:do|then|else) )[ \t]*sleep +(\d{1,9}(
 _STARTS_IN_BACKGROUND = re.compile(r"(?<![&>|])&[ \t]*(?:\n|sleep\b)")
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3_600}
 _LEAST_POLL_S = 15
-"""A poll costs a request too. Without this, sleeps of a millisecond would never add up."""
+"""Each sleep counts as at least this. A poll costs a request too, and sleeps of a millisecond would never add up."""
 
 
 class Wait(NamedTuple):

@@ -97,7 +97,7 @@ class Vitals(NamedTuple):
 
     @property
     def counts(self) -> dict[str, int]:
-        """The last three are left out while they are 0, as in journals that are older than they are."""
+        """The three newer counts are left out while they are 0, so that older journals replay the same."""
         newer = {"edits_without_effect": self.reruns, "rereading": self.known_pages, "long_wait": self.wait.counted_s}
         return {
             "repeated_identical_tool": self.repeats,
@@ -219,7 +219,7 @@ class Health(Policy[Vitals]):
             own = own._replace(known_pages=0, wait=Wait())
         elif slept or before.wait.is_poll_due:
             # Waiting is bounded by time, so the other counts stand still.
-            wait = before.wait.after(slept, is_poll_due=slept > 0 and _only_sleeps(work))
+            wait = before.wait.after(slept, is_poll_due=slept > 0 and all(_is_sleep(call) for call, _ in work))
             return before._replace(results=own.results, wait=wait)
         elif known_pages:
             own = own._replace(known_pages=own.known_pages + 1)
@@ -271,8 +271,8 @@ def _is_waiting(config: Config, call: ToolCall, result: ToolFinished) -> bool:
     return bool(asked_to_wait and role_of(config, call.name) == "job" and details_of(config, result).get("running"))
 
 
-def _only_sleeps(work: list[tuple[ToolCall, ToolFinished]]) -> bool:
-    return all(_SLEEP.fullmatch(str(call.arguments.get("command"))) for call, _ in work)
+def _is_sleep(call: ToolCall) -> bool:
+    return bool(_SLEEP.fullmatch(str(call.arguments.get("command"))))
 
 
 def _after_call(
@@ -280,9 +280,9 @@ def _after_call(
 ) -> Vitals:
     """A new result sets `stale_steps` to 0."""
     fingerprint = digest(outcome.encode() + canonical(call.arguments))
-    # "Done" says something new of each thing that it is said of. The same error does not.
+    # The same "Done" for other arguments is news. The same error is not.
     marks = _marks_if_new(own, outcome if result.is_error else fingerprint, rereads)
-    if is_command and _SLEEP.fullmatch(str(call.arguments.get("command"))):
+    if is_command and _is_sleep(call):
         fingerprint = _PAUSE + fingerprint
     # The pauses between polls are no loop, as long as the polls bring news.
     earlier = [each for each in own.calls if not (marks and each.startswith(_PAUSE))]
@@ -297,7 +297,11 @@ def _after_call(
 
 
 def _marks_if_new(own: Vitals, result: str, rereads: int) -> tuple[str, ...]:
-    """A rewrite may have taken a result from the model, so it is new again: a few times, or no long cycle would end."""
+    """What to add to `Vitals.results` if this result is new, or nothing.
+
+    A rewrite may have taken a result from the model, so it is new again. That holds only `rereads` times, or a loop
+    long enough to cause a compaction would never be stopped.
+    """
     since_rewrite = f"{result}@{own.rewrites}"
     if since_rewrite not in own.results:
         for sighting in range(rereads + 1):

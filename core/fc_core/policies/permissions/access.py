@@ -28,9 +28,9 @@ class Access(Reply):
     command: str | None = None
     hosts: tuple[str, ...] = ()
     read_as: tuple[str, ...] = ()
-    """The absolute paths as the call gave them, where a link leads elsewhere. Like `written_as`.
+    """Paths as the call gave them where a link leads elsewhere, and the files that a command such as `cp` names.
 
-    Also the files that a command such as `cp` names. Only restrictions look at these two, never an allow rule.
+    `written_as` is the same for writes. Only restrictions look at these two, never an allow rule.
     """
     written_as: tuple[str, ...] = ()
     parts: tuple[str, ...] | None = None

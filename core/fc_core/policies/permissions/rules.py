@@ -22,7 +22,7 @@ _ARGUMENTS = {
     "bash": ("run_in_background", "outside_sandbox", "dangerouslyDisableSandbox"),
     "agent": ("run_in_background", "subagent_type", "mode", "fork"),
 }
-"""Listed, because Bash(timeout:*) and its like are about a program of that name."""
+"""The arguments that a rule may name. Any other name, as in Bash(timeout:*), means a program."""
 _OUR_ARGUMENTS = {"dangerouslyDisableSandbox": "outside_sandbox"}
 _SUBJECTS = {"agent": "subagent_type", "skill": "name"}
 
