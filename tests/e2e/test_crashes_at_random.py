@@ -1,4 +1,4 @@
-"""SIGKILL at seeded moments. For the long form: FC_AGENT_TEST_KILLS=200 pytest -s THIS_FILE"""
+"""SIGKILL at seeded moments. For the long form: FC_AGENT_TEST_KILLS=500 pytest -s --timeout 0 THIS_FILE"""
 
 import json
 import os

@@ -11,7 +11,7 @@ from fc_core.policies.context.compaction import Compacted
 from fc_core.state import Phase, Stage, State
 
 _Test = Callable[[Any, State], object]
-"""Of an input or an event, and the state before the input."""
+"""Is given an input or an event, and the state before the input."""
 
 
 def _always(value: Any, before: State) -> bool:

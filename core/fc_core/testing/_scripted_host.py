@@ -178,7 +178,7 @@ class ScriptedHost:
 
     @property
     def result(self) -> TurnEnded:
-        """Of the last turn that ended."""
+        """How the last turn ended."""
         return self.seen(TurnEnded)[-1]
 
     def _step(self, given: Input) -> Transition:

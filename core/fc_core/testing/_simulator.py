@@ -370,9 +370,9 @@ def _result_tools(request: ModelRequest) -> list[ToolSpec]:
 
 
 _TYPED_EVERY = 7
-"""Of so many seeds, one has prompts that want a typed result."""
+"""One seed in this many has prompts that want a typed result."""
 _SNAPSHOT_EVERY = 3
-"""Of so many seeds, one begins with a project snapshot, as a real session does."""
+"""One seed in this many begins with a project snapshot, as a real session does."""
 _SCHEMAS: Sequence[dict[str, Any]] = (
     {"type": "integer"},
     {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]},

@@ -41,7 +41,7 @@ class Results:
     given: tuple[Any, ...] = ()
     """The value that this step gave, if it gave one. It may itself be null."""
     by_turn: Mapping[int, Any] = field(factory=dict)
-    """Of the turns that completed with one."""
+    """The result of each turn that completed with one."""
 
 
 @frozen(kw_only=True)

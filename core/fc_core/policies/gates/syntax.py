@@ -96,7 +96,7 @@ class Syntax(Policy[Changed]):
     ignore: tuple[str, ...] = ()
     """Patterns for paths, in which `*` also matches a slash."""
     suffixes: tuple[str, ...] = set_by_host(())
-    """Of the files that the host can parse. A host that names none is never asked."""
+    """The endings of the files that the host can parse. A host that names none is never asked."""
 
     def initial(self) -> Changed:
         return Changed()

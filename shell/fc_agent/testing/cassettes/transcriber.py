@@ -41,7 +41,7 @@ class Application:
     tools: frozenset[str] = frozenset()
     policies: frozenset[str] = frozenset()
     checkpoints: frozenset[str] = frozenset()
-    """Of `before_tool` and `after_tool`, those at which it has a say."""
+    """Where it has a say: at `before_tool`, `after_tool` or both."""
     instructions: JsonObject | None = None
     """None if it is not known."""
 

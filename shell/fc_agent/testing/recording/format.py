@@ -16,7 +16,7 @@ from fc_core.serde import from_json
 
 MANIFEST = "recording.json"
 MAX_ENTRIES = 10_000
-"""Of files and folders in a saved workspace."""
+"""The most files and folders that a saved workspace may hold."""
 _PARTS = ("exchanges", "workspace")
 
 
