@@ -323,3 +323,13 @@ async def test_the_kernel_holds_a_plainly_read_only_command_to_its_word(place):
 async def test_nothing_is_tracked_in_the_read_only_sandbox(place, monkeypatch):
     monkeypatch.delattr("fc_agent.workspace.inventory.Inventory")
     assert (await place.run("sh -c 'echo ran'", mode="plan"))[0].startswith("ran\n")
+
+
+@needs_sandbox
+async def test_gits_views_work_where_its_index_cannot_be_refreshed(place):
+    place.plant({"a": "1\n", "b": "1\n", ".env": "KEY=marker"})
+    place.shell(f"git init -q; git add .; {GIT} commit -qm 1; touch a; echo 2 > b")
+    index = (place.project / ".git/index").read_bytes()
+    said = await place.run("git status --short", "git diff --name-only")
+    assert said == [" M b\n[Exit code 0]", "b\n[Exit code 0]"]
+    assert (place.project / ".git/index").read_bytes() == index
