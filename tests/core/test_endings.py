@@ -107,6 +107,16 @@ def test_a_report_is_not_lost_to_a_later_remark(replies, for_parent, delivered):
     assert host.seen(Delivered) == ([Delivered(f"{delivered}\n\n{replies[-1]}")] if delivered else [])
 
 
+@pytest.mark.parametrize("last", ["Corrected.", "See above."])
+def test_a_report_from_before_a_failed_check_is_marked_as_such(last):
+    host = ScriptedHost([RealAnswer(), Verify(command="c", always=True)], tools=TOOLS)
+    checks, changed = [Checked("passed"), Checked("failed")], ToolDone("ok", files=(FileTouch("a", "", "new"),))
+    host.play([REPORT, call("write"), last], lambda _: changed, lambda _: checks.pop())
+    assert host.seen(Delivered) == [
+        Delivered(f"[Written before a check failed:]\n{REPORT}\n\n[Written after:]\n{last}")
+    ]
+
+
 @pytest.mark.parametrize(("mode", "ending"), [("auto", "unverified"), ("plan", "completed")])
 def test_a_required_check_runs_without_a_change_in_the_modes_that_edit(mode, ending):
     host = ScriptedHost([Verify(command="false", always=True)], mode=mode)

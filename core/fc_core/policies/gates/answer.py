@@ -48,7 +48,9 @@ _POINTS_BACK = (
     r"(?i)\b(?:(?:see|as|is|are|given|provided|described|reported|report|summary|answer|findings|details|the) above"
     r"|(?:my|the) (?:previous|earlier|last|prior) (?:message|reply|answer|response|report|summary))\b"
 )
-_GATES_ON_WORK = ("todo_gate", "job_gate", "syntax", "verify", "verifier")
+_CHECKS = ("syntax", "verify", "verifier")
+"""They have found a fault in the work, so the reply that they interrupt may claim what is false."""
+_GATES_ON_WORK = ("todo_gate", "job_gate", *_CHECKS)
 """They object to the work and not to the words, so the reply that they interrupt is not withdrawn."""
 _REPORT_CHARS = 80
 """Anything shorter is a remark, such as "Done."."""
@@ -72,6 +74,13 @@ class Said:
     text: str
     stands: bool
     """It was meant as a report, and nobody has asked for other words."""
+    is_doubted: bool = False
+    """A check has failed since."""
+
+    def followed_by(self, last: str) -> Delivered:
+        if self.is_doubted:
+            return Delivered(f"[Written before a check failed:]\n{self.text}\n\n[Written after:]\n{last}")
+        return Delivered(f"{self.text}\n\n{last}")
 
 
 @frozen
@@ -108,13 +117,16 @@ class RealAnswer(Policy[Replies]):
                 only_todos = all(role_of(state.config, call.name) == "todos" for call in message.calls)
                 said = Said(text, only_todos or self.is_for_parent) if (text := message.text.strip()) else None
                 # A gate that is answered with calls wanted more work, whichever gate it is.
-                interrupted = tuple(Said(each.text, True) for each in own.interrupted)
+                interrupted = tuple(evolve(each, stands=True) for each in own.interrupted)
                 return Replies(0, interrupted, said or (own.beside_calls if only_todos else None))
             case Continued(policy=self.name):
                 return evolve(own, asked_again=own.asked_again + 1)
             case Continued() if (answer := state.turn.answer) and not self._flaw_in(answer, state.config):
                 said = Said(answer.message.text.strip(), event.policy in _GATES_ON_WORK)
-                return Replies(0, (*own.interrupted, *filter(None, [own.beside_calls]), said))
+                earlier = (*own.interrupted, *filter(None, [own.beside_calls]), said)
+                if event.policy in _CHECKS:
+                    earlier = tuple(evolve(each, is_doubted=True) for each in earlier)
+                return Replies(0, earlier)
             case _:
                 return own
 
@@ -135,8 +147,8 @@ class RealAnswer(Policy[Replies]):
         report = max(earlier, key=lambda each: (each.stands, len(each.text)))
         least = len(last) + 1 if self.is_for_parent else max(_REPORT_CHARS, 2 * len(last))
         if re.search(_POINTS_BACK, last) and len(last) < max(len(report.text), 2 * _REPORT_CHARS):
-            return Delivered(f"{report.text}\n\n{last}")
-        return Delivered(f"{report.text}\n\n{last}") if report.stands and len(report.text) >= least else Pass()
+            return report.followed_by(last)
+        return report.followed_by(last) if report.stands and len(report.text) >= least else Pass()
 
     def _flaw_in(self, answer: Answered, config: Config) -> str:
         """Why a reply without calls is no answer, or ""."""
