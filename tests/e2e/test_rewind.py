@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 
@@ -54,6 +55,26 @@ def test_only_the_agents_changes_are_undone(cli, git):
     assert b.read_text() == both.read_text() == "mine" and not (cli.workspace / "new").exists()
     assert cli.journal(source).read_bytes() == journal and len(cli.sessions) == 2
     assert all(path.stat().st_mode & 0o077 == 0 for path in (cli.home / "sessions").rglob("*"))
+
+
+def test_a_resumed_model_is_told_once_of_each_rewind_of_its_files(cli):
+    def told():
+        with Provider(["Fine."]) as provider:
+            cli.run(provider, *DANGER, "--resume", source, "go on")
+        return re.findall(r"The user has [^:]*: [^.]*\.", provider.requests[0].raw.decode())
+
+    cli.write("a", "one")
+    source = turn(cli, edit("a", "one", "two"), call("bash", command="touch z"))
+    rewind(cli, source, "--only", "files", "--dry-run")
+    assert told() == []
+    rewind(cli, source, "--only", "files", "--turn", 0)
+    undone = "The user has undone your work on these files (rewind 1), whatever earlier messages say: a, z."
+    assert told() == told() == [undone]
+    rewind(cli, source, "--undo")
+    assert told() == [
+        undone,
+        "The user has taken back rewind 1, so these files are again as they were before it: a, z.",
+    ]
 
 
 def test_a_fork_undoes_its_own_turns_and_those_it_shares(cli):
@@ -153,6 +174,9 @@ async def test_a_live_agent_rewinds_once_it_is_idle(tmp_path, stored):
         assert model.prompts[-1] == ["first", "again"]
         await harness.rewind(fork.session_id, turn=0, conversation=False)
         assert not a.exists()
+        await fork.run("now")
+        news = [each.text for each in fork.state.transcript.messages if getattr(each, "source", "") == "rewind"]
+        assert len(news) == 1 and news[0].endswith(": a.")
 
 
 @pytest.mark.anyio

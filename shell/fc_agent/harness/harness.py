@@ -118,7 +118,12 @@ class Harness:
             undo.push_async_callback(journal.close)
             return Opened(info=info, journal=journal, cwd=workspace_of(records, cwd or info.cwd), records=records)
 
-        return await self._lifecycle.start(session_id, open_session, settings, with_deps(setup, deps))
+        agent = await self._lifecycle.start(session_id, open_session, settings, with_deps(setup, deps))
+        async with AsyncExitStack() as undo:
+            undo.push_async_callback(agent.aclose)
+            await self._tell_of_rewinds(session_id)
+            undo.pop_all()
+        return agent
 
     async def fork(
         self,
@@ -176,6 +181,8 @@ class Harness:
             self._refuse_if_running(source_id)
             restored = restore_files(source, kept, dry_run=dry_run) if files else ()
             undo.pop_all()
+        if not (conversation or dry_run):
+            await self._tell_of_rewinds(source_id)
         return Rewound(fork.session_id if fork else None, kept, restored)
 
     async def undo_rewind(self, source_id: str, *, dry_run: bool = False) -> "Rewound":
@@ -184,7 +191,10 @@ class Harness:
 
         async with self._held(source_id) as source:
             self._refuse_if_running(source_id)
-            return undo_rewind(source, dry_run=dry_run)
+            undone = undo_rewind(source, dry_run=dry_run)
+        if not dry_run:
+            await self._tell_of_rewinds(source_id)
+        return undone
 
     async def diff(self, session_id: str, *, turn: int | None = None) -> str:
         """What the session, or one turn of it, has changed in files, as a unified diff."""
@@ -207,6 +217,13 @@ class Harness:
         else:
             async with held(self._store, session_id) as source:
                 yield source
+
+    async def _tell_of_rewinds(self, session_id: str) -> None:
+        """A session that is not open is told when it is resumed."""
+        from fc_agent.harness.rewind_news import tell_of_rewinds
+
+        if live := self.agents.get(session_id):
+            await tell_of_rewinds(live)
 
     def _refuse_if_running(self, session_id: str) -> None:
         if (live := self.agents.get(session_id)) and live.status == "running":

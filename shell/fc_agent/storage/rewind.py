@@ -1,7 +1,7 @@
 """Going back to an earlier turn: which turn that is, and putting back the files that later turns changed."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +40,14 @@ class Source(NamedTuple):
     undo: UndoLog
 
 
+class Restoration(NamedTuple):
+    """What one rewind, or the taking back of one, did to files."""
+
+    number: int
+    is_undo: bool
+    paths: list[Path]
+
+
 @asynccontextmanager
 async def held(store: Store, session_id: str) -> AsyncIterator[Source]:
     """A stored session that nobody else can run meanwhile."""
@@ -71,9 +79,10 @@ def restore_files(source: Source, turn: int, *, dry_run: bool) -> tuple[RewoundF
     """Undo the changes after `turn`. Trouble with one file does not stop the others, and comes first in the result."""
     log = _log_of(source)
     changes = [each for each in _own(source, log) if each.turn > turn]
-    number = 1 + max((each.turn for each in log if each.session_id == _rewinder(source)), default=0)
+    rewinder = _rewinder(source.info.id)
+    number = 1 + max((each.turn for each in log if each.session_id == rewinder), default=0)
     moved_head = _moved_head(changes, Path(source.info.cwd))
-    found = restore(by_path(changes), source.undo, Path(source.info.cwd), (_rewinder(source), number), dry_run=dry_run)
+    found = restore(by_path(changes), source.undo, Path(source.info.cwd), (rewinder, number), dry_run=dry_run)
     unknown = [RewoundFile(".", "kept", _INCOMPLETE)] if is_incomplete(changes) else []
     unknown += [RewoundFile(path, "kept", _UNNOTED) for path in unnoted(source, changes, lambda each: each > turn)]
     return (*unknown, *moved_head, *found)
@@ -88,8 +97,8 @@ def _moved_head(changes: list[FileChange], workspace: Path) -> list[RewoundFile]
 
 def undo_rewind(source: Source, *, dry_run: bool) -> Rewound:
     """Take back what the latest rewind of this session did to files. Called again, it takes back the one before."""
-    log, undoer = _log_of(source), f"undone {_rewinder(source)}"
-    rewinds = [each for each in log if each.session_id == _rewinder(source)]
+    log, undoer = _log_of(source), _undoer(source.info.id)
+    rewinds = [each for each in log if each.session_id == _rewinder(source.info.id)]
     undone = {each.turn for each in log if each.session_id == undoer and each.path == WATCHING}
     if not (number := max({each.turn for each in rewinds} - undone, default=0)):
         hint = f" If it came from a rewind, name its source, {source.info.parent}." if source.info.parent else ""
@@ -99,6 +108,17 @@ def undo_rewind(source: Source, *, dry_run: bool) -> Rewound:
     if not dry_run and all(each.outcome != "failed" for each in found):
         source.undo.note_watching(undoer, number, False)
     return Rewound(None, max(_authors(source), default=0), found)
+
+
+def restorations(undo: UndoLog, session_id: str) -> list[Restoration]:
+    """Oldest first. None if the log cannot be read, which the next rewind reports."""
+    authors = _rewinder(session_id), _undoer(session_id)
+    found: dict[tuple[int, bool], list[FileChange]] = {}
+    with suppress(OSError):
+        for each in undo.changes():
+            if each.session_id in authors and each.is_of_file:
+                found.setdefault((each.turn, each.session_id == _undoer(session_id)), []).append(each)
+    return [Restoration(*which, sorted(by_path(changes))) for which, changes in found.items()]
 
 
 def changes_of(source: Source, turn: int | None) -> list[FileChange]:
@@ -138,9 +158,13 @@ def unnoted(source: Source, changes: Iterable[FileChange], is_wanted: Callable[[
     return sorted(changed)
 
 
-def _rewinder(source: Source) -> str:
+def _rewinder(session_id: str) -> str:
     """A rewind notes its own changes under this name, with its number for a turn."""
-    return f"rewind of {source.info.id}"
+    return f"rewind of {session_id}"
+
+
+def _undoer(session_id: str) -> str:
+    return f"undone {_rewinder(session_id)}"
 
 
 def _log_of(source: Source) -> list[FileChange]:
