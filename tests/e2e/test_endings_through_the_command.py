@@ -17,6 +17,13 @@ def test_giving_up_under_verify_exits_with_6_and_a_dash_may_open_the_prompt(cli)
     assert done.events("inbox/inserted")[0]["item"]["message"]["text"] == "- [ ] task"
 
 
+@pytest.mark.parametrize(("mode", "is_skipped"), [("explore", True), ("build", False)])
+def test_a_mode_that_skips_verify_says_so(cli, mode, is_skipped):
+    with Provider(["Hello."]) as provider:
+        done = cli.run(provider, "--mode", mode, "--verify", "true", "Say hello.")
+    assert ("--verify is not run" in done.stderr, done.result["checks"] == []) == (is_skipped, is_skipped)
+
+
 def test_three_empty_replies_exit_with_1(cli):
     with Provider([say(""), say("<think>Hm.</think>"), say("", finish="tool_calls")]) as provider:
         done = cli.run(provider, "Go.")

@@ -28,6 +28,7 @@ from fc_agent.views.json_views import event_view, exit_code, result_view
 from fc_agent.views.notices import latest_cache_status
 from fc_agent.views.printing import STDERR, STDOUT, Printer, json_line, text_line
 from fc_agent.views.stdin import read_prompt
+from fc_core.config import READ_ONLY_MODES
 from fc_core.events import Answered
 from fc_core.jsonvalue import JsonObject, clean_json
 from fc_core.messages import Image, ToolCall, UserMessage
@@ -158,6 +159,7 @@ class _Turn:
                     with starting:
                         self._agent = await choice.start(harness, settings)
                     if self._agent is not None and not self.signal:
+                        self._warn(self._agent, settings)
                         result = await self._converse(self._agent, prompt)
                 except StorageError as error:
                     failure = Failed("storage", str(error))
@@ -180,9 +182,14 @@ class _Turn:
     def _session_id(self) -> str:
         return self._agent.session_id if self._agent else ""
 
-    async def _converse(self, agent: Agent, prompt: UserMessage) -> TurnResult:
-        for warning in agent.warnings:
+    def _warn(self, agent: Agent, settings: dict[str, Any]) -> None:
+        warnings = list(agent.warnings)
+        if settings.get("verify.always") and (mode := agent.state.config.mode) in READ_ONLY_MODES:
+            warnings.append(f"--verify is not run in {mode} mode, which changes nothing. To run it, use --mode auto.")
+        for warning in warnings:
             self._printer.note(f"fc-agent: warning: {warning}")
+
+    async def _converse(self, agent: Agent, prompt: UserMessage) -> TurnResult:
         numbers, context = count(agent.state.seq + 1), session_of(agent).context
 
         def show(update: Update) -> None:
