@@ -172,3 +172,9 @@ def test_a_rewind_lists_its_changes_first_and_each_reason_once():
     files = [SimpleNamespace(outcome=outcome, path=path, reason=reason) for outcome, path, reason in rows]
     listed = slash._files(SimpleNamespace(files=files))
     assert listed == "  restored b.py\n  kept     a/cache\n  kept     c/cache\n    (it is ignored)"
+
+
+def test_a_call_that_never_ran_is_shown_without_its_code():
+    result = ToolFinished("1", "bash", "ABORTED_BEFORE_DISPATCH: It did nothing.", is_error=True)
+    shown = blocks.finished_call(built_in_tools(), ToolCall("1", "bash"), result, was_previewed=False, width=80)
+    assert shown.plain.splitlines()[1:] == ["  It did nothing."]

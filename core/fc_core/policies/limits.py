@@ -86,7 +86,8 @@ class Limits(Policy[Spent]):
         return self._cut_short() if 0 < self.max_steps <= at.state.turn.step else Pass()
 
     def _cut_short(self) -> End:
-        return End("max_steps", f"The work was cut short by the limit of {self.max_steps} steps (--max-steps).")
+        steps = "1 step" if self.max_steps == 1 else f"{self.max_steps} steps"
+        return End("max_steps", f"The work was cut short by the limit of {steps} (--max-steps).")
 
     def _overspent(self, own: Spent) -> Pass | End:
         if 0 < self.max_turn_tokens <= own.tokens:

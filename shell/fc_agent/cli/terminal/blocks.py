@@ -25,6 +25,8 @@ _TODO_LOOKS = {"completed": ("[x]", "dim"), "in_progress": ("[>]", "bold"), "pen
 _COUNTED = ("read", "search", "output", "fetch")
 """The roles whose results are for the model to read. A person is told only how long they are."""
 _FILLER = re.compile(r"(?<=\S) {4,}|([-=_!*#─━])\1{7,}")
+_REPAIR_CODE = re.compile(r"^(?:ABORTED|ABORTED_BEFORE_DISPATCH|TOOL_NOT_STARTED|TOOL_OUTCOME_UNKNOWN): ")
+"""It is for programs. The sentence after it says the same."""
 _COLOUR_OR_MOVE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -115,6 +117,7 @@ def finished_call(
     title = _title(one_line(call_title(tools, call), width), result)
     lines = output_lines(result.output.removesuffix("[Exit code 0]"))
     if result.is_error:
+        lines[:1] = [_REPAIR_CODE.sub("", line) for line in lines[:1]]
         body = _excerpt(lines, "red", hint, from_end=role == "command")
     elif role in CHANGING:
         changes = [] if was_previewed else _changes(tools, call, changes)
