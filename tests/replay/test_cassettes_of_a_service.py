@@ -11,6 +11,7 @@ import pytest
 from fc_agent import DEFER, FileStore, ToolContext, aio, tool
 from fc_agent.testing import Cassette, CassetteMismatch, ScriptedModel
 from fc_core.messages import ToolCall, ToolResult
+from fc_core.outcomes import Failed
 from fc_core.policies import Approval
 from fc_core.testing import answer
 
@@ -72,6 +73,30 @@ def rooms(cli):
 @pytest.fixture
 def tape(tmp_path):
     return tmp_path / "tape"
+
+
+@pytest.mark.parametrize("approve", [DEFER, lambda call, reason: True], ids=["deferred", "at once"])
+def test_a_tool_that_has_lost_its_approval_fails_playback(rooms, tape, approve):
+    rooms.run(approves, holds_and_books, approve=approve, cassette=Cassette(tape, "once", scrub=[ID]))
+    rooms.run(approves, approve=approve, cassette=Cassette(tape, scrub=[ID]))
+
+    @tool
+    def book(hold: str) -> str:
+        """Book it."""
+        return f"Booked {hold}."
+
+    rooms.tools[1] = book
+    with pytest.raises(CassetteMismatch, match="call of book needed approval"):
+        rooms.run(approves, approve=approve, cassette=Cassette(tape, scrub=[ID]))
+
+
+def test_recording_an_error_leaves_a_note(rooms, tape):
+    async def refuses(request, attempt):
+        return Failed("auth", "No such key.")
+
+    rooms.run(approves, holds_and_books, cassette=(good := Cassette(tape, "rewrite")))
+    rooms.run(approves, refuses, cassette=(bad := Cassette(tape, "rewrite")))
+    assert good.notes == () and "ended in an error" in bad.notes[0]
 
 
 @pytest.mark.parametrize("made", ["recorded", "exported"])

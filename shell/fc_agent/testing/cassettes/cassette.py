@@ -49,8 +49,8 @@ class Cassette:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What differed in playback without failing it, such as fc-agent's own wording."""
-        return tuple(self._deck.notes) if isinstance(self._deck, Player) else ()
+        """What differed without failing playback, such as fc-agent's own wording; or that an error was recorded."""
+        return tuple(self._deck.notes) if self._deck else ()
 
     def __enter__(self) -> Self:
         if not self._users:

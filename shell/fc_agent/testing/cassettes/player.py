@@ -7,6 +7,7 @@ After the first difference every effect fails, so that the turn ends and the dif
 
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import takewhile
 from re import Pattern
 from typing import Any, TypeVar
 
@@ -197,6 +198,10 @@ class _Place:
 
     def use(self, entry: Entry) -> None:
         del self.left[next(index for index, each in enumerate(self.left) if each is entry)]
+
+    def has_unasked_approval(self, call: Call) -> bool:
+        asks = (each.request for each in takewhile(lambda each: each is not call, self.left) if isinstance(each, Ask))
+        return any((ask.get("type"), ask.get("call_id")) == (Approve.type, call.id) for ask in asks)
 
     @property
     def was_cancelled(self) -> bool:
@@ -405,6 +410,9 @@ class _StandIn(Outside):
             if calls and calls[0].id == now.id:
                 self._comparison.values(f"The call of {now.name}", calls[0].arguments, now.arguments)
             return await self._missing(f"The call of {now.name} with {now.arguments!r:.200} is not in the recording.")
+        # Without the application's tools, the command cannot tell which of them ask.
+        if self._player.has_application and place.has_unasked_approval(recorded):
+            raise Differs(f"The call of {now.name} needed approval in the recording, and now would run without it.")
         place.use(recorded)
         is_own = now.name in self.transcriber.application.tools
         # Our tools that only delegate run, so that their subagents and inner calls are played. A job cannot be.

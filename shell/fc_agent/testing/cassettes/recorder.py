@@ -24,6 +24,7 @@ from fc_agent.testing.cassettes.format import (
     Action,
     Background,
     Contents,
+    End,
     Heading,
     Model,
     Opening,
@@ -49,6 +50,8 @@ from fc_core.policies import RunCheck
 from fc_core.policies.hooks import RunHooks
 from fc_core.policy import Policy
 from fc_core.serde import to_json
+
+_RECORDED_ERROR = "A turn ended in an error, and was recorded so. Unless that is meant, record it again."
 
 
 @define
@@ -85,6 +88,12 @@ class Recorder:
         self.takes: list[Take] = []
         self.patterns, self.on_opening = patterns, on_opening
         self.scrubbed: dict[str, str] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        """A test may well record a failure on purpose, but more often the provider was down."""
+        has_error = any(entry == End(stop_reason="error") for take in self.takes for entry in take.track)
+        return [_RECORDED_ERROR] if has_error else []
 
     def outside_for(self, info: SessionInfo, parent: Outside | None) -> Outside:
         assert parent is None or isinstance(parent, _Listener)
