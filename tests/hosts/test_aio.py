@@ -39,6 +39,7 @@ from fc_core.testing import answer, call
 from fc_core.verdicts import Ask, Pass, Remind
 from support import host_scenario as scenario
 from support import provider as mock
+from support.command import wait_until
 from support.embedding import Model
 
 TENANT = contextvars.ContextVar("tenant")
@@ -321,6 +322,22 @@ async def test_a_cancel_at_any_moment_leaves_no_session_locked(tmp_path):
         await asyncio.sleep(delay / 1000)
         assert not task.cancel() or (await asyncio.wait([task]) and task.cancelled())
     await use()
+
+
+@under_asyncio
+@pytest.mark.parametrize("how", ["create", "fork", "resume"])
+async def test_a_cancel_that_comes_just_after_the_start_leaves_no_new_session(tmp_path, how):
+    store = FileStore(tmp_path / "sessions")
+    async with harness_for(tmp_path, Model(), store=store) as harness:
+        async with await harness.create(tmp_path, session_id="one") as first:
+            await first.run("Go.")
+        task = asyncio.create_task(getattr(harness, how)(tmp_path if how == "create" else "one"))
+        await asyncio.sleep(0)
+        wait_until(lambda: harness.agents)  # This blocks the loop, so the task cannot learn that it has succeeded.
+        task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled() and not harness.agents
+        assert [each.id for each in await harness.sessions()] == ["one"]
 
 
 def test_the_example(cli):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -15,6 +15,7 @@ from fc_agent.aio._parts import callback_on_loop, provider_on_loop, tool_on_loop
 from fc_agent.aio._plugins import original_of, plugin_on_loop
 from fc_agent.aio._portal import Portal, patiently
 from fc_agent.aio._stores import store_on_loop
+from fc_agent.base.errors import AgentError
 from fc_agent.harness import harness
 from fc_agent.harness.lifecycle import SetupFunction
 from fc_agent.harness.outside import Tape
@@ -70,7 +71,7 @@ class Harness:
             deps=deps,
             metadata=metadata,
         )
-        return await self._start(create, settings, setup)
+        return await self._start(create, settings, setup, self._discard)
 
     async def sessions(self, /, **metadata: Any) -> list[SessionInfo]:
         return await self._portal.in_trio(partial(self._inner.sessions, **metadata))
@@ -84,7 +85,8 @@ class Harness:
         setup: SetupFunction | None = None,
         deps: object = None,
     ) -> Agent:
-        return await self._start(partial(self._inner.resume, session_id, cwd=cwd, deps=deps), settings, setup)
+        resume = partial(self._inner.resume, session_id, cwd=cwd, deps=deps)
+        return await self._start(resume, settings, setup, Agent.aclose)
 
     async def fork(
         self,
@@ -98,7 +100,7 @@ class Harness:
         deps: object = None,
     ) -> Agent:
         fork = partial(self._inner.fork, source_id, deps=deps, turn=turn, session_id=session_id, cwd=cwd)
-        return await self._start(fork, settings, setup)
+        return await self._start(fork, settings, setup, self._discard)
 
     async def rewind(
         self,
@@ -134,11 +136,19 @@ class Harness:
         make: Callable[..., Awaitable[agent.Agent]],
         settings: Mapping[str, Any] | None,
         setup: SetupFunction | None,
+        undo: Callable[[Agent], Awaitable[None]],
     ) -> Agent:
         async def start() -> Agent:
             return face_of(self._portal, await make(settings=settings, setup=setup_on_loop(self._portal, setup)))
 
-        return await self._portal.in_trio(start, undo=Agent.aclose)
+        return await self._portal.in_trio(start, undo=undo)
+
+    async def _discard(self, new: Agent) -> None:
+        """Its maker was cancelled and never learnt its id, so nobody could ask for the stored session."""
+        await new.aclose()
+        if (store := harness.lifecycle_of(self._inner).store) is not None:
+            with suppress(AgentError):  # The caller is waiting for its cancellation, and for no other exception.
+                await self._portal.in_trio(partial(store.delete, new.session_id))
 
 
 def setup_on_loop(portal: Portal, setup: SetupFunction | None) -> SetupFunction | None:
