@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from fc_agent import DEFER, Frame, SessionError, SqlStore, ToolContext, TurnResult, aio, as_json, tool
 from fc_agent.testing import Cassette
+from fc_core.events import AttemptFailed
 
 SETTINGS = {"profile": "bare", "system_prompt": "You are a shop's support agent. Refund an order only when asked."}
 
@@ -78,6 +79,8 @@ def create_app(cassette: Cassette | None = None) -> FastAPI:
                 async for update in turn:
                     if isinstance(update, Frame) and update.kind == "text":  # The rest is not for customers.
                         yield f"data: {json.dumps(as_json(update))}\n\n"
+                    elif isinstance(update, AttemptFailed):  # The client drops the text of this attempt.
+                        yield "event: discard\ndata: {}\n\n"
             yield f"event: result\ndata: {json.dumps(outcome(turn.result))}\n\n"
 
         return StreamingResponse(events(), media_type="text/event-stream")

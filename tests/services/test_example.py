@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from support.provider import Provider, call
+from support.provider import Provider, call, cut
 from support.provider import say as answer
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/support_service.py"
@@ -88,3 +88,19 @@ def test_a_refund_is_approved_through_a_second_server_and_made_once(cli, postgre
 
 def test_it_is_under_100_lines():
     assert len(EXAMPLE.read_text().splitlines()) < 100
+
+
+def test_the_client_is_told_to_drop_the_text_of_a_failed_attempt(cli, tmp_path):
+    with Provider([cut("Let me"), model]) as provider:
+        env = {
+            "FC_AGENT_STORE": f"sqlite:///{tmp_path}/db",
+            "FC_AGENT_BASE_URL": provider.url,
+            "FC_AGENT_MODEL": "test",
+        }
+        with server(cli, cli.env | env, tmp_path / "tape", "once") as (_, client):
+            streamed = client.post("/users/bob/chats/new", json={"text": "When do you open?"}).text
+    dropped, kept = (
+        "".join(json.loads(line[6:]).get("text", "") for line in part.splitlines() if line.startswith("data: "))
+        for part in streamed.split("event: discard")
+    )
+    assert (dropped, kept) == ("Let me", "Let me see, Bob.")
