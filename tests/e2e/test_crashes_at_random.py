@@ -1,5 +1,6 @@
 """SIGKILL at seeded moments. For the long form: FC_AGENT_TEST_KILLS=500 pytest -s --timeout 0 THIS_FILE"""
 
+import glob
 import json
 import os
 import random
@@ -8,9 +9,11 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from itertools import count, pairwise
 from pathlib import Path
 
+from support.command import wait_until
 from support.provider import Provider, call, raw, say
 from support.provider_replies import render
 
@@ -74,7 +77,16 @@ def kill_somewhere(cli, arguments, journal, dice):
     process.kill()
     done = cli.finish(process)
     assert done.returncode in (0, -signal.SIGKILL), done.stderr
+    wait_until(lambda: not is_in_use(cli.workspace))  # A command takes a moment to end, and may write meanwhile.
     return phase_of(lock, lines_of(journal)[before:]) if done.returncode else None
+
+
+def is_in_use(folder):
+    for link in glob.glob("/proc/[0-9]*/cwd"):
+        with suppress(OSError):
+            if os.path.samefile(link, folder):
+                return True
+    return False
 
 
 def files_of(cli):

@@ -140,6 +140,27 @@ def test_the_command_dies_with_us(tmp_path):
     assert dies((tmp_path / "pid").read_text())
 
 
+DIE_AS_IT_STARTS = """
+import os, trio
+open_process = trio.lowlevel.open_process
+
+async def open_and_die(argv, **options):
+    process = await open_process(argv, **options)
+    if "sleep 600" in str(argv):
+        print(process.pid, flush=True)
+        os.kill(os.getpid(), 9)
+    return process
+
+trio.lowlevel.open_process = open_and_die
+"""
+
+
+@needs_proc
+def test_the_command_dies_with_us_before_we_have_told_anyone_its_id(tmp_path):
+    argv = [sys.executable, "-c", DIE_AS_IT_STARTS + IN_A_CHILD, "sleep 600"]
+    assert dies(subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True).stdout)
+
+
 async def test_the_runner_feeds_stdin_and_keeps_stderr_apart(tmp_path):
     out, err, data = bytearray(), bytearray(), b"0123456789" * 100_000
     argv = ["sh", "-c", "cat; echo oh >&2"]

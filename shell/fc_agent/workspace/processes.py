@@ -39,12 +39,12 @@ _GRACE_S = 2.0
 """From TERM to KILL."""
 
 # Ends a program and all that it started if we are killed. Its stdin is a pipe that only we hold, so the second `read`
-# returns when we die, however we die.
+# returns when we die, however we die. If the first fails, we died while starting the program: then only its mark finds
+# it, and that may take a moment to show.
 _WATCHDOG = """
-read group || exit; read _; kill -s KILL -- "-$group"
-for round in 1 2 3; do
-    for file in $(grep -lsF "$0" /proc/[0-9]*/environ); do file=${file%/*}; kill -s KILL "${file##*/}"; done
-done
+sweep() { for file in $(grep -lsF "$0" /proc/[0-9]*/environ); do file=${file%/*}; kill -s KILL "${file##*/}"; done; }
+if read group; then read _; kill -s KILL -- "-$group"; else sweep; sleep 1; fi
+sweep; sweep; sweep
 """
 
 
