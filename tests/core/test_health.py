@@ -1,7 +1,6 @@
 from itertools import accumulate, count
 
 import pytest
-from attrs import fields
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -352,7 +351,7 @@ def test_not_every_sleep_is_a_wait(command):
 
 
 def test_with_the_settings_of_older_journals_the_newer_patterns_are_off():
-    old = [Health(**{each.name: each.metadata["before"] for each in fields(Health) if "before" in each.metadata})]
+    old = [Health().as_journalled({})]
     assert_undisturbed(perform(edits_and(lambda n: bash("make", fails=True), 9), old))
     assert_undisturbed(perform([page(n, 100) for n in range(1, 30)], old))
     assert_undisturbed(perform([bash("curl", f"12:00:{n} refused", True) for n in range(10, 40)], old))

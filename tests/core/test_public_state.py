@@ -42,7 +42,10 @@ def is_public(module, name):
 
 def private_uses(source):
     """It goes by the names of attributes, so it lets pass those of a checkpoint and of the policy's own values."""
-    for node in ast.walk(ast.parse(source)):
+    nodes = list(ast.walk(ast.parse(source)))
+    owners = {kind.__name__ for kind in OWNERS.values()}
+    owners |= {each.asname for each in nodes if isinstance(each, ast.alias) and each.asname and each.name in owners}
+    for node in nodes:
         match node:
             case ast.ImportFrom():
                 yield from (each.name for each in node.names if not is_public(node.module, each.name))
@@ -52,7 +55,7 @@ def private_uses(source):
                 pass
             case ast.Attribute() if node.attr in PRIVATE:
                 yield node.attr
-            case ast.MatchClass() if ast.unparse(node.cls).endswith(tuple(kind.__name__ for kind in OWNERS.values())):
+            case ast.MatchClass() if ast.unparse(node.cls).endswith(tuple(owners)):
                 yield from PRIVATE.intersection(node.kwd_attrs)
 
 
@@ -76,6 +79,7 @@ def test_all_that_the_page_lists_exists():
         "[each.ask for each in state.pending]",
         "state.turn.slot(id).stage",
         "match state:\n    case State(call_ids=ids): pass",
+        "from fc_core import State as S\nmatch state:\n    case S(call_ids=ids): pass",
         "from fc_core.state import Stage",
         "from fc_core.transcript import flaw_in",
         "from fc_core.messages import reminder",
