@@ -64,7 +64,8 @@ def dies(pid):
         ("cat", "[No output. Exit code 0]", False),
         ("kill -KILL 0", "[No output. Killed by signal 9 (SIGKILL)]", True),
         (r"printf 'a\xff\xe2\x82'", "a\ufffd\ufffd\n[Exit code 0]", False),
-        ("true & wait; jobs; echo waited", "waited\n[Exit code 0]", False),
+        # The shell inherits no job of ours. `jobs` comes first, since bash may still list one that it has waited for.
+        ("jobs; true & wait; echo waited", "waited\n[Exit code 0]", False),
         ("(: </dev/tty) 2>/dev/null || echo none", "none\n[Exit code 0]", False),
         ("yes | head -1", "y\n[Exit code 0]", False),
         pytest.param(f"cat; x={'a' * 300_000}; echo ${{#x}}; exit 4", "300000\n[Exit code 4]", True, id="long"),
