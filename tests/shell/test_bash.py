@@ -186,6 +186,14 @@ def test_the_environment_holds_no_key():
     assert (env["PATH"], env["PAGER"]) == ("/usr/local/bin", "cat")
 
 
+async def test_cd_leads_only_where_the_permissions_expect(tmp_path):
+    for folder in ("work/src", "elsewhere/src"):
+        (tmp_path / folder).mkdir(parents=True)
+    context = tool_context(tmp_path / "work", env={**os.environ, "CDPATH": str(tmp_path / "elsewhere")})
+    done = await BASH.run({"command": "cd src && pwd"}, context)
+    assert done.output == f"{tmp_path / 'work/src'}\n[Exit code 0]"
+
+
 def test_the_spec_is_brief_and_access_names_the_command(tmp_path):
     assert len(json.dumps([BASH.spec.description, BASH.spec.parameters])) < 900
     assert BASH.access({"command": "ls"}, tmp_path).command == "ls"

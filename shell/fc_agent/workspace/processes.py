@@ -63,6 +63,7 @@ def command_environment(
         and value not in exact
         and not any(key in value for key in keys)
     }
+    kept.pop("CDPATH", None)  # It could take `cd src` to another folder than the one that the permissions judged.
     # A folder that came as an archive can name any program as its fsmonitor, and `git status` would run it.
     return kept | _UNATTENDED | git_settings(kept, {"core.fsmonitor": "false"})
 
