@@ -15,6 +15,7 @@ TOOLS = tuple(ToolSpec(name, "", {"type": "object"}) for name in ("read", "write
 GREEN, RED = Checked("passed", "make"), Checked("failed", "make", "exited with code 2", "a.c:1: oops")
 PASS, FAIL = SubagentEnded("Fine.\nVERDICT: PASS"), SubagentEnded("b is a stub.\nVERDICT: FAIL")
 PARTIAL, GARBLED, BROKEN = SubagentEnded("VERDICT: PARTIAL"), SubagentEnded("Looks good!"), Failed("internal", "Boom.")
+UNSURE = (PARTIAL, GARBLED, SubagentEnded("VERDICT: PASS", "max_steps"))
 READ, EDIT, WIDE = call("read"), call("write", paths="a"), call("write", paths="abc")
 
 
@@ -23,8 +24,8 @@ def todos(*statuses):
 
 
 class Host(ScriptedHost):
-    def __init__(self, checks=(), reports=(), **config):
-        super().__init__([Todos(), Verify(), Verifier()], tools=TOOLS)
+    def __init__(self, checks=(), reports=(), verifier=None, **config):
+        super().__init__([Todos(), Verify(), verifier or Verifier()], tools=TOOLS)
         self.configure(**config)
         self.replies, self.asked = {RunCheck: list(checks), RunSubagent: list(reports)}, []
         self.send("Rename it.")
@@ -97,17 +98,21 @@ def test_verify(answers, checks, rounds, detail):
     [
         *(([first], "completed") for first in (PASS, PARTIAL, GARBLED)),
         *(([first], "completed") for first in (BROKEN, Aborted(), SubagentEnded("VERDICT: PASS", "error"))),
-        *(
-            ([FAIL, second], "completed")
-            for second in (PASS, PARTIAL, GARBLED, SubagentEnded("VERDICT: PASS", "max_steps"))
-        ),
-        *(([FAIL, bad], "unverified") for bad in (FAIL, BROKEN)),
+        ([FAIL, PASS], "completed"),
+        *(([FAIL, second], "unverified") for second in (FAIL, BROKEN, *UNSURE)),
     ],
 )
 def test_the_verifier(reports, ending):
     host = Host(reports=reports).run(WIDE, ".", EDIT, ".")
     assert host.result.stop_reason == ending
     assert [type(each) for each in host.asked] == [RunCheck, RunSubagent] * len(reports)
+    assert ("b is a stub." in host.result.detail) == (ending == "unverified")
+
+
+@pytest.mark.parametrize("second", UNSURE)
+def test_a_journal_from_before_only_a_pass_cleared_a_fail_keeps_its_ending(second):
+    host = Host(reports=[FAIL, second], verifier=Verifier().as_journalled({})).run(WIDE, ".", EDIT, ".")
+    assert host.result.stop_reason == "completed"
 
 
 def test_the_verifier_is_told_the_requests_the_paths_and_its_report():
@@ -161,7 +166,7 @@ def test_gates_force_a_bounded_number_of_steps_and_complete_no_failing_turn(move
     assert host.state.is_idle
     assert all(host.forced.count(gate) <= cap for gate, cap in {"todo_gate": 3, "verify": 2, "verifier": 1}.items())
     statuses = [each.status for each in host.seen(Checked) if each.status != "skipped"]
-    findings = [each.finding for each in host.seen(Judged) if each.finding != "unavailable"]
-    is_clean = statuses[-1:] in ([], ["passed"]) and findings[-1:] in ([], ["pass"], ["garbled"])
+    findings = [each.finding for each in host.seen(Judged) if each.finding in ("pass", "fail")]
+    is_clean = statuses[-1:] in ([], ["passed"]) and findings[-1:] in ([], ["pass"])
     assert host.result.stop_reason == ("completed" if is_clean else "unverified")
     assert host.reloaded().own == host.state.own

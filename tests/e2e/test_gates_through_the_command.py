@@ -36,3 +36,11 @@ def test_all_three_gates_in_one_turn(cli):
     assert [each["policy"] for each in done.events("turn/continued")] == ["todo_gate", "verify", "verifier"]
     assert [each["status"] for each in done.events("verify/checked")] == ["failed", "passed", "passed"]
     assert done.stderr.index("verdict: FAIL") < done.stderr.index("verdict: PASS")
+
+
+def test_a_fault_stands_if_the_second_verdict_is_unclear(cli):
+    script = [write("a"), write("b"), write("c", "stub"), "Done.", "c is a stub.\nVERDICT: FAIL", "It is fine.", "Hmm."]
+    with Provider(script) as provider:
+        done = cli.run(provider, "--mode", "auto", "Write a, b and c.")
+    assert (done.returncode, done.result["stop_reason"]) == (6, "unverified")
+    assert "c is a stub." in done.result["detail"]

@@ -13,7 +13,7 @@ from fc_core.payloads import WORDING, Note, Reply, Wording
 from fc_core.policies.clipping import clipped
 from fc_core.policies.gates import changes_files, conclude, excerpt, is_steered
 from fc_core.policies.requests import RunSubagent, SubagentEnded
-from fc_core.policy import Policy
+from fc_core.policy import Policy, added_setting
 from fc_core.state import State
 from fc_core.verdicts import Ask, Continue, Pass
 
@@ -85,9 +85,10 @@ class Reviews:
     problem: str = ""
     """Why the turn cannot complete."""
 
-    def after(self, judged: Judged) -> "Reviews":
+    def after(self, judged: Judged, only_pass_clears: bool) -> "Reviews":
         own = evolve(self, is_due=False, runs=self.runs + 1)
-        if judged.finding == "unavailable":
+        is_unsure = judged.finding in ("partial", "garbled")
+        if judged.finding == "unavailable" or (is_unsure and self.problem and only_pass_clears):
             return own  # Only FAIL blocks, and an earlier one still stands.
         fault = f"The verifier found a fault. {_clipped(judged.report, _MAX_DETAIL_CHARS)}".strip()
         return evolve(own, report=judged.report, problem=fault if judged.finding == "fail" else "")
@@ -101,6 +102,8 @@ class Verifier(Policy[Reviews]):
     min_files: int = field(default=3, validator=ge(1))
     max_runs: int = field(default=2, validator=ge(1))
     max_steps: int = field(default=15, validator=ge(1))
+    only_pass_clears: bool = added_setting(True, before=False)
+    """Whether a FAIL stands until a PASS. If not, a report that confirms nothing clears it too."""
 
     def initial(self) -> Reviews:
         return Reviews()
@@ -113,14 +116,14 @@ class Verifier(Policy[Reviews]):
                 said = (item.message.text for item in state.turn.claimed if item.message.source == "user")
                 return evolve(own, requests=(*own.requests, *said))
             case Judged():
-                return own.after(event)
+                return own.after(event, self.only_pass_clears)
             case _:
                 return evolve(own, is_due=True) if not own.is_due and changes_files(event) else own
 
     def stopping(self, own: Reviews, at: Stopping) -> Some[StoppingVerdict]:
         if at.reply is not None:
             judged = _judged(at.reply)
-            own = own.after(judged)
+            own = own.after(judged, self.only_pass_clears)
             if judged.finding == "fail" and own.runs < self.max_runs:
                 return judged, Continue(_REPAIR.format(judged.report))
             return judged, conclude(at.state, own.problem)
