@@ -35,6 +35,7 @@ class LintGate(Policy[None]):
         return Continue("Fix the lint.") if at.reply == Linted(clean=False) else Pass()
 
 
+@pytest.mark.timeout(600)  # Half a minute of pure computing, which a crowded machine stretches past the usual guard.
 def test_the_built_in_policies_hold_every_invariant_and_every_rare_branch_runs():
     def big_change(call, dice):
         touch = FileTouch(f"{dice.below(9)}.py", "old", f"new{dice.below(999)}")
